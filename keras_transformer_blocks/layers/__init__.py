@@ -1,0 +1,27 @@
+"""The transformer's parts as Keras layers. Each works alone, on any Keras backend."""
+
+from keras_transformer_blocks.layers.add_norm import AddNorm
+from keras_transformer_blocks.layers.attention import (
+    CrossAttention,
+    MaskedSelfAttention,
+    MultiHeadSelfAttention,
+)
+from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
+from keras_transformer_blocks.layers.embedding import TokenEmbedding
+from keras_transformer_blocks.layers.feed_forward import FeedForward
+from keras_transformer_blocks.layers.positions import SinusoidalPositionalEncoding
+from keras_transformer_blocks.layers.stacks import Decoder, Encoder
+
+__all__ = [
+    "AddNorm",
+    "CrossAttention",
+    "Decoder",
+    "DecoderBlock",
+    "Encoder",
+    "EncoderBlock",
+    "FeedForward",
+    "MaskedSelfAttention",
+    "MultiHeadSelfAttention",
+    "SinusoidalPositionalEncoding",
+    "TokenEmbedding",
+]

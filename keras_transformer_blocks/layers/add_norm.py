@@ -1,0 +1,117 @@
+"""The residual connection, its dropout, and where its normalization goes."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
+from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
+
+
+@serializable
+class AddNorm(SequenceLayer):
+    """The residual connection around a sublayer `f`, with layer normalization.
+
+    Post-norm is `LayerNorm(x + f(x))` and pre-norm is `x + f(LayerNorm(x))`. Both are written
+    `add_norm(x, f(add_norm.sublayer_input(x)))`; for post-norm, `add_norm(x, f(x))` is the same.
+
+    Args:
+        sublayer: A layer to use as `f`. The call is then just `add_norm(x)`, as `Sequential` needs.
+        norm_placement: "post" or "pre".
+        dropout: Rate of dropout on the sublayer's output.
+        epsilon: Added to the variance.
+
+    Call:
+        inputs: `x`, of shape `(batch, ..., features)`. The output has its shape and its mask.
+        sublayer_output: `f(x)`, of the same shape.
+
+    Example:
+        >>> x = np.ones((2, 5, 16))
+        >>> ktb.layers.AddNorm()(x, ktb.layers.FeedForward(64)(x)).shape
+        TensorShape([2, 5, 16])
+        >>> ktb.layers.AddNorm(ktb.layers.FeedForward(64), norm_placement="pre")(x).shape
+        TensorShape([2, 5, 16])
+    """
+
+    def __init__(
+        self,
+        sublayer: keras.Layer | None = None,
+        *,
+        norm_placement: str = "post",
+        dropout: float = 0.0,
+        epsilon: float = 1e-5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if sublayer is not None and not isinstance(sublayer, keras.Layer):
+            raise ValueError(f"`sublayer` must be a Keras layer; got {sublayer!r}.")
+        self.sublayer = sublayer
+        self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
+        self.dropout = checks.check_rate("dropout", dropout)
+        self.epsilon = checks.check_positive("epsilon", epsilon)
+        self.norm = self.new_norm("norm")
+        self.sublayer_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+
+    def new_norm(self, name: str) -> keras.Layer:
+        return keras.layers.LayerNormalization(
+            epsilon=self.epsilon, dtype=self.dtype_policy, name=name
+        )
+
+    def new_final_norm(self) -> keras.Layer | None:
+        """The norm that a stack needs at its end, where the residual stream has had none."""
+        return self.new_norm("final_norm") if self.norm_placement == "pre" else None
+
+    def build(self, input_shape: Shape) -> None:
+        self._width = checks.check_features(self, input_shape)
+        self.norm.build(input_shape)
+        if self.sublayer is not None and not self.sublayer.built:
+            self.sublayer(keras.KerasTensor(input_shape, self.compute_dtype))
+
+    def sublayer_input(self, inputs: Tensor) -> Tensor:
+        """What the sublayer reads: `LayerNorm(inputs)` for pre-norm, `inputs` for post-norm."""
+        # Through `__call__`, so that a functional model records this layer and not its norm.
+        return self(inputs, before_sublayer=True)
+
+    def call(
+        self,
+        inputs: Tensor,
+        sublayer_output: Tensor = None,
+        *,
+        before_sublayer: bool = False,
+        training: bool | None = None,
+        mask: Tensor = None,
+    ) -> Tensor:
+        checks.check_features(self, inputs.shape, self._width)
+        pre_norm = self.norm_placement == "pre"
+        if before_sublayer:
+            return self.norm(inputs) if pre_norm else inputs
+        if (self.sublayer is None) == (sublayer_output is None):
+            raise ValueError(
+                "AddNorm needs either the sublayer's output, as in `AddNorm()(x, sublayer(x))`, "
+                "or the sublayer, as in `AddNorm(sublayer)(x)`."
+            )
+        if self.sublayer is not None:
+            sublayer_output = self.sublayer(self.sublayer_input(inputs))
+        if not checks.shapes_match(inputs.shape, sublayer_output.shape):
+            raise ValueError(
+                f"AddNorm adds the sublayer's output to its input, so their shapes must be equal; "
+                f"got {tuple(sublayer_output.shape)} and {tuple(inputs.shape)}."
+            )
+        total = ops.add(inputs, self.sublayer_dropout(sublayer_output, training=training))
+        return total if pre_norm else self.norm(total)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "sublayer": keras.saving.serialize_keras_object(self.sublayer),
+            "norm_placement": self.norm_placement,
+            "dropout": self.dropout,
+            "epsilon": self.epsilon,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "AddNorm":
+        sublayer = keras.saving.deserialize_keras_object(config["sublayer"])
+        return cls(**{**config, "sublayer": sublayer})

@@ -1,0 +1,120 @@
+"""Checks of options and shapes, with messages in the user's terms."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.layers.base import Shape, Tensor
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"`{name}` must be a whole number of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def check_optional_count(name: str, value: Any, minimum: int = 1) -> int | None:
+    return None if value is None else check_count(name, value, minimum)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{name}` must be a number above 0; got {value!r}.")
+    return float(value)
+
+
+def check_rate(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"`{name}` must be at least 0 and below 1; got {value!r}.")
+    return float(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    return value
+
+
+def check_known_options(owner: str, given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean `{close[0]}`?" if close else f"It takes {', '.join(known)}."
+            raise ValueError(f"{owner} has no option `{name}`. {hint}")
+
+
+def check_tensorflow_backend(feature: str) -> None:
+    if keras.backend.backend() != "tensorflow":
+        raise ValueError(
+            f"{feature} needs Keras's TensorFlow backend, not {keras.backend.backend()}. Set "
+            "KERAS_BACKEND=tensorflow; a saved `.keras` file loads on any backend."
+        )
+
+
+def check_features(
+    layer: keras.Layer, shape: Shape, width: int | None = None, argument: str = "inputs"
+) -> int:
+    """Return the size of the last axis, which must be known, and be `width` if that is given."""
+    found = shape[-1] if _is_one_shape(shape) and len(shape) >= 2 else None
+    if found is None:
+        raise ValueError(
+            f"{type(layer).__name__} needs `{argument}` to be one tensor with a batch axis and a "
+            f"known number of features on its last axis; got shape {shape}."
+        )
+    if width is not None and found != width:
+        raise ValueError(
+            f"{type(layer).__name__} was built for `{argument}` with {width} features; "
+            f"got {found}, in shape {tuple(shape)}."
+        )
+    return found
+
+
+def check_sequence(
+    layer: keras.Layer, shape: Shape, width: int | None = None, argument: str = "inputs"
+) -> int:
+    """As `check_features`, for a tensor that must be (batch, length, features)."""
+    if not _is_one_shape(shape):
+        raise ValueError(
+            f"{type(layer).__name__} needs `{argument}` to be one tensor, not a list or a dict. "
+            "Pass a second sequence as its own argument: `layer(inputs, context)`."
+        )
+    if len(shape) != 3:
+        hint = " Token ids go through TokenEmbedding first." if len(shape) == 2 else ""
+        raise ValueError(
+            f"{type(layer).__name__} needs `{argument}` of shape (batch, length, features); "
+            f"got {tuple(shape)}.{hint}"
+        )
+    return check_features(layer, shape, width, argument)
+
+
+def check_per_token(name: str, values: Tensor, sequence: Tensor) -> None:
+    """Check that `values`, if given, has one entry for each position of `sequence`."""
+    if values is None:
+        return
+    batch, length = sequence.shape[:2]
+    if len(values.shape) == 2 and values.shape[0] == 1:
+        batch = 1  # one row serves the whole batch
+    if not shapes_match(values.shape, (batch, length)):
+        raise ValueError(
+            f"`{name}` must have shape (batch, length) = {tuple(sequence.shape[:2])}, like the "
+            f"sequence that it describes; got {tuple(values.shape)}."
+        )
+
+
+def shapes_match(first: Shape, second: Shape) -> bool:
+    """Whether two shapes can be equal. A size that is not known yet matches any."""
+    return len(first) == len(second) and all(
+        a == b
+        for a, b in zip(first, second, strict=True)
+        if isinstance(a, int) and isinstance(b, int)
+    )
+
+
+def _is_one_shape(shape: Any) -> bool:
+    if shape is None or isinstance(shape, dict):
+        return False
+    return not any(isinstance(size, tuple | list) for size in shape)

@@ -1,0 +1,93 @@
+"""Token ids to vectors."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
+
+
+@serializable
+class TokenEmbedding(keras.layers.Layer):
+    """Looks up a vector for each token id, and marks padding for the layers that follow.
+
+    Args:
+        vocabulary_size: Number of ids. An id outside the vocabulary raises an error; inside a
+            compiled graph, which cannot raise, its vector is NaN.
+        hidden_dim: Width of the vectors.
+        scale: Multiply the vectors by `sqrt(hidden_dim)`, as the paper does.
+        padding_id: The id that is padding, or None if there is none.
+
+    Call: ids `(batch, length)` to vectors `(batch, length, hidden_dim)`.
+
+    Example:
+        >>> ktb.layers.TokenEmbedding(100, 16)(np.array([[5, 6, 7, 0, 0]])).shape
+        TensorShape([1, 5, 16])
+    """
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        *,
+        scale: bool = False,
+        padding_id: int | None = 0,
+        **kwargs: Any,
+    ) -> None:
+        # Ids that arrive as floats would be rounded by a cast to 16 bits.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size)
+        self.hidden_dim = checks.check_count("hidden_dim", hidden_dim)
+        self.scale = scale
+        self.padding_id = checks.check_optional_count("padding_id", padding_id, minimum=0)
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(self.vocabulary_size, self.hidden_dim),
+            # Tied to the output, this scale starts the logits at unit variance.
+            initializer=keras.initializers.RandomNormal(stddev=self.hidden_dim**-0.5),
+        )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        ids = ops.cast(inputs, "int32")
+        check_ids(ids, self.vocabulary_size)
+        nearest = ops.clip(ids, 0, self.vocabulary_size - 1)
+        factor = self.hidden_dim**0.5 if self.scale else 1.0
+        # XLA would silently give an unknown id its nearest neighbour's vector.
+        factors = ops.where(ops.equal(ids, nearest), factor, float("nan"))
+        vectors = ops.take(self.embeddings, nearest, axis=0) * ops.cast(
+            ops.expand_dims(factors, -1), self.variable_dtype
+        )
+        return ops.cast(vectors, self.compute_dtype)
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> Tensor:
+        return None if self.padding_id is None else ops.not_equal(inputs, self.padding_id)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape, self.hidden_dim)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "vocabulary_size": self.vocabulary_size,
+            "hidden_dim": self.hidden_dim,
+            "scale": self.scale,
+            "padding_id": self.padding_id,
+        }
+
+
+def check_ids(ids: Tensor, vocabulary_size: int) -> None:
+    """Refuse an id outside the vocabulary, where the values are known."""
+    try:
+        values = ops.convert_to_numpy(ids)
+    except (TypeError, NotImplementedError, AttributeError):
+        return  # being traced
+    outside = values[(values < 0) | (values >= vocabulary_size)]
+    if outside.size:
+        raise ValueError(
+            f"Token id {outside[0]} is outside the vocabulary: with `vocabulary_size="
+            f"{vocabulary_size}`, ids run from 0 to {vocabulary_size - 1}."
+        )
