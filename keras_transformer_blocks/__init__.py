@@ -1,0 +1,26 @@
+"""Transformer layers and models for Keras 3, with a text-in, text-out export for TF Serving."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Importing these registers their classes with Keras, so that `.keras` files load.
+from keras_transformer_blocks import layers, models, training
+
+if TYPE_CHECKING:
+    from keras_transformer_blocks import data, tasks, text
+    from keras_transformer_blocks.tasks.loading import load
+
+__all__ = ["data", "layers", "load", "models", "tasks", "text", "training"]
+
+
+def __getattr__(name: str) -> Any:
+    # These need TensorFlow and tensorflow-text, which the layers and models do not.
+    if name in ("data", "tasks", "text"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name == "load":
+        return importlib.import_module(f"{__name__}.tasks.loading").load
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,135 @@
+"""Beam search, with live and finished hypotheses kept apart."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer_blocks.decoding.state import (
+    Hypotheses,
+    SpecialIds,
+    State,
+    Step,
+    gather,
+    keep_rows,
+    loop,
+    next_log_probabilities,
+    penalized,
+)
+
+_IMPOSSIBLE = float("-inf")
+
+
+class _Beams(NamedTuple):
+    """Hypotheses that may still grow. Every field starts with the axes (rows, beams)."""
+
+    ids: tf.Tensor
+    log_probabilities: tf.Tensor
+    last_tokens: tf.Tensor
+    parents: tf.Tensor  # where each one's past lies in `State.per_beam`
+
+
+def beam_search(
+    step: Step,
+    state: State,
+    limits: tf.Tensor,
+    special: SpecialIds,
+    length_penalty: float,
+    beams: int,
+    n_best: int,
+) -> Hypotheses:
+    """Find each row's `n_best` outputs of at most `limits[row]` tokens, best first.
+
+    A row leaves the batch once no live beam can overtake its finished ones, so its result does
+    not depend on the other rows.
+    """
+
+    def extend(rows: tf.Tensor, live: _Beams, state: State, best: Hypotheses) -> tuple[Any, ...]:
+        state = state._replace(per_beam=gather(state.per_beam, tf.reshape(live.parents, [-1])))
+        logits, state = step(tf.reshape(live.last_tokens, [-1]), state)
+        # Each beam has one ending, so twice as many candidates always leave enough live ones.
+        candidates = _best_extensions(live, next_log_probabilities(logits, special), beams)
+        row_limits = tf.gather(limits, rows)
+        at_limit = tf.shape(candidates.ids)[2] >= row_limits
+
+        leading = _Beams(*(field[:, :beams] for field in candidates))
+        closed = _close(leading, at_limit, special.end, length_penalty)
+        best = _merge(best, rows, closed, special.padding, n_best)
+
+        going_on = tf.where(
+            candidates.last_tokens == special.end, _IMPOSSIBLE, candidates.log_probabilities
+        )
+        live = _top(candidates._replace(log_probabilities=going_on), going_on, beams)
+        # Log-probabilities only fall, and the penalty is mildest at the limit.
+        reachable = penalized(live.log_probabilities[:, 0], row_limits, length_penalty)
+        unfinished = ~at_limit & (reachable > tf.gather(best.scores[:, -1], rows))
+        rows, live, per_row = keep_rows((rows, live, state.per_row), unfinished)
+        return rows, live, state._replace(per_row=per_row), best
+
+    batch = tf.shape(limits)[0]
+    start = (
+        tf.range(batch),
+        _first_beams(batch, beams, special),
+        state,
+        _no_results(batch, n_best),
+    )
+    *_, best = loop(lambda rows, *_: tf.size(rows) > 0, extend, start)
+    return best._replace(ids=best.ids[:, :, : tf.maximum(tf.reduce_max(best.lengths), 0)])
+
+
+def _first_beams(batch: tf.Tensor, beams: int, special: SpecialIds) -> _Beams:
+    return _Beams(
+        ids=tf.zeros([batch, beams, 0], tf.int32),
+        # The beams start alike, so only one may count.
+        log_probabilities=tf.tile([[0.0] + [_IMPOSSIBLE] * (beams - 1)], [batch, 1]),
+        last_tokens=tf.fill([batch, beams], special.start),
+        parents=tf.tile(tf.range(batch)[:, None], [1, beams]),
+    )
+
+
+def _no_results(batch: tf.Tensor, n_best: int) -> Hypotheses:
+    return Hypotheses(
+        ids=tf.zeros([batch, n_best, 0], tf.int32),
+        lengths=tf.zeros([batch, n_best], tf.int32),
+        scores=tf.fill([batch, n_best], _IMPOSSIBLE),
+        log_probabilities=tf.fill([batch, n_best], _IMPOSSIBLE),
+        truncated=tf.zeros([batch, n_best], tf.bool),
+    )
+
+
+def _best_extensions(live: _Beams, log_probabilities: tf.Tensor, beams: int) -> _Beams:
+    rows, vocabulary_size = tf.shape(live.ids)[0], tf.shape(log_probabilities)[-1]
+    totals = log_probabilities + tf.reshape(live.log_probabilities, [-1, 1])
+    totals, choices = tf.math.top_k(tf.reshape(totals, [rows, -1]), 2 * beams)
+    beam, tokens = choices // vocabulary_size, choices % vocabulary_size
+    ids = tf.concat([tf.gather(live.ids, beam, batch_dims=1), tokens[:, :, None]], axis=2)
+    return _Beams(ids, totals, tokens, parents=beam + beams * tf.range(rows)[:, None])
+
+
+def _close(
+    candidates: _Beams, at_limit: tf.Tensor, end_id: int, length_penalty: float
+) -> Hypotheses:
+    """The candidates as results. Those that have neither ended nor met the limit score -inf."""
+    ended = candidates.last_tokens == end_id
+    totals = tf.where(ended | at_limit[:, None], candidates.log_probabilities, _IMPOSSIBLE)
+    lengths = tf.fill(tf.shape(totals), tf.shape(candidates.ids)[2])
+    scores = penalized(totals, lengths, length_penalty)
+    return Hypotheses(candidates.ids, lengths, scores, totals, truncated=~ended)
+
+
+def _merge(
+    best: Hypotheses, rows: tf.Tensor, new: Hypotheses, padding_id: int, n_best: int
+) -> Hypotheses:
+    """Update the results of the whole batch with new ones, a token longer, for some rows."""
+    ids = tf.pad(best.ids, [[0, 0], [0, 0], [0, 1]], constant_values=padding_id)
+    best = best._replace(ids=ids)
+    both = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), gather(best, rows), new)
+    return tf.nest.map_structure(
+        lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
+        best,
+        _top(both, both.scores, n_best),
+    )
+
+
+def _top(nest: Any, scores: tf.Tensor, count: int) -> Any:
+    order = tf.math.top_k(scores, count).indices
+    return tf.nest.map_structure(lambda field: tf.gather(field, order, batch_dims=1), nest)

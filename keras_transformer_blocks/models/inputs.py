@@ -1,0 +1,51 @@
+"""The forms in which an encoder-decoder model takes its ids."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import Tensor
+
+_PLAIN_KEYS = {"source_ids", "target_ids"}
+_PACKING_KEYS = {"source_segment_ids", "source_positions", "target_segment_ids", "target_positions"}
+
+
+class Side(NamedTuple):
+    """The source or the target of a batch. Each field is (batch, length); packing adds two."""
+
+    ids: Tensor
+    segment_ids: Tensor = None
+    positions: Tensor = None
+
+
+def source_and_target(inputs: Any) -> tuple[Side, Side]:
+    if isinstance(inputs, tuple | list) and len(inputs) == 2:
+        inputs = {"source_ids": inputs[0], "target_ids": inputs[1]}
+    if not isinstance(inputs, Mapping):
+        raise ValueError(
+            "Transformer takes a pair, `(source_ids, target_ids)`, or a dict with those keys. A "
+            "dataset for `fit()` yields `((source_ids, target_ids), labels)`."
+        )
+    if set(inputs) not in (_PLAIN_KEYS, _PLAIN_KEYS | _PACKING_KEYS):
+        raise ValueError(
+            f"Transformer takes the keys {sorted(_PLAIN_KEYS)} and, for packed rows, all of "
+            f"{sorted(_PACKING_KEYS)}; got {sorted(inputs)}."
+        )
+    source, target = _side(inputs, "source"), _side(inputs, "target")
+    if not checks.shapes_match(source.ids.shape[:1], target.ids.shape[:1]):
+        raise ValueError(
+            "`source_ids` and `target_ids` must have the same number of rows; "
+            f"got {source.ids.shape[0]} and {target.ids.shape[0]}."
+        )
+    return source, target
+
+
+def check_id_matrix(name: str, ids: Tensor) -> None:
+    if len(ids.shape) != 2:
+        raise ValueError(f"`{name}` must have shape (batch, length); got {tuple(ids.shape)}.")
+
+
+def _side(inputs: Mapping[str, Tensor], name: str) -> Side:
+    side = Side(*(inputs.get(f"{name}_{field}") for field in Side._fields))
+    check_id_matrix(f"{name}_ids", side.ids)
+    return side

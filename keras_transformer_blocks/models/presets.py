@@ -1,0 +1,23 @@
+"""Named model sizes. `base` and `big` are those of Vaswani et al. 2017, table 3."""
+
+from typing import Any
+
+_COLUMNS = (
+    "hidden_dim",
+    "num_layers",
+    "num_heads",
+    "intermediate_dim",
+    "dropout",
+    "norm_placement",
+)
+_ROWS = {
+    "tiny": (128, 4, 4, 256, 0.1, "pre"),
+    "small": (256, 6, 4, 1024, 0.1, "pre"),
+    "base": (512, 6, 8, 2048, 0.1, "post"),
+    "big": (1024, 6, 16, 4096, 0.3, "post"),
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    name: {**dict(zip(_COLUMNS, row, strict=True)), "scale_embeddings": True}
+    for name, row in _ROWS.items()
+}

@@ -1,0 +1,7 @@
+"""The loss and the learning-rate schedules, for use with plain `compile()` and `fit()`."""
+
+from keras_transformer_blocks.training.loss import TokenCrossEntropy
+from keras_transformer_blocks.training.precision import preferred_dtype
+from keras_transformer_blocks.training.schedules import BudgetSchedule, PaperSchedule
+
+__all__ = ["BudgetSchedule", "PaperSchedule", "TokenCrossEntropy", "preferred_dtype"]
