@@ -1,0 +1,94 @@
+"""Learning a lossless SentencePiece vocabulary from text."""
+
+import collections
+import io
+import math
+import random
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import sentencepiece
+
+from keras_transformer_blocks.layers import checks
+
+SPACE_MARK = "\u2581"  # SentencePiece's sign for a space
+# A literal space mark in the text would come back as a space, so it is written with a Unicode
+# noncharacter, as is that noncharacter itself. Undo these in order.
+ESCAPES = {SPACE_MARK: "\ufdd0\ufdd1", "\ufdd0": "\ufdd0\ufdd2"}
+
+_FIXED_PIECES = 4 + 256  # the special ids, and a piece for each byte
+_SMALLEST = _FIXED_PIECES + 2
+_LARGEST_AUTOMATIC = 32_000
+_CHUNK_CHARACTERS = 1000  # the trainer skips longer lines
+_MOST_CHUNKS = 1_000_000  # more would add memory and time, not better pieces
+
+
+def learn_vocabulary(texts: Iterable[str], vocabulary_size: int | None) -> bytes:
+    """A serialized BPE model of at most `vocabulary_size` pieces."""
+    chunks = _chunks(texts)
+    counts = collections.Counter("".join(chunks))
+    if not any(not character.isspace() for character in counts):
+        raise ValueError("There is no text to train the tokenizer on.")
+    if vocabulary_size is None:
+        vocabulary_size = _size_for(counts)
+    vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size, _SMALLEST)
+
+    model = io.BytesIO()
+    with tempfile.TemporaryDirectory() as folder:
+        rules = Path(folder, "escapes.tsv")
+        rules.write_text("".join(f"{_hex(old)}\t{_hex(new)}\n" for old, new in ESCAPES.items()))
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(_without_rare_characters(chunks, counts, vocabulary_size)),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=vocabulary_size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            character_coverage=1.0,
+            # In place of the default rules, which turn `½ m²` into `1⁄2 m2`.
+            normalization_rule_tsv=str(rules),
+            remove_extra_whitespaces=False,
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            minloglevel=2,
+        )
+    return model.getvalue()
+
+
+def _chunks(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise ValueError("`texts` must be a list of strings, not one string.")
+    chunks: list[str] = []
+    for text in texts:
+        if not isinstance(text, str):
+            raise ValueError(f"`texts` must hold strings; got {text!r}.")
+        chunks += (text[i : i + _CHUNK_CHARACTERS] for i in range(0, len(text), _CHUNK_CHARACTERS))
+    return chunks if len(chunks) <= _MOST_CHUNKS else random.Random(0).sample(chunks, _MOST_CHUNKS)
+
+
+def _size_for(counts: collections.Counter[str]) -> int:
+    """Grows with the square root of the corpus: about 4,000 for four million characters."""
+    by_length = round(2 * math.sqrt(counts.total()))
+    return min(max(by_length, _FIXED_PIECES + 2 * len(counts)), _LARGEST_AUTOMATIC)
+
+
+def _without_rare_characters(
+    chunks: list[str], counts: collections.Counter[str], vocabulary_size: int
+) -> list[str]:
+    """Leave to the byte pieces the characters that do not fit, or that the trainer rejects."""
+    room = max((vocabulary_size - _FIXED_PIECES) * 3 // 4, 1)  # a quarter stays for merges
+    usable = [character for character, _ in counts.most_common() if _is_usable(character)]
+    hidden = dict.fromkeys(map(ord, counts.keys() - set(usable[:room])), " ")
+    return [chunk.translate(hidden) for chunk in chunks]
+
+
+def _is_usable(character: str) -> bool:
+    reserved = f"\0\t\n\r \u2585{''.join(ESCAPES)}"
+    return character not in reserved and not "\ud800" <= character <= "\udfff"
+
+
+def _hex(text: str) -> str:
+    return " ".join(f"{ord(character):X}" for character in text)
