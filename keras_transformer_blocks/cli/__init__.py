@@ -1,0 +1,3 @@
+"""The `ktb` command: argument parsing and printing."""
+
+__all__: list[str] = []

@@ -1,0 +1,19 @@
+"""Messages on standard error."""
+
+import re
+import sys
+
+# Python arguments that the library's messages name, and that have a flag of the same name
+_ARGUMENT = re.compile(
+    r"`(batch_tokens|beams|dropout|epochs|hidden_dim|intermediate_dim|learning_rate|length_penalty"
+    r"|max_length|max_new_tokens|minutes|num_heads|num_layers|vocabulary_size)\b"
+)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def as_flags(message: str) -> str:
+    """Respell `num_heads` as `--num-heads`."""
+    return _ARGUMENT.sub(lambda match: f"`--{match[1].replace('_', '-')}", message)

@@ -1,0 +1,65 @@
+"""`ktb demo`: the whole path from text to a SavedModel, on a synthetic corpus."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import keras
+import sacrebleu
+import tensorflow as tf
+
+from keras_transformer_blocks.cli.console import say
+from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.synthetic import synthetic_pairs
+from keras_transformer_blocks.models import Transformer
+from keras_transformer_blocks.tasks import Translator
+from keras_transformer_blocks.tasks.run_folder import check_can_write
+from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.training import preferred_dtype
+
+_TRAINING, _HELD_OUT, _SHOWN = 12_000, 200, 6
+
+
+def demo(arguments: argparse.Namespace) -> None:
+    """train on a synthetic English-German corpus, export, reload and translate; no network"""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(arguments.out or scratch)
+        check_can_write(folder, arguments.overwrite)
+        pairs = synthetic_pairs(_TRAINING + 2 * _HELD_OUT)
+        say(f"Training on {_TRAINING:,} synthetic English-German pairs.")
+        task = _train(pairs[:_TRAINING], pairs[_TRAINING:-_HELD_OUT])
+        task.save(folder, overwrite=arguments.overwrite)
+        say("Exporting a SavedModel and loading it again.")
+        exported = task.export(folder / "serving")
+        _show_translations(exported, pairs[-_HELD_OUT:])
+        if arguments.out:
+            say(f"The run is in {folder}, and the SavedModel in {exported}.")
+
+
+def _train(pairs: list[Pair], validation_pairs: list[Pair]) -> Translator:
+    keras.utils.set_random_seed(0)
+    tokenizer = SentencePieceTokenizer.train(text for pair in pairs for text in pair)
+    model = Transformer.from_preset(
+        "tiny",
+        vocabulary_size=tokenizer.vocabulary_size,
+        hidden_dim=64,
+        num_layers=2,
+        dropout=0.0,
+        dtype=preferred_dtype(),
+    )
+    task = Translator(model, tokenizer)
+    task.fit(pairs, validation_pairs, epochs=6, batch_tokens=1024, seed=0)
+    return task
+
+
+def _show_translations(exported: Path, unseen: list[Pair]) -> None:
+    sources, references = map(list, zip(*unseen, strict=True))
+    reloaded = tf.saved_model.load(str(exported))
+    outputs = reloaded.signatures["serving_default"](text=tf.constant(sources))
+    translations = [text.decode() for text in outputs["text"].numpy()]
+    print("Unseen synthetic sentences, translated by the SavedModel (score: log-probability)\n")
+    for index in range(_SHOWN):
+        print(f"{sources[index]}\n  {translations[index]}  (score {outputs['score'][index]:.2f})")
+    exact = sum(ours == right for ours, right in zip(translations, references, strict=True))
+    bleu = sacrebleu.corpus_bleu(translations, [references]).score
+    print(f"\nOn {len(unseen)} unseen synthetic sentences: BLEU {bleu:.1f}, {exact} exactly right.")

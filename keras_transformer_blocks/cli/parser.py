@@ -1,0 +1,98 @@
+"""The commands and their flags. A flag that is not given is None, and the library's default holds."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from keras_transformer_blocks.cli import demo, train, use
+from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
+from keras_transformer_blocks.models.presets import PRESETS
+from keras_transformer_blocks.training.optimizers import OPTIMIZERS
+
+_CORPUS = "a source and a target file with aligned lines, or one TSV file; gzipped or not"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **kwargs: Any) -> None:
+        # An abbreviation in a user's script would break when a later release adds a flag.
+        super().__init__(allow_abbrev=False, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ktb: error: {message}. See `{self.prog} --help`.\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ktb", description="Train a transformer and export it for TF Serving.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(command: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        summary = command.__doc__
+        subparser = commands.add_parser(command.__name__, help=summary, description=summary)
+        subparser.set_defaults(command=command)
+        return subparser
+
+    _add_out(add(demo.demo), required=False)
+    _add_train_flags(add(train.train))
+
+    predict = add(use.predict)
+    _add_run_and_search(predict)
+    _add_encoding(predict)
+
+    evaluate = add(use.evaluate)
+    _add_run_and_search(evaluate)
+    evaluate.add_argument("--test", nargs="+", required=True, metavar="FILE", help=_CORPUS)
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_encoding(evaluate)
+
+    export = add(use.export)
+    _add_run_and_search(export)
+    export.add_argument("directory", metavar="DIR", help="gets DIR/1, then DIR/2, and so on")
+    return parser
+
+
+def _add_train_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("task", choices=["translate"])
+    parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_CORPUS)
+    parser.add_argument(
+        "--valid", nargs="+", metavar="FILE", help="likewise (default: held out from --train)"
+    )
+    _add_encoding(parser)
+    _add_out(parser, required=True)
+
+    flag = parser.add_argument_group("model (default: as the preset)").add_argument
+    flag("--preset", choices=list(PRESETS), default="tiny", help="default: tiny")
+    flag("--hidden-dim", type=int, metavar="N", help="width of the model")
+    flag("--num-layers", type=int, metavar="N", help="blocks in the encoder, and in the decoder")
+    flag("--num-heads", type=int, metavar="N", help="attention heads")
+    flag("--intermediate-dim", type=int, metavar="N", help="inner width of the feed-forward layers")
+    flag("--norm-placement", choices=NORM_PLACEMENTS, help="normalize after or before a sublayer")
+    flag("--dropout", type=float, metavar="RATE", help="on embeddings and residuals")
+    flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus's size)")
+    flag("--max-length", type=int, metavar="N", help="most tokens in a sentence (default: 256)")
+
+    training = parser.add_argument_group("training")
+    length = training.add_mutually_exclusive_group().add_argument
+    length("--minutes", type=float, metavar="M", help="train for this long (default: 10)")
+    length("--epochs", type=int, metavar="N", help="or for this many passes over the data")
+    flag = training.add_argument
+    flag("--optimizer", choices=OPTIMIZERS, help="default: adamw")
+    flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the width)")
+    flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: 2048)")
+    flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
+
+
+def _add_run_and_search(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("run", metavar="RUN", help="a folder that `ktb train` wrote")
+    flag("--beams", type=int, metavar="K", help="1 is greedy search (default: 4)")
+    flag("--length-penalty", type=float, metavar="A", help="higher is longer (default: 1)")
+    flag("--max-new-tokens", type=int, metavar="N", help="default: twice the source, plus 10")
+
+
+def _add_out(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--out", required=required, metavar="RUN", help="the run folder to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace a run in that folder")
+
+
+def _add_encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", help="default: UTF-8, or what a byte-order mark says")

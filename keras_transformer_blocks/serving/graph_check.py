@@ -1,0 +1,56 @@
+"""Refuses a SavedModel that loads in Python but would fail in an unmodified TF Serving."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+_PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+# Beyond TensorFlow's own ops, the server links tensorflow-text's. These are the ones known to.
+_TEXT_OPS = {
+    "CaseFoldUTF8",
+    "NormalizeUTF8",
+    "RegexSplitWithOffsets",
+    "SentencepieceDetokenizeOp",
+    "SentencepieceOp",
+    "SentencepieceTokenizeOp",
+    "WordpieceTokenizeWithOffsets",
+}
+_NOT_IN_REST = (tf.float16, tf.bfloat16)
+
+
+def check_servable(folder: Path) -> None:
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    (meta_graph,) = saved.meta_graphs
+    problems = {*_graph_problems(meta_graph.graph_def), *_signature_problems(meta_graph)}
+    if problems:
+        raise ValueError(f"TF Serving could not run this export: {'; '.join(sorted(problems))}.")
+
+
+def _graph_problems(graph: Any) -> Iterator[str]:
+    functions = graph.library.function
+    nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
+    for holder in (*functions, *nodes):
+        if "_XlaMustCompile" in holder.attr and holder.attr["_XlaMustCompile"].b:
+            yield "it has a function with `jit_compile=True`, and the server turns XLA off"
+    for op in {node.op for node in nodes} - {function.signature.name for function in functions}:
+        if op in _PYTHON_OPS:
+            yield f"the op {op} calls Python, which the server does not have"
+        elif op.startswith("Xla"):
+            yield f"the op {op} needs XLA, which the server turns off"
+        elif op not in _TEXT_OPS and not hasattr(tf.raw_ops, op):
+            yield f"the op {op} is not linked into the server"
+
+
+def _signature_problems(meta_graph: Any) -> Iterator[str]:
+    for name, signature in meta_graph.signature_def.items():
+        if name.startswith("__"):  # TensorFlow's initializer
+            continue
+        for key, tensor in (*signature.inputs.items(), *signature.outputs.items()):
+            axes = tensor.tensor_shape.dim
+            if not axes or axes[0].size != -1:
+                yield f"`{key}` of `{name}` has no batch axis"
+            if tf.as_dtype(tensor.dtype) in _NOT_IN_REST:
+                yield f"`{key}` of `{name}` is a 16-bit float, which REST cannot carry"

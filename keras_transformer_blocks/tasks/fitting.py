@@ -1,0 +1,91 @@
+"""The recipe behind a task's `fit`: plain `compile()` and `fit()`, with fitting callbacks."""
+
+import math
+import warnings
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.models.token_model import TokenModel
+from keras_transformer_blocks.training import optimizers
+from keras_transformer_blocks.training.progress import ProgressBar
+from keras_transformer_blocks.training.schedules import BudgetSchedule
+
+DEFAULT_MINUTES = 10.0
+# A timed run validates after each pass over the data, but within these numbers of steps.
+_FEWEST_STEPS, _MOST_STEPS = 50, 500
+_ENDLESS = 10**9
+
+
+class _KeepBestWeights(keras.callbacks.Callback):
+    """Ends the run with the weights of the lowest validation loss, and stops it at a NaN."""
+
+    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
+        self.best_loss, self.best_weights = math.inf, None
+        self.diverged = False
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        if not math.isfinite(logs["loss"]):
+            self.diverged = self.model.stop_training = True
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        loss = logs.get("val_loss", -epoch)  # without validation, the latest is the best
+        if loss < self.best_loss and not self.diverged:
+            self.best_loss, self.best_weights = loss, self.model.get_weights()
+
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
+        if self.best_weights is not None:
+            self.model.set_weights(self.best_weights)
+
+
+def fit_to_budget(
+    model: TokenModel,
+    training: tf.data.Dataset,
+    validation: tf.data.Dataset | None,
+    *,
+    minutes: float | None,
+    epochs: int | None,
+    optimizer: str,
+    learning_rate: float | None,
+    callbacks: list[keras.callbacks.Callback],
+    verbose: bool,
+) -> keras.callbacks.History:
+    if minutes is not None and epochs is not None:
+        raise ValueError("Give `minutes` or `epochs`, not both.")
+    shape = (model.hidden_dim, model.options.norm_placement)
+    if learning_rate is None:
+        learning_rate = optimizers.peak_learning_rate(*shape)
+    steps_per_pass = len(training)
+    if epochs is None:
+        minutes = DEFAULT_MINUTES if minutes is None else minutes
+        steps = int(np.clip(steps_per_pass, _FEWEST_STEPS, _MOST_STEPS))
+        training, length = training.repeat(), {"epochs": _ENDLESS, "steps_per_epoch": steps}
+    else:
+        length = {"epochs": checks.check_count("epochs", epochs)}
+
+    schedule = BudgetSchedule(minutes, warmup_steps=optimizers.warmup_steps(*shape))
+    keep_best = _KeepBestWeights()
+    progress = [ProgressBar(schedule, steps_per_pass)] if verbose else []
+    model.compile(optimizers.named_optimizer(optimizer, learning_rate))
+    history = model.fit(
+        training,
+        validation_data=validation,
+        callbacks=[schedule, keep_best, *callbacks, *progress],
+        shuffle=False,  # the dataset does
+        verbose=0,
+        **length,
+    )
+    if keep_best.diverged:
+        _report_divergence(learning_rate, recovered=keep_best.best_weights is not None)
+    return history
+
+
+def _report_divergence(learning_rate: float, recovered: bool) -> None:
+    message = (
+        f"Training stopped: the loss is not finite. Use a learning rate below {learning_rate:g}."
+    )
+    if not recovered:
+        raise FloatingPointError(message)
+    warnings.warn(f"{message} The best weights up to then are kept.", stacklevel=4)

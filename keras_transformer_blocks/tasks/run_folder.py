@@ -1,0 +1,91 @@
+"""The run folder: everything that is needed to load a task again."""
+
+import dataclasses
+import json
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.text import SentencePieceTokenizer
+
+FORMAT_VERSION = 1
+_MANIFEST, _MODEL = "task.json", "model.keras"
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    task: str
+    model: keras.Model
+    tokenizers: dict[str, SentencePieceTokenizer]  # by the name of the task's argument
+    settings: dict[str, Any]  # the task's other arguments
+
+
+def check_can_write(folder: Path, overwrite: bool) -> None:
+    """Raise now, rather than after hours of training, if `write_run` would."""
+    if not overwrite and any((folder / name).exists() for name in (_MANIFEST, _MODEL)):
+        raise FileExistsError(
+            f"{folder} already holds a run. Choose another folder, or replace it with "
+            "`--overwrite` (in Python, `overwrite=True`)."
+        )
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise NotADirectoryError(f"{existing} is a file, so it cannot hold a run.")
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise type(error)(f"Cannot write in {existing}: {error.strerror}.") from None
+
+
+def write_run(folder: Path, run: Run, overwrite: bool) -> None:
+    """Write the run's own files, and leave any others in `folder` alone."""
+    check_can_write(folder, overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {name: f"{name}.model" for name in run.tokenizers}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": run.task,
+        "tokenizers": list(run.tokenizers),
+        "settings": run.settings,
+    }
+    # Nothing is replaced until all is written, so a full disk leaves an earlier run whole.
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as staging:
+        run.model.save(Path(staging, _MODEL))
+        for name, tokenizer in run.tokenizers.items():
+            tokenizer.save(Path(staging, files[name]))
+        Path(staging, _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        for name in (_MODEL, *files.values(), _MANIFEST):
+            Path(staging, name).replace(folder / name)
+
+
+def read_run(folder: Path) -> Run:
+    if not (folder / _MANIFEST).is_file():
+        reason = f"it has no {_MANIFEST}" if folder.exists() else "it does not exist"
+        raise FileNotFoundError(
+            f"{folder} is not a run folder: {reason}. Give the folder that training wrote."
+        )
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        is_newer = manifest["format_version"] > FORMAT_VERSION
+        run = None if is_newer else _read_parts(folder, manifest)
+    except (ValueError, KeyError, TypeError, OSError, zipfile.BadZipFile) as error:
+        raise ValueError(f"The run in {folder} is damaged: {error}") from error
+    if run is None:
+        raise ValueError(
+            f"The run in {folder} has format {manifest['format_version']}, and this release reads "
+            f"up to {FORMAT_VERSION}. Upgrade keras-transformer-blocks."
+        )
+    return run
+
+
+def _read_parts(folder: Path, manifest: dict[str, Any]) -> Run:
+    if not zipfile.is_zipfile(folder / _MODEL):
+        raise ValueError(f"{_MODEL} is missing or incomplete.")
+    tokenizers = {
+        name: SentencePieceTokenizer.load(folder / f"{name}.model")
+        for name in manifest["tokenizers"]
+    }
+    model = keras.saving.load_model(folder / _MODEL)
+    return Run(manifest["task"], model, tokenizers, manifest["settings"])
