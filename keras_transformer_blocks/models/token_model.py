@@ -13,7 +13,7 @@ from keras_transformer_blocks.training.optimizers import default_optimizer
 
 
 class TokenModel(keras.Model):
-    """A `keras.Model` whose logits are `hidden states @ output tableᵀ`, and that ignores padding."""
+    """A model whose logits are `hidden states @ output tableᵀ`, and that ignores padding."""
 
     hidden_dim: int
     padding_id: int

@@ -1,0 +1,69 @@
+"""Train on Multi30k with default settings, export, and score under TF Serving's conditions.
+
+    .venv/bin/python benchmarks/multi30k.py FOLDER [--minutes 10]
+
+FOLDER holds train, val and test_2016_flickr, each as .en.gz and .de.gz. Run nothing beside it.
+"""
+
+import argparse
+import gzip
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import sacrebleu
+
+KTB = Path(sys.executable).with_name("ktb")
+AS_SERVER = Path(__file__).parent.parent / "tests" / "serving" / "as_server.py"
+REQUEST_ROWS = 32
+
+
+def files(folder: Path, split: str) -> list[Path]:
+    return [folder / f"{split}.{language}.gz" for language in ("en", "de")]
+
+
+def translate_as_server(export: Path, sources: list[str]) -> list[str]:
+    requests = [
+        ("serving_default", {"text": sources[start : start + REQUEST_ROWS]})
+        for start in range(0, len(sources), REQUEST_ROWS)
+    ]
+    replies = subprocess.check_output(
+        [sys.executable, AS_SERVER, export], input=json.dumps(requests), text=True
+    )
+    return [text for reply in json.loads(replies) for text in reply["text"]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--minutes", default="10")
+    arguments = parser.parse_args()
+    sources, references = (
+        gzip.decompress(path.read_bytes()).decode().splitlines()
+        for path in files(arguments.folder, "test_2016_flickr")
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        run, serving = Path(scratch, "run"), Path(scratch, "serving")
+        data = ["--train", *files(arguments.folder, "train")]
+        data += ["--valid", *files(arguments.folder, "val")]
+        started = time.monotonic()
+        subprocess.check_call(
+            [KTB, "train", "translate", *data, "--minutes", arguments.minutes, "--out", run]
+        )
+        seconds = time.monotonic() - started
+        peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # Linux's unit
+        subprocess.check_call([KTB, "export", run, serving, "--beams", "4"])
+        translations = translate_as_server(serving / "1", sources)
+
+    print(f"training command: {seconds:.0f} s, peak memory {peak_kib * 1024 / 1e9:.2f} GB")
+    for metric in (sacrebleu.BLEU(), sacrebleu.CHRF()):
+        score = metric.corpus_score(translations, [references])
+        print(f"{score.name} {score.score:.1f}  {metric.get_signature()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import pytest
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.cli.main import run
+
+KTB = Path(sys.executable).with_name("ktb")
+SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
+
+
+def call(command):
+    try:
+        return run(command.split())
+    except SystemExit as stop:
+        return stop.code
+
+
+def installed(command, text=""):
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    return subprocess.run(
+        [KTB, *command.split()], input=text, capture_output=True, text=True, env=environment
+    )
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, pairs):
+    monkeypatch.chdir(tmp_path)
+    Path("train.en").write_text("".join(f"{source}\n" for source, _ in pairs[:200]))
+    targets = "".join(f"{target}\n" for _, target in pairs[:200])
+    Path("train.de.gz").write_bytes(gzip.compress(targets.encode()))
+    Path("test.tsv").write_text("".join(f"{s}\t{t}\n" for s, t in pairs[-20:]), encoding="utf-8")
+
+
+@pytest.fixture
+def saved(translator):
+    translator.save("run")
+
+
+def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
+    command = f"train translate --train train.en train.de.gz --epochs 2 --seed 3 {SMALL}"
+    assert call(f"{command} --dropout 0.2 --max-length 99 --vocabulary-size 300 --out a") == 0
+    assert call(f"{command} --dropout 0.2 --max-length 99 --vocabulary-size 300 --out b") == 0
+    output = capsys.readouterr()
+    assert not output.out and "190 pairs and validating on 10" in output.err
+    first, second = ktb.load("a"), ktb.load("b")
+    weights = zip(first.model.get_weights(), second.model.get_weights(), strict=True)
+    assert all((one == other).all() for one, other in weights)
+    config = first.model.get_config()
+    assert (config["hidden_dim"], config["dropout"], config["vocabulary_size"]) == (16, 0.2, 300)
+    assert first.max_length == 99
+
+
+def test_the_installed_command_trains_for_some_minutes_without_noise():
+    done = installed(
+        f"train translate --train test.tsv --valid test.tsv --minutes 0.03 --out a {SMALL}"
+    )
+    assert done.returncode == 0 and not done.stdout
+    lines = done.stderr.splitlines()
+    assert all(line.startswith(("Training on", "epoch", "100%", "Saved")) for line in lines), lines
+    assert "tokens/s, 00:00 left" in done.stderr and ktb.load("a").model.hidden_dim == 16
+
+
+def test_ctrl_c_keeps_the_weights_and_the_earlier_run(saved, monkeypatch, capsys):
+    def interrupt(self, batch, logs=None):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ktb.training.BudgetSchedule, "on_train_batch_end", interrupt)
+    assert call(f"train translate --train test.tsv --out run --overwrite {SMALL}") == 130
+    assert "run/interrupted" in capsys.readouterr().err
+    assert [ktb.load(path).model.hidden_dim for path in ("run", "run/interrupted")] == [64, 16]
+
+
+def test_predict_writes_one_line_for_each_line(saved):
+    done = installed("predict run", f"\ufeffThe dog sees a cat.\r\n\n{'dog ' * 99}\na\u2028b")
+    lines = done.stdout.split("\n")
+    assert lines[:2] == ["Der Hund sieht eine Katze.", ""] and len(lines) == 5
+    assert done.stderr.startswith("ktb: warning:") and done.stderr.count("\n") == 1
+
+
+def test_a_line_break_in_a_translation_stays_on_its_line(saved, monkeypatch, capsys):
+    monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda self, lines: ["one\ntwo"])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"text\n")))
+    assert call("predict run") == 0 and capsys.readouterr().out == "one two\n"
+
+
+def test_evaluate_prints_scores_with_signatures(saved, translator, pairs, capsys):
+    expected = translator.evaluate(pairs[-20:], beams=1)
+    assert call("evaluate run --test test.tsv --beams 1 --json") == 0
+    assert json.loads(capsys.readouterr().out) == expected
+    assert call("evaluate run --test test.tsv --beams 1") == 0
+    assert f"BLEU {expected['bleu']:.2f}  nrefs:1|case:mixed" in capsys.readouterr().out
+
+
+def test_export_prints_the_new_version(saved, capsys):
+    assert call("export run serving --beams 2") == 0
+    assert Path(capsys.readouterr().out.strip(), "saved_model.pb") == Path(
+        "serving/1/saved_model.pb"
+    )
+    assert Path("serving/1/saved_model.pb").is_file()
+
+
+def test_the_demo_translates_unseen_sentences(capsys):
+    assert call("demo --out demo") == 0
+    output = capsys.readouterr().out
+    assert "synthetic" in output and float(output.split("BLEU ")[1].split(",")[0]) > 95
+    assert isinstance(ktb.load("demo").model, keras.Model) and Path("demo/serving/1").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train translate --train train.en test.tsv --out a", "200 lines but test.tsv has 20"),
+        ("train translate --train missing.tsv --out a", "missing.tsv: No such file"),
+        ("train translate --train test.tsv --out run", "--overwrite"),
+        ("train translate --train test.tsv --out test.tsv/a", "is a file"),
+        ("train translate --train test.tsv --out a --num-heads 3", "`--num-heads=3`"),
+        ("train translate --train test.tsv --out a --minutes 0", "`--minutes` must be"),
+        ("train translate --train test.tsv --out a --minutes 1 --epochs 1", "not allowed with"),
+        ("train translate --train test.tsv --out a --vocabulary-size 9", "at least 262"),
+        ("train translate --train test.tsv --out a --encoding nope", "no text encoding"),
+        ("train summarize --train test.tsv --out a", "invalid choice"),
+        ("evaluate nowhere --test test.tsv", "not a run folder"),
+        ("export run a --beams 0", "`--beams` must be"),
+        ("", "required"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_status_2(saved, capsys, command, message):
+    assert call(command) == 2
+    output = capsys.readouterr()
+    assert message in output.err and output.err.count("\n") == 1 and not output.out
+    assert not Path("a").exists()

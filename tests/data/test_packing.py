@@ -1,0 +1,72 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_transformer_blocks.data.packing import assign_rows, packed_dataset
+from keras_transformer_blocks.data.synthetic import synthetic_pairs
+
+sentences = st.lists(st.integers(4, 99), max_size=40).map(lambda ids: [*ids, 3])
+
+
+def dataset(examples, batch_tokens=128, seed=0):
+    sources, labels = ([np.array(example[side]) for example in examples] for side in (0, 1))
+    return packed_dataset(
+        sources,
+        labels,
+        start_id=2,
+        padding_id=0,
+        batch_tokens=batch_tokens,
+        shuffle=True,
+        seed=seed,
+    )
+
+
+def unpack(batches):
+    examples = []
+    for inputs, labels in batches.as_numpy_iterator():
+        for row in range(len(labels)):
+            for segment in range(1, inputs["source_segment_ids"][row].max() + 1):
+                in_source = inputs["source_segment_ids"][row] == segment
+                in_target = inputs["target_segment_ids"][row] == segment
+                source, target = inputs["source_ids"][row, in_source], labels[row, in_target]
+                assert inputs["target_ids"][row, in_target].tolist() == [2, *target[:-1]]
+                assert inputs["source_positions"][row, in_source].tolist() == [*range(len(source))]
+                assert inputs["target_positions"][row, in_target].tolist() == [*range(len(target))]
+                examples.append((source.tolist(), target.tolist()))
+        padding = inputs["target_segment_ids"] == 0
+        assert not labels[padding].any() and not inputs["target_ids"][padding].any()
+    return examples
+
+
+@given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=30), st.integers(1, 300))
+def test_every_example_comes_once_in_batches_of_one_shape(examples, batch_tokens):
+    batches = dataset(examples, batch_tokens)
+    assert sorted(unpack(batches)) == sorted(examples)
+    assert batches.element_spec[1].shape.is_fully_defined()
+
+
+def test_each_pass_has_a_new_order_that_the_seed_fixes():
+    examples = [([token] * 9 + [3], [token, 3]) for token in range(4, 99)]
+    batches = dataset(examples)
+    first, second = unpack(batches), unpack(batches)
+    assert first != second and first == unpack(dataset(examples))
+
+
+def test_rows_are_nearly_full():
+    rng = np.random.default_rng(0)
+    source_lengths = rng.integers(5, 30, 3000)
+    lengths = np.stack([source_lengths, source_lengths + rng.integers(-2, 5, 3000)], axis=1)
+    rows = assign_rows(lengths, 64, None)
+    assert lengths[:, 1].sum() / (64 * len(rows)) > 0.95
+
+
+def test_the_synthetic_corpus_has_agreement_and_word_order():
+    pairs = dict(synthetic_pairs(5000))
+    assert len(pairs) == 5000
+    for source, target in pairs.items():
+        if source.endswith(" a small dog."):
+            assert "einen kleinen Hund" in target
+        if source.startswith("I know that") and " has " in source:
+            assert target.endswith(" hat.")
+        if source.startswith("Today two") and " can " in source:
+            assert target.startswith("Heute können zwei ")

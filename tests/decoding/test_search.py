@@ -1,0 +1,75 @@
+"""The searches over a step function that is a plain table, where the right answers are known."""
+
+import itertools
+
+import numpy as np
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_transformer_blocks.decoding.beam import beam_search
+from keras_transformer_blocks.decoding.greedy import greedy_search
+from keras_transformer_blocks.decoding.state import SpecialIds, State
+from tests.helpers import assert_close, log_softmax
+
+SPECIAL, WORDS, SIZE = SpecialIds(start=2, end=3, padding=0), (1, 4, 5), 6
+seeds, penalties = st.integers(0, 10_000), st.sampled_from([0.0, 0.6, 1.0, 2.0])
+
+
+def random_tables(seed, rows):
+    """For each row, the next token's logits given the two tokens before it."""
+    return 2 * np.random.default_rng(seed).normal(size=(rows, SIZE, SIZE, SIZE)).astype("float32")
+
+
+def table_model(tables):
+    def step(tokens, state):
+        beams = tf.shape(tokens)[0] // tf.shape(state.per_row)[0]
+        own_tables = tf.repeat(state.per_row, beams, axis=0)
+        logits = tf.gather_nd(own_tables, tf.stack([state.per_beam, tokens], 1), batch_dims=1)
+        return logits, State(state.per_row, tokens)
+
+    return step, State(tf.constant(tables), tf.zeros(len(tables), tf.int32))
+
+
+def log_probability(table, output):
+    history = [0, SPECIAL.start, *output]
+    return sum(log_softmax(table[tuple(history[i : i + 2])])[t] for i, t in enumerate(output))
+
+
+@given(seeds, penalties, st.lists(st.integers(2, 4), min_size=1, max_size=3))
+def test_a_wide_beam_finds_each_rows_best_outputs(seed, penalty, limits):
+    tables = random_tables(seed, len(limits))
+    found = beam_search(*table_model(tables), tf.constant(limits), SPECIAL, penalty, 120, 3)
+    for row, (table, limit) in enumerate(zip(tables, limits, strict=True)):
+        outputs = [
+            (*start, 3) for n in range(limit) for start in itertools.product(WORDS, repeat=n)
+        ]
+        outputs += itertools.product(WORDS, repeat=limit)
+        scores = {
+            output: log_probability(table, output) / len(output) ** penalty for output in outputs
+        }
+        best = sorted(outputs, key=scores.get, reverse=True)[:3]
+        assert_close(found.scores[row], np.array([scores[output] for output in best]))
+        for rank, output in enumerate(best):
+            ids = [token for token in found.ids[row, rank].numpy().tolist() if token]
+            assert_close(log_probability(table, ids), log_probability(table, output))
+            assert found.lengths[row, rank] == len(ids)
+            assert bool(found.truncated[row, rank]) == (ids[-1] != 3)
+
+
+@given(seeds, st.lists(st.integers(1, 8), min_size=1, max_size=4))
+def test_one_beam_equals_greedy(seed, limits):
+    arguments = (*table_model(random_tables(seed, len(limits))), tf.constant(limits), SPECIAL, 0.0)
+    for greedy, beam in zip(greedy_search(*arguments), beam_search(*arguments, 1, 1), strict=True):
+        assert_close(greedy, beam)
+
+
+def test_the_length_penalty_decides_between_a_short_and_a_long_output():
+    table = np.full((1, SIZE, SIZE, SIZE), -20.0, "float32")
+    table[0, 0, 2, [3, 4]] = np.log([0.6, 0.4])
+    table[0, 2, 4, 5] = table[0, 4, 5, 3] = 0
+    outputs = [
+        beam_search(*table_model(table), tf.constant([9]), SPECIAL, penalty, 2, 1).ids[0, 0]
+        for penalty in (0.0, 1.0)
+    ]
+    assert [output.numpy().tolist() for output in outputs] == [[3], [4, 5, 3]]

@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared holds the real data")
+tensorflow_only = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="needs the TensorFlow backend"
+)
+
+
+def array(tensor):
+    return keras.ops.convert_to_numpy(keras.ops.cast(tensor, "float32"))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    np.testing.assert_allclose(array(actual), array(expected), atol=tolerance, rtol=tolerance)
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype("float32")
+
+
+def randomize(layer, scale=0.3):
+    """Biases start at 0 and gains at 1, which would hide a wrong use of them."""
+    layer.set_weights([scale * floats(*w.shape, seed=i) for i, w in enumerate(layer.weights)])
+    return layer
+
+
+def small_transformer(vocabulary_size=12, **options):
+    size = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "intermediate_dim": 24}
+    return ktb.models.Transformer(vocabulary_size, **{**size, **options})
+
+
+def pad(rows, length=None):
+    length = length or max(map(len, rows))
+    return np.array([[*row, *[0] * (length - len(row))] for row in rows], "int32")
+
+
+def log_softmax(logits):
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def run_python(*arguments, cwd=None, **environment):
+    """Run a new interpreter, and return its standard output."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout

@@ -1,0 +1,84 @@
+"""Add & Norm, the feed-forward network, and the blocks and stacks that are made of them."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+from tests import formulas
+from tests.helpers import array, assert_close, floats, randomize
+
+pytestmark = pytest.mark.any_backend
+L = ktb.layers
+X, CONTEXT = floats(2, 4, 8), floats(2, 7, 6, seed=1)
+placements = pytest.mark.parametrize("options", [{}, {"norm_placement": "pre"}])
+
+
+def built(layer, *arguments):
+    layer(*arguments)
+    return randomize(layer)
+
+
+def test_feed_forward_equals_the_formula():
+    layer = built(L.FeedForward(12), X)
+    assert_close(layer(X), formulas.feed_forward(layer, X))
+
+
+@placements
+def test_add_norm_equals_the_formula(options):
+    layer, x = built(L.AddNorm(**options), X, X), X / 300  # small, so that epsilon matters
+    output = layer(x, keras.ops.tanh(layer.sublayer_input(x)))
+    assert_close(output, formulas.residual(layer, x, np.tanh))
+
+
+@placements
+def test_add_norm_around_a_sublayer_equals_the_formula(options):
+    layer = built(L.AddNorm(keras.layers.Activation("tanh"), **options), X)
+    assert_close(layer(X), formulas.residual(layer, X, np.tanh))
+
+
+def test_pre_norm_written_out_in_a_functional_model_reloads(tmp_path):
+    x, add_norm = keras.Input((4, 8)), L.AddNorm(norm_placement="pre")
+    model = randomize(keras.Model(x, add_norm(x, L.FeedForward(5)(add_norm.sublayer_input(x)))))
+    model.save(tmp_path / "model.keras")
+    assert_close(keras.saving.load_model(tmp_path / "model.keras")(X), model(X))
+
+
+@placements
+def test_blocks_and_stacks_equal_the_formulas(options):
+    for kind, formula, size in [
+        ((L.EncoderBlock, L.DecoderBlock), formulas.block, (2, 12)),
+        ((L.Encoder, L.Decoder), formulas.stack, (2, 2, 12)),
+    ]:
+        encoder = built(kind[0](*size, **options), X)
+        assert_close(encoder(X), formula(encoder, X))
+        decoder = built(kind[1](*size, **options), X, CONTEXT)
+        assert_close(decoder(X, CONTEXT), formula(decoder, X, CONTEXT, causal=True))
+        alone = built(kind[1](*size, cross_attention=False, **options), X)
+        assert_close(alone(X), formula(alone, X, causal=True))
+
+
+@pytest.mark.parametrize("option", ["dropout", "attention_dropout", "activation_dropout"])
+def test_dropout_acts_only_in_training(option):
+    layer = L.Encoder(1, 2, 12, **{option: 0.5})
+    assert_close(layer(X), formulas.stack(layer, X))
+    assert not np.allclose(array(layer(X, training=True)), array(layer(X)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: L.EncoderBlock(2, 8, dropuot=0.1), "no option `dropuot`. Did you mean `dropout`"),
+        (lambda: L.Encoder(1, 2, 8, norm_placement="mid"), "one of 'post', 'pre'; got 'mid'"),
+        (lambda: L.Encoder(1, 2, 8, attention_dropout=2), "`attention_dropout` must be"),
+        (lambda: L.Decoder(0, 2, 8), "`num_layers` must be"),
+        (lambda: L.EncoderBlock(2, 8, activation="rleu"), "`activation` must be"),
+        (lambda: L.DecoderBlock(2, 8)(X), "`cross_attention=False`"),
+        (lambda: L.Decoder(1, 2, 8, cross_attention=False)(X, X), "takes no context"),
+        (lambda: L.AddNorm()(X), "the sublayer's output"),
+        (lambda: L.AddNorm()(X, X[:, :1]), r"shapes must be equal; got \(2, 1, 8\)"),
+    ],
+)
+def test_mistakes_are_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

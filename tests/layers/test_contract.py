@@ -1,0 +1,183 @@
+"""What every public layer promises, on every backend."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+from tests.helpers import array, assert_close, floats, pad, randomize, run_python
+
+pytestmark = [pytest.mark.any_backend, pytest.mark.filterwarnings("error::UserWarning")]
+
+L = ktb.layers
+WIDTH, VOCABULARY = 8, 10
+BLOCK = {"dropout": 0.1, "attention_dropout": 0.1, "activation_dropout": 0.1}
+ONE_INPUT = {
+    "positions": lambda **k: L.SinusoidalPositionalEncoding(max_wavelength=50, **k),
+    "self_attention": lambda **k: L.MultiHeadSelfAttention(2, dropout=0.1, **k),
+    "masked_attention": lambda **k: L.MaskedSelfAttention(3, head_dim=5, use_bias=False, **k),
+    "feed_forward": lambda **k: L.FeedForward(12, activation="gelu", dropout=0.1, **k),
+    "add_norm_around": lambda **k: L.AddNorm(
+        L.MultiHeadSelfAttention(2, **k), norm_placement="pre", **k
+    ),
+    "encoder_block": lambda **k: L.EncoderBlock(2, 12, **BLOCK, **k),
+    "decoder_only_block": lambda **k: L.DecoderBlock(2, 12, cross_attention=False, **k),
+    "encoder": lambda **k: L.Encoder(2, 2, 12, norm_placement="pre", activation="silu", **k),
+}
+TWO_INPUTS = {
+    "add_norm": lambda **k: L.AddNorm(dropout=0.1, epsilon=1e-4, **k),
+    "cross_attention": lambda **k: L.CrossAttention(2, **k),
+    "decoder_block": lambda **k: L.DecoderBlock(2, 12, **BLOCK, **k),
+    "decoder": lambda **k: L.Decoder(2, 2, 12, norm_placement="pre", **k),
+}
+EMBEDDING = {"embedding": lambda **k: L.TokenEmbedding(VOCABULARY, WIDTH, scale=True, **k)}
+CASES = {**EMBEDDING, **ONE_INPUT, **TWO_INPUTS}
+each_layer = pytest.mark.parametrize("case", CASES)
+
+IDS, CONTEXT_IDS = [[5, 6, 7], [1, 2, 3]], [[4, 9, 8, 7, 6], [2, 2, 3, 4, 5]]
+
+
+def apply(layer, x, context):
+    if isinstance(layer, L.AddNorm) and layer.sublayer is None:
+        return layer(x, keras.ops.tanh(x))
+    takes_context = isinstance(layer, L.CrossAttention) or getattr(layer, "has_cross_attention", 0)
+    return layer(x, context) if takes_context else layer(x)
+
+
+class Subclassed(keras.Model):
+    """Ids to one vector a row. The pooling shows whether the layer passed the mask on."""
+
+    def __init__(self, case, dtype=None):
+        super().__init__(dtype=dtype)
+        self.embed = EMBEDDING["embedding"](dtype=dtype)
+        self.layer = None if case in EMBEDDING else CASES[case](dtype=dtype)
+        self.pool = keras.layers.GlobalAveragePooling1D()
+
+    def call(self, inputs):
+        x, context = map(self.embed, inputs)
+        return self.pool(x if self.layer is None else apply(self.layer, x, context))
+
+
+def functional(case, dtype=None):
+    inputs = [keras.Input((None,), dtype="int32") for _ in range(2)]
+    parts = Subclassed(case, dtype)
+    unused = keras.ops.cast(keras.ops.sum(inputs[1], axis=1, keepdims=True), "float32") * 0
+    return keras.Model(inputs, parts.call(inputs) + unused)
+
+
+def test_every_public_layer_has_a_case():
+    assert {type(make()).__name__ for make in CASES.values()} == set(L.__all__)
+
+
+@each_layer
+def test_config_round_trips_through_json(case):
+    layer = CASES[case]()
+    serialized = json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
+    assert keras.saving.deserialize_keras_object(serialized).get_config() == layer.get_config()
+
+
+@pytest.mark.parametrize("case", [*ONE_INPUT, *TWO_INPUTS])
+@pytest.mark.parametrize("dtype", ["float32", "mixed_float16", "mixed_bfloat16"])
+def test_symbolic_and_eager_calls_agree(case, dtype):
+    layer = CASES[case](dtype=dtype)
+    symbolic = apply(layer, keras.Input((None, WIDTH)), keras.Input((None, 6)))
+    eager = apply(layer, floats(2, 3, WIDTH), floats(2, 5, 6))
+    assert symbolic.shape == (None, None, WIDTH) and tuple(eager.shape) == (2, 3, WIDTH)
+    assert symbolic.dtype == keras.backend.standardize_dtype(eager.dtype) == layer.compute_dtype
+    assert all(weight.dtype == "float32" for weight in layer.weights)
+
+
+@each_layer
+@pytest.mark.parametrize("build", [Subclassed, functional])
+def test_padding_changes_nothing(case, build):
+    model = build(case)
+    unpadded = [pad(IDS), pad(CONTEXT_IDS)]
+    model(unpadded)
+    randomize(model)
+    assert_close(model([pad(IDS, 6), pad(CONTEXT_IDS, 7)]), model(unpadded))
+
+
+@pytest.mark.parametrize("case", ONE_INPUT)
+def test_sequential_beside_stock_layers_on_floats(case):
+    stock = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((None, 3)),
+            stock.Masking(),
+            stock.Dense(WIDTH),
+            CASES[case](),
+            stock.Dense(WIDTH),
+            CASES[case](),
+            stock.GlobalAveragePooling1D(),
+        ]
+    )
+    series = floats(2, 4, 3)
+    assert_close(randomize(model)(np.pad(series, [(0, 0), (0, 3), (0, 0)])), model(series))
+
+
+@each_layer
+@pytest.mark.parametrize("dtype", ["float32", "mixed_float16", "mixed_bfloat16"])
+def test_fit_moves_weights_and_stays_finite_on_a_row_of_padding(case, dtype):
+    parts = Subclassed(case, dtype)
+    inputs = [keras.Input((None,), dtype="int32") for _ in range(2)]
+    x, context = map(parts.embed, inputs)
+    output = x if parts.layer is None else apply(parts.layer, x, context)
+    model = keras.Model(inputs, [output, context])
+    before = model.get_weights()
+    model.compile(keras.optimizers.SGD(0.1), ["mse", None], auto_scale_loss=False)
+    data = [pad([*IDS, []], 4), pad([*CONTEXT_IDS, []])]
+    history = model.fit(data, [floats(3, 4, WIDTH), floats(3, 5, WIDTH)], verbose=0)
+    assert np.isfinite(history.history["loss"][0])
+    assert np.isfinite(array(model(data)[0])).all()
+    for weight, old in zip(model.weights, before, strict=True):
+        assert np.isfinite(array(weight)).all(), weight.path
+        if "key/bias" not in weight.path:  # softmax does not see it
+            assert (array(weight) != old).any(), weight.path
+
+
+@each_layer
+@pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision_is_near_float32(case, dtype):
+    exact, mixed = functional(case), functional(case, dtype)
+    mixed.set_weights(exact.get_weights())
+    data = [pad(IDS, 5), pad(CONTEXT_IDS, 6)]
+    assert_close(mixed(data), exact(data), tolerance=0.06)
+
+
+def test_every_layer_reloads_in_a_new_process(tmp_path):
+    data = [pad(IDS, 5), pad(CONTEXT_IDS, 6)]
+    np.savez(tmp_path / "data.npz", *data)
+    expected = {}
+    for case in CASES:
+        model = randomize(functional(case))
+        model.save(tmp_path / f"{case}.keras")
+        expected[case] = array(model(data))
+    script = """
+import json, sys, warnings, keras, numpy, keras_transformer_blocks
+warnings.simplefilter("error", UserWarning)
+data = list(numpy.load("data.npz").values())
+outputs = {case: keras.saving.load_model(case + ".keras")(data) for case in sys.argv[1:]}
+print(json.dumps({case: numpy.asarray(output).tolist() for case, output in outputs.items()}))
+"""
+    outputs = json.loads(run_python("-c", script, *CASES, cwd=tmp_path))
+    for case in CASES:
+        assert_close(np.array(outputs[case]), expected[case], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("case", [*ONE_INPUT, *TWO_INPUTS])
+def test_a_wrong_shape_is_named(case):
+    with pytest.raises(ValueError, match=r"needs `inputs`.*got.*\(5,\)"):
+        apply(CASES[case](), floats(5), floats(2, 5, WIDTH))
+    layer = CASES[case]()
+    apply(layer, floats(2, 3, WIDTH), floats(2, 5, WIDTH))
+    if layer.weights:
+        with pytest.raises(ValueError, match="with 8 features; got 4"):
+            apply(layer, floats(2, 3, 4), floats(2, 5, WIDTH))
+
+
+@each_layer
+def test_an_unknown_option_is_named(case):
+    with pytest.raises(ValueError, match="drop_out"):
+        CASES[case](drop_out=0.1)

@@ -1,0 +1,119 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import array, assert_close, log_softmax, pad, randomize, small_transformer
+
+sources = st.lists(st.lists(st.integers(3, 6), min_size=1, max_size=6), min_size=1, max_size=4)
+VARIANTS = {
+    "paper": {},
+    "pre-norm": {"norm_placement": "pre", "scale_embeddings": True, "head_dim": 3, "dropout": 0.3},
+    "untied": {"target_vocabulary_size": 6, "tie_embeddings": False, "num_decoder_layers": 2},
+}
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def model(request):
+    return small_transformer(vocabulary_size=7, **VARIANTS[request.param])
+
+
+def full_pass(model, source, outputs):
+    """Log-probabilities (outputs, length, vocabulary) of each next token, without any cache."""
+    targets = pad([[2, *output[:-1]] for output in outputs])
+    return log_softmax(array(model((pad([source] * len(outputs)), targets))))
+
+
+def total_log_probabilities(model, source, outputs):
+    steps = zip(full_pass(model, source, outputs), outputs, strict=True)
+    return np.array([row[np.arange(len(output)), output].sum() for row, output in steps])
+
+
+def rows_of(found):
+    return [
+        ids[:length] for ids, length in zip(*(f.numpy().tolist() for f in found[:2]), strict=True)
+    ]
+
+
+@given(sources)
+def test_cached_greedy_search_equals_a_full_pass(model, rows):
+    found = model.generate(rows)
+    for index, (source, output) in enumerate(zip(rows, rows_of(found), strict=True)):
+        steps = full_pass(model, source, [output])[0]
+        assert_close(found.log_probabilities[index], steps[np.arange(len(output)), output].sum())
+        steps[:, [0, 2]] = -np.inf
+        assert steps.argmax(-1).tolist() == output
+        assert bool(found.truncated[index]) == (output[-1] != 3)
+        assert output[-1] == 3 or len(output) == 2 * len(source) + 10
+
+
+@given(sources)
+def test_a_row_alone_equals_that_row_in_a_batch(model, rows):
+    together = model.generate(pad(rows, 8), beams=3)
+    for index, source in enumerate(rows):
+        alone = model.generate([source], beams=3)
+        assert rows_of(alone)[0] == rows_of(together)[index]
+        assert_close(alone.scores[0], together.scores[index])
+
+
+def test_a_wide_beam_equals_exhaustive_search(model):
+    source, limit = [4, 5, 6, 3], 3
+    words = [i for i in range(model.output_vocabulary_size) if i not in (0, 2, 3)]
+    outputs = [[*start, 3] for n in range(limit) for start in itertools.product(words, repeat=n)]
+    outputs += map(list, itertools.product(words, repeat=limit))
+    totals = total_log_probabilities(model, source, outputs)
+    scores = totals / np.array([len(output) for output in outputs]) ** 0.7
+    best = np.argsort(-scores)[:5]
+
+    found = model.generate([source], beams=100, n_best=5, max_new_tokens=limit, length_penalty=0.7)
+    assert found.ids[0].numpy().tolist() == pad([outputs[i] for i in best]).tolist()
+    assert_close(found.scores[0], scores[best])
+    assert_close(found.log_probabilities[0], totals[best])
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_limits_hold_per_row_and_an_empty_batch_runs(beams):
+    model = small_transformer(tie_embeddings=False)
+    found = model.generate([[5, 3]] * 3, beams=beams, max_new_tokens=[1, 4, 2])
+    assert (found.lengths.numpy() <= [1, 4, 2]).all()
+    for row, limit, truncated in zip(rows_of(found), [1, 4, 2], found.truncated, strict=True):
+        assert (len(row) == limit and row[-1] != 3) if truncated else row[-1] == 3
+    assert found.truncated.numpy().any()
+    assert model.generate(np.zeros((0, 4), "int32"), beams=beams).ids.shape[0] == 0
+
+
+@pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
+def test_runs_in_mixed_precision_inside_a_tf_function(dtype):
+    model = small_transformer(dtype=dtype)
+    found = tf.function(lambda ids: model.generate(ids, beams=2, max_new_tokens=3))(pad([[5, 3]]))
+    expected = total_log_probabilities(model, [5, 3], rows_of(found))
+    assert_close(found.log_probabilities, expected, tolerance=0.1)
+
+
+def test_sees_new_weights_and_still_exports(tmp_path):
+    model = small_transformer()
+    model.generate([[5, 3]])
+    found = randomize(model).generate([[5, 3]])
+    assert_close(found.log_probabilities, total_log_probabilities(model, [5, 3], rows_of(found)))
+    model.export(tmp_path / "export", verbose=False)
+    assert (tmp_path / "export" / "saved_model.pb").exists()
+
+
+@pytest.mark.parametrize(
+    ("ids", "options", "message"),
+    [
+        ([[5]], {"beams": 0}, "`beams` must be"),
+        ([[5]], {"beams": 2, "n_best": 3}, "at least as many `beams`"),
+        ([[5]], {"length_penalty": -1}, "`length_penalty` must be"),
+        ([[5]], {"max_new_tokens": 0}, "`max_new_tokens` must be"),
+        ([[5], [6]], {"max_new_tokens": [1, 2, 3]}, "each of the 2 rows"),
+        ([5, 6], {}, r"shape \(batch, length\)"),
+        ([[50]], {}, "outside the vocabulary"),
+    ],
+)
+def test_mistakes_are_named(ids, options, message):
+    with pytest.raises(ValueError, match=message):
+        small_transformer().generate(ids, **options)

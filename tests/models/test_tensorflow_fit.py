@@ -1,0 +1,88 @@
+"""The fast paths of `fit()` on TensorFlow, against the plain ones."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_transformer_blocks.training import tensorflow_step
+from tests.helpers import ROOT, assert_close, pad, randomize, run_python, small_transformer
+
+INPUTS = (pad([[5, 6, 3], [7, 3]]), pad([[2, 4, 5, 6], [2, 8]]))
+LABELS = pad([[4, 5, 6, 3], [8, 3]])
+
+
+@pytest.mark.parametrize("options", [{}, {"target_vocabulary_size": 9, "tie_embeddings": False}])
+def test_the_fused_xla_step_equals_the_plain_step(options):
+    fast, plain = (randomize(small_transformer(**options)) for _ in range(2))
+    fast.compile(keras.optimizers.SGD(0.5))
+    plain.compile(keras.optimizers.SGD(0.5), metrics=["accuracy", "perplexity"], jit_compile=False)
+    logs = [
+        m.fit(INPUTS, LABELS, epochs=3, shuffle=False, verbose=0).history for m in (fast, plain)
+    ]
+    for name in ("loss", "accuracy", "perplexity"):
+        assert logs[0][name] == pytest.approx(logs[1][name], rel=1e-4)
+    for ours, expected in zip(fast.get_weights(), plain.get_weights(), strict=True):
+        assert_close(ours, expected)
+
+
+def test_varying_lengths_compile_one_shape_with_xla(monkeypatch):
+    compiled = []
+    original = tensorflow_step.with_xla_if_fixed
+
+    def record(step, data):
+        chosen = original(step, data)
+        compiled.append(chosen is not step)
+        return chosen
+
+    monkeypatch.setattr(tensorflow_step, "with_xla_if_fixed", record)
+    ids = tf.data.Dataset.range(2, 14).map(lambda length: tf.fill([2, length], 5))
+    model = small_transformer()
+    model.compile()
+    model.fit(ids.map(lambda x: ((x, x), x)), epochs=2, shuffle=False, verbose=0)
+    assert int(model.optimizer.iterations) == 24
+    assert compiled == [True, False] and not model.jit_compile
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"run_eagerly": True}, {"steps_per_execution": 2}, {"jit_compile": True}]
+)
+def test_keras_execution_options_give_the_same_loss(arguments):
+    losses = []
+    for options in (arguments, {"jit_compile": False}):
+        model = randomize(small_transformer())
+        model.compile("sgd", **options)
+        history = model.fit(INPUTS, LABELS, batch_size=1, shuffle=False, epochs=2, verbose=0)
+        losses.append(history.history["loss"])
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_an_id_outside_the_vocabulary_stops_training_before_any_update():
+    model = small_transformer()
+    model.compile()
+    before = model.get_weights()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`labels` holds an id outside"):
+        model.fit(INPUTS, np.where(LABELS == 0, -100, LABELS), verbose=0)
+    assert all((a == b).all() for a, b in zip(before, model.get_weights(), strict=True))
+
+
+def test_two_replicas_with_unequal_tokens_match_one():
+    script = """
+import json, tensorflow as tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+import keras
+from tests.helpers import randomize, small_transformer
+from tests.models.test_tensorflow_fit import INPUTS, LABELS
+losses = []
+for strategy in tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]):
+    with strategy.scope():
+        model = randomize(small_transformer())
+        model.compile(keras.optimizers.SGD(0.5), jit_compile=False)
+    losses.append(model.fit(INPUTS, LABELS, epochs=3, verbose=0).history["loss"])
+print(json.dumps(losses))
+"""
+    one, two = json.loads(run_python("-c", script, cwd=ROOT))
+    assert two == pytest.approx(one, rel=1e-4)

@@ -1,0 +1,195 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.serving import graph_check
+from keras_transformer_blocks.serving.export import export_version
+from tests.helpers import small_transformer
+
+GOOD = [
+    "The dog sees a cat.",
+    "I know that two small birds have fed the king.",
+    "A cow can call a man.",
+]
+BAD = {
+    "empty": "",
+    "blank": " \t\u00a0\n",
+    "invalid": "The dog\udcff\udcc3 sees a cat.",
+    "long": "the dog " * 500,
+    "huge": "x" * 3_000_000,
+    "foreign": "猫\0🙂",
+}
+
+
+def serve(folder, requests):
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("as_server.py"), folder],
+        input=json.dumps(requests),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
+
+
+def rows_of(reply):
+    return [dict(zip(reply, row, strict=True)) for row in zip(*reply.values(), strict=True)]
+
+
+def warmup_requests(folder):
+    records = tf.data.TFRecordDataset(str(folder / "assets.extra" / "tf_serving_warmup_requests"))
+    for record in records.as_numpy_iterator():
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+        inputs = {
+            name: [row.decode() for row in t.string_val] for name, t in request.inputs.items()
+        }
+        yield request.model_spec.signature_name, inputs
+
+
+@pytest.fixture(scope="module")
+def exported(translator, tmp_path_factory):
+    """Moved away from where it was written, with its run folder deleted."""
+    origin, elsewhere = tmp_path_factory.mktemp("origin"), tmp_path_factory.mktemp("elsewhere")
+    translator.save(origin / "run")
+    folder = ktb.load(origin / "run").export(origin / "serving").rename(elsewhere / "1")
+    shutil.rmtree(origin)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def replies(translator, exported):
+    sources, targets = [*GOOD, *BAD.values()], [*translator.predict(GOOD), *BAD.values()]
+    requests = {
+        "mixed": ("serving_default", {"text": sources}),
+        "no rows": ("serving_default", {"text": []}),
+        "score": ("score", {"source": sources, "target": targets}),
+        "score no rows": ("score", {"source": [], "target": []}),
+        **{text: ("serving_default", {"text": [text]}) for text in sources},
+        **{f"warm-up {request[0]}": request for request in warmup_requests(exported)},
+    }
+    answers = serve(exported, list(requests.values()))
+    return dict(zip(requests, map(rows_of, answers), strict=True))
+
+
+def test_the_server_answers_as_the_task_does(translator, replies):
+    assert replies["mixed"][0]["text"] == "Der Hund sieht eine Katze."
+    for served, own in zip(replies["mixed"], translator.predict_details(GOOD), strict=False):
+        assert served == pytest.approx(own, abs=1e-4)
+
+
+def test_no_row_changes_another(replies):
+    for text, row in zip([*GOOD, *BAD.values()], replies["mixed"], strict=True):
+        assert row == pytest.approx(replies[text][0], abs=1e-3)
+
+
+def test_bad_rows_are_repaired_or_flagged(replies):
+    rows = dict(zip(BAD, replies["mixed"][len(GOOD) :], strict=True))
+    assert rows["empty"] == rows["blank"] == {"text": "", "score": 0, "truncated": False}
+    assert rows["long"]["truncated"] and rows["huge"]["truncated"]
+    assert "Hund" in rows["invalid"]["text"]
+    assert replies["no rows"] == replies["score no rows"] == []
+
+
+def test_score_gives_the_log_probability_that_the_search_found(replies):
+    for scored, found in zip(replies["score"][: len(GOOD) + 2], replies["mixed"], strict=False):
+        assert scored == pytest.approx({"score": found["score"], "truncated": False}, abs=1e-3)
+    flags = dict(zip(BAD, (row["truncated"] for row in replies["score"][len(GOOD) :]), strict=True))
+    assert {name for name, flag in flags.items() if flag} == {"long", "huge"}
+
+
+def test_each_signature_has_a_warmup_request_that_runs(replies):
+    assert replies["warm-up serving_default"] and replies["warm-up score"]
+
+
+def test_serving_default_has_one_input_and_each_weight_is_stored_once(translator, exported):
+    signature = tf.saved_model.load(exported).signatures["serving_default"]
+    assert signature.structured_input_signature[1] == {
+        "text": tf.TensorSpec([None], tf.string, "text")
+    }
+    assert set(signature.structured_outputs) == {"text", "score", "truncated"}
+    stored = tf.train.list_variables(str(exported / "variables" / "variables"))
+    assert sum(np.prod(shape) for _, shape in stored if shape) == translator.model.count_params()
+
+
+def test_a_mixed_precision_model_exports_in_float32_with_greedy_search(translator, tmp_path):
+    model = ktb.models.Transformer.from_config(
+        {**translator.model.get_config(), "dtype": "mixed_float16"}
+    )
+    model.set_weights(translator.model.get_weights())
+    folder = ktb.tasks.Translator(model, translator.tokenizer).export(tmp_path, beams=1)
+    (reply,) = serve(folder, [("serving_default", {"text": GOOD})])
+    for served, own in zip(rows_of(reply), translator.predict_details(GOOD, beams=1), strict=True):
+        assert served == pytest.approx(own, abs=1e-4)
+
+
+def export_function(directory, function):
+    return export_version(directory, {"serving_default": function}, keras.Sequential(), [], [])
+
+
+def lengths(text):
+    return {"length": tf.strings.length(text)}
+
+
+def with_xla(text):
+    return {"length": tf.function(lambda x: x * 2, jit_compile=True)(tf.strings.length(text))}
+
+
+def with_python(text):
+    return {"text": tf.ensure_shape(tf.py_function(lambda x: x, [text], tf.string), [None])}
+
+
+def with_xla_op(text):
+    update = keras.ops.slice_update(tf.strings.length(text), [0], tf.constant([1]))
+    return {"length": tf.ensure_shape(update, [None])}
+
+
+def test_versions_count_up_and_are_readable_by_the_servers_user(tmp_path):
+    assert export_function(tmp_path, lengths) == tmp_path / "1"
+    (tmp_path / "9").mkdir()
+    folder = export_function(tmp_path, lengths)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "10", "9"]
+    assert folder.stat().st_mode == (tmp_path / "9").stat().st_mode
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (with_xla, "jit_compile=True"),
+        (with_xla_op, "XLA"),
+        (with_python, "EagerPyFunc calls Python"),
+        (lambda text: {"count": tf.size(text)}, "`count` of `serving_default` has no batch axis"),
+        (lambda text: {"x": tf.zeros_like(text, tf.float16)}, "16-bit"),
+    ],
+)
+def test_what_the_server_lacks_is_refused_and_leaves_no_folder(tmp_path, function, message):
+    with pytest.raises(ValueError, match=message):
+        export_function(tmp_path, function)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_op_that_is_not_linked_is_refused(exported, monkeypatch):
+    monkeypatch.setattr(graph_check, "_TEXT_OPS", set())
+    with pytest.raises(ValueError, match="SentencepieceTokenizeOp is not linked"):
+        graph_check.check_servable(exported)
+
+
+def test_the_logits_export_passes_the_check_in_mixed_precision(tmp_path):
+    small_transformer(dtype="mixed_float16").export(tmp_path, verbose=False)
+    assert graph_check.check_servable(tmp_path) is None
+
+
+def test_the_stand_in_fails_on_xla_as_the_server_does(tmp_path):
+    function = tf.function(with_xla).get_concrete_function(tf.TensorSpec([None], tf.string, "text"))
+    tf.saved_model.save(tf.Module(), tmp_path, function)
+    with pytest.raises(RuntimeError, match="XLA compilation disabled"):
+        serve(tmp_path, [("serving_default", {"text": ["a"]})])
