@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.models.presets import PRESETS
 from tests.helpers import ROOT
 
 PACKAGES = [name for name in ktb.__all__ if name != "load"]
@@ -22,6 +23,7 @@ PUBLIC = [f"{package}.{name}" for package in PACKAGES for name in getattr(ktb, p
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(PRESETS["tiny"], "num_layers", 1)  # four take XLA half a minute to compile
 
 
 def write_corpus(pairs, source_name, target_name):

@@ -48,7 +48,7 @@ def _train(pairs: list[Pair], validation_pairs: list[Pair]) -> Translator:
         dtype=preferred_dtype(),
     )
     task = Translator(model, tokenizer)
-    task.fit(pairs, validation_pairs, epochs=6, batch_tokens=1024, seed=0)
+    task.fit(pairs, validation_pairs, epochs=3, batch_tokens=1024, seed=0)
     return task
 
 

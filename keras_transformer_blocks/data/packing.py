@@ -47,7 +47,7 @@ def packed_dataset(
     dataset = tf.data.Dataset.from_tensor_slices((inputs, label_ids))
     if shuffle:
         dataset = dataset.shuffle(len(rows), seed=seed)
-    return dataset.batch(batch_size, drop_remainder=True).prefetch(2)
+    return dataset.batch(batch_size, drop_remainder=True)
 
 
 def assign_rows(lengths: np.ndarray, row_length: int, order: np.ndarray | None) -> list[list[int]]:

@@ -29,11 +29,16 @@ def attention_scores(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     # At least float32, where the mask's value cannot overflow.
     logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
     if mask is None:
-        scores = ops.softmax(logits)
+        scores = _softmax(logits)
     else:
         # The outer `where` serves a query with no key to see: it gets zeros, not an even spread.
-        scores = ops.where(mask, ops.softmax(ops.where(mask, logits, -1e30)), 0.0)
+        scores = ops.where(mask, _softmax(ops.where(mask, logits, -1e30)), 0.0)
     return ops.cast(scores, queries.dtype)
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
+    return ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
 
 
 class Attention(SequenceLayer):

@@ -49,6 +49,7 @@ class TokenEmbedding(keras.layers.Layer):
             shape=(self.vocabulary_size, self.hidden_dim),
             # Tied to the output, this scale starts the logits at unit variance.
             initializer=keras.initializers.RandomNormal(stddev=self.hidden_dim**-0.5),
+            autocast=False,  # casting the rows that are used is cheaper than casting the table
         )
 
     def call(self, inputs: Tensor) -> Tensor:

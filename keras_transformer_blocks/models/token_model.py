@@ -125,7 +125,7 @@ class TokenModel(keras.Model):
         from keras_transformer_blocks.training import tensorflow_step
 
         (data,) = args
-        self._assert_ids_in_vocabulary(data)
+        data = self._with_checked_ids(data)
         fuses = self._fuses()
         step = self._fused_train_step if fuses else super().train_step
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
@@ -137,7 +137,7 @@ class TokenModel(keras.Model):
         if keras.backend.backend() != "tensorflow":
             return super().test_step(*args)
         (data,) = args
-        self._assert_ids_in_vocabulary(data)
+        data = self._with_checked_ids(data)
         if not self._fuses():
             return super().test_step(data)
         self._fused_loss(data, training=False)
@@ -163,13 +163,13 @@ class TokenModel(keras.Model):
         tensorflow_step.minimize(self, functools.partial(self._fused_loss, data, training=True))
         return self.get_metrics_result()
 
-    def _assert_ids_in_vocabulary(self, data: Any) -> None:
+    def _with_checked_ids(self, data: Any) -> Any:
         from keras_transformer_blocks.training import tensorflow_step
 
         if self.jit_compile:
-            return  # XLA ignores assertions
+            return data  # XLA ignores assertions
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        for name, ids, vocabulary_size in self._id_inputs(inputs):
-            tensorflow_step.assert_in_vocabulary(name, ids, vocabulary_size)
+        ids = self._id_inputs(inputs)
         if labels is not None:
-            tensorflow_step.assert_in_vocabulary("labels", labels, self._output_table().shape[0])
+            ids.append(("labels", labels, self._output_table().shape[0]))
+        return tensorflow_step.after_checking_ids(data, ids)

@@ -22,8 +22,7 @@ def token_weights(labels: Tensor, padding_id: int, sample_weight: Tensor = None)
     weights = ops.cast(ops.not_equal(label_ids(labels), padding_id), "float32")
     if sample_weight is None:
         return weights
-    sample_weight = ops.cast(sample_weight, "float32")
-    return weights * (sample_weight[:, None] if len(sample_weight.shape) == 1 else sample_weight)
+    return weights * ops.reshape(ops.cast(sample_weight, "float32"), (ops.shape(weights)[0], -1))
 
 
 def cross_entropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:

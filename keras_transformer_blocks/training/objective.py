@@ -136,7 +136,7 @@ def _get_loss(identifier: Any, padding_id: int) -> Any:
 
 
 def _expects_probabilities(loss: keras.Loss) -> bool:
-    return getattr(loss, "from_logits", True) is False
+    return loss.get_config().get("from_logits") is False
 
 
 def _reduces_in_keras(loss: Any) -> bool:

@@ -33,9 +33,15 @@ def with_xla_if_fixed(step: Callable[[Any], Any], data: Any) -> Callable[[Any], 
     return tf.function(step, jit_compile=True, autograph=False)
 
 
-def assert_in_vocabulary(name: str, ids: tf.Tensor, vocabulary_size: int) -> None:
+def after_checking_ids(data: Any, ids: list[tuple[str, tf.Tensor, int]]) -> Any:
+    """`data`, available only once each named tensor is known to lie within its vocabulary."""
+    with tf.control_dependencies([_assert_in_vocabulary(*entry) for entry in ids]):
+        return tf.nest.map_structure(lambda t: None if t is None else tf.identity(t), data)
+
+
+def _assert_in_vocabulary(name: str, ids: tf.Tensor, vocabulary_size: int) -> tf.Operation:
     lowest, highest = tf.reduce_min(ids), tf.reduce_max(ids)
-    tf.debugging.Assert(
+    return tf.debugging.Assert(
         (lowest >= 0) & (tf.cast(highest, tf.int64) < vocabulary_size),
         [
             f"`{name}` holds an id outside the vocabulary: with `vocabulary_size={vocabulary_size}"

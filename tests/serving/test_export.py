@@ -92,11 +92,12 @@ def test_no_row_changes_another(replies):
         assert row == pytest.approx(replies[text][0], abs=1e-3)
 
 
-def test_bad_rows_are_repaired_or_flagged(replies):
+def test_bad_rows_are_repaired_or_flagged(translator, replies):
     rows = dict(zip(BAD, replies["mixed"][len(GOOD) :], strict=True))
     assert rows["empty"] == rows["blank"] == {"text": "", "score": 0, "truncated": False}
     assert rows["long"]["truncated"] and rows["huge"]["truncated"]
-    assert "Hund" in rows["invalid"]["text"]
+    (repaired,) = translator.predict_details(["The dog\ufffd\ufffd sees a cat."])
+    assert rows["invalid"] == pytest.approx(repaired, abs=1e-3)
     assert replies["no rows"] == replies["score no rows"] == []
 
 
