@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/ktb demo
 
 test: .venv/installed-test
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend tests/layers tests/models tests/training
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-lint

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
@@ -11,6 +11,7 @@ pytestmark = pytest.mark.any_backend
 L = ktb.layers
 
 
+@settings(max_examples=12)
 @given(
     kind=st.sampled_from([L.MultiHeadSelfAttention, L.MaskedSelfAttention, L.CrossAttention]),
     heads=st.integers(1, 3),

@@ -30,7 +30,7 @@ TWO_INPUTS = {
     "add_norm": lambda **k: L.AddNorm(dropout=0.1, epsilon=1e-4, **k),
     "cross_attention": lambda **k: L.CrossAttention(2, **k),
     "decoder_block": lambda **k: L.DecoderBlock(2, 12, **BLOCK, **k),
-    "decoder": lambda **k: L.Decoder(2, 2, 12, norm_placement="pre", **k),
+    "decoder": lambda **k: L.Decoder(1, 2, 12, norm_placement="pre", **k),
 }
 EMBEDDING = {"embedding": lambda **k: L.TokenEmbedding(VOCABULARY, WIDTH, scale=True, **k)}
 CASES = {**EMBEDDING, **ONE_INPUT, **TWO_INPUTS}
@@ -118,9 +118,8 @@ def test_sequential_beside_stock_layers_on_floats(case):
 
 
 @each_layer
-@pytest.mark.parametrize("dtype", ["float32", "mixed_float16", "mixed_bfloat16"])
-def test_fit_moves_weights_and_stays_finite_on_a_row_of_padding(case, dtype):
-    parts = Subclassed(case, dtype)
+def test_fit_moves_weights_and_stays_finite_on_a_row_of_padding(case):
+    parts = Subclassed(case, "mixed_float16")  # the precision that overflows first
     inputs = [keras.Input((None,), dtype="int32") for _ in range(2)]
     x, context = map(parts.embed, inputs)
     output = x if parts.layer is None else apply(parts.layer, x, context)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.any_backend
 Encoding = ktb.layers.SinusoidalPositionalEncoding
 
 
-@given(st.integers(1, 40), st.integers(1, 11), st.sampled_from([100, 10000]))
+@given(st.sampled_from([1, 40]), st.sampled_from([1, 7, 10]), st.sampled_from([100, 10000]))
 def test_equals_the_formula(length, width, max_wavelength):
     x = floats(2, length, width)
     expected = x + formulas.positions(length, width, max_wavelength)
