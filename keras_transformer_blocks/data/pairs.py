@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 
 from keras_transformer_blocks.data.lines import read_lines
 
@@ -15,8 +16,8 @@ def read_pairs(*paths: str | os.PathLike[str], encoding: str | None = None) -> l
 
     Args:
         *paths: Two files, whose lines with the same number translate each other. Or one file,
-            each line of which has a source, a tab and a target, with or without the header
-            `source`, `target`.
+            each line of which has a source, a tab and a target. A header with the names
+            `source` and `target` chooses the columns.
         encoding: By default UTF-8, or what a byte-order mark says.
 
     Example:
@@ -36,6 +37,12 @@ def read_pairs(*paths: str | os.PathLike[str], encoding: str | None = None) -> l
 
 
 def _aligned(paths: tuple[object, ...], sources: list[str], targets: list[str]) -> list[Pair]:
+    if sources and targets and all("\t" in line for line in sources + targets):
+        warnings.warn(
+            f"Every line of {paths[0]} and {paths[1]} has a tab, yet they are read as sources and "
+            "targets. If they are two TSV files, join them into one.",
+            stacklevel=3,
+        )
     shorter = min(len(sources), len(targets))
     # Blank lines after the last sentence belong to no pair.
     if any(line.strip() for line in sources[shorter:] + targets[shorter:]):
@@ -47,25 +54,40 @@ def _aligned(paths: tuple[object, ...], sources: list[str], targets: list[str]) 
 
 
 def _tab_separated(path: object, lines: list[str]) -> list[Pair]:
-    rows = []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
+    rows = {
+        number: [cell.strip() for cell in line.split("\t")]
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+    }
+    header_line, names = _find_header(rows)
+    source, target = map(names.index, _HEADER)
+    pairs = []
+    for number, cells in rows.items():
+        if number <= header_line:
             continue
-        cells = [cell.strip() for cell in line.split("\t")]
-        if len(cells) == 1:
+        if len(cells) <= max(source, target):
             raise ValueError(
                 f"{path}, line {number}: there is no tab between source and target. If this is "
                 "one of two aligned files, give both."
             )
-        if any(cells[2:]):
+        if any(cells[len(names) :]):
             raise ValueError(
                 f"{path}, line {number}: there are {len(cells)} tab-separated columns. Keep two, "
-                "the source and the target."
+                "or name them all in a header that has `source` and `target`."
             )
-        rows.append((cells[0], cells[1]))
-    pairs = _without_spreadsheet_quotes(rows)
-    has_header = pairs and tuple(cell.lower() for cell in pairs[0]) == _HEADER
-    return pairs[1:] if has_header else pairs
+        pairs.append((cells[source], cells[target]))
+    return _without_spreadsheet_quotes(pairs)
+
+
+def _find_header(rows: dict[int, list[str]]) -> tuple[int, list[str]]:
+    """The header's line number and column names. Above it may be titles, of one cell each."""
+    for number, cells in rows.items():
+        names = [cell.strip('"').lower() for cell in cells]
+        if set(_HEADER) <= set(names):
+            return number, names
+        if sum(map(bool, cells)) > 1:
+            break
+    return 0, list(_HEADER)
 
 
 def _without_spreadsheet_quotes(rows: list[Pair]) -> list[Pair]:

@@ -39,8 +39,9 @@ def beam_search(
 ) -> Hypotheses:
     """Find each row's `n_best` outputs of at most `limits[row]` tokens, best first.
 
-    A row leaves the batch once no live beam can overtake its finished ones, so its result does
-    not depend on the other rows.
+    A row leaves the batch when no live beam can overtake its `n_best` finished ones, or when
+    `beams` finished ones all beat the best live one as it stands. Without that second rule, a
+    repetition loop that is cheap per token would run to the limit and win.
     """
 
     def extend(rows: tf.Tensor, live: _Beams, state: State, best: Hypotheses) -> tuple[Any, ...]:
@@ -53,15 +54,17 @@ def beam_search(
 
         leading = _Beams(*(field[:, :beams] for field in candidates))
         closed = _close(leading, at_limit, special.end, length_penalty)
-        best = _merge(best, rows, closed, special.padding, n_best)
+        best = _merge(best, rows, closed, special.padding, beams)
 
         going_on = tf.where(
             candidates.last_tokens == special.end, _IMPOSSIBLE, candidates.log_probabilities
         )
         live = _top(candidates._replace(log_probabilities=going_on), going_on, beams)
+        leader, finished = live.log_probabilities[:, 0], tf.gather(best.scores, rows)
         # Log-probabilities only fall, and the penalty is mildest at the limit.
-        reachable = penalized(live.log_probabilities[:, 0], row_limits, length_penalty)
-        unfinished = ~at_limit & (reachable > tf.gather(best.scores[:, -1], rows))
+        can_overtake = penalized(leader, row_limits, length_penalty) > finished[:, n_best - 1]
+        keeps_up = penalized(leader, tf.shape(live.ids)[2], length_penalty) > finished[:, -1]
+        unfinished = ~at_limit & can_overtake & keeps_up
         rows, live, per_row = keep_rows((rows, live, state.per_row), unfinished)
         return rows, live, state._replace(per_row=per_row), best
 
@@ -70,9 +73,10 @@ def beam_search(
         tf.range(batch),
         _first_beams(batch, beams, special),
         state,
-        _no_results(batch, n_best),
+        _no_results(batch, beams),
     )
     *_, best = loop(lambda rows, *_: tf.size(rows) > 0, extend, start)
+    best = Hypotheses(*(field[:, :n_best] for field in best))
     return best._replace(ids=best.ids[:, :, : tf.maximum(tf.reduce_max(best.lengths), 0)])
 
 
@@ -86,13 +90,13 @@ def _first_beams(batch: tf.Tensor, beams: int, special: SpecialIds) -> _Beams:
     )
 
 
-def _no_results(batch: tf.Tensor, n_best: int) -> Hypotheses:
+def _no_results(batch: tf.Tensor, count: int) -> Hypotheses:
     return Hypotheses(
-        ids=tf.zeros([batch, n_best, 0], tf.int32),
-        lengths=tf.zeros([batch, n_best], tf.int32),
-        scores=tf.fill([batch, n_best], _IMPOSSIBLE),
-        log_probabilities=tf.fill([batch, n_best], _IMPOSSIBLE),
-        truncated=tf.zeros([batch, n_best], tf.bool),
+        ids=tf.zeros([batch, count, 0], tf.int32),
+        lengths=tf.zeros([batch, count], tf.int32),
+        scores=tf.fill([batch, count], _IMPOSSIBLE),
+        log_probabilities=tf.fill([batch, count], _IMPOSSIBLE),
+        truncated=tf.zeros([batch, count], tf.bool),
     )
 
 
@@ -117,7 +121,7 @@ def _close(
 
 
 def _merge(
-    best: Hypotheses, rows: tf.Tensor, new: Hypotheses, padding_id: int, n_best: int
+    best: Hypotheses, rows: tf.Tensor, new: Hypotheses, padding_id: int, count: int
 ) -> Hypotheses:
     """Update the results of the whole batch with new ones, a token longer, for some rows."""
     ids = tf.pad(best.ids, [[0, 0], [0, 0], [0, 1]], constant_values=padding_id)
@@ -126,7 +130,7 @@ def _merge(
     return tf.nest.map_structure(
         lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
         best,
-        _top(both, both.scores, n_best),
+        _top(both, both.scores, count),
     )
 
 

@@ -1,12 +1,19 @@
 """The residual connection, its dropout, and where its normalization goes."""
 
+import warnings
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
+from keras_transformer_blocks.layers.base import (
+    SequenceLayer,
+    Shape,
+    Tensor,
+    serializable,
+    takes_keras_masks,
+)
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
 
 
@@ -26,6 +33,7 @@ class AddNorm(SequenceLayer):
     Call:
         inputs: `x`, of shape `(batch, ..., features)`. The output has its shape and its mask.
         sublayer_output: `f(x)`, of the same shape.
+        padding_mask: `(batch, length)`, for the `sublayer` and the output.
 
     Example:
         >>> x = np.ones((2, 5, 16))
@@ -48,20 +56,21 @@ class AddNorm(SequenceLayer):
         if sublayer is not None and not isinstance(sublayer, keras.Layer):
             raise ValueError(f"`sublayer` must be a Keras layer; got {sublayer!r}.")
         self.sublayer = sublayer
+        self._gave_sublayer_input = False
         self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
         self.dropout = checks.check_rate("dropout", dropout)
         self.epsilon = checks.check_positive("epsilon", epsilon)
-        self.norm = self.new_norm("norm")
+        self.norm = self._new_norm("norm")
         self.sublayer_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
 
-    def new_norm(self, name: str) -> keras.Layer:
+    def _new_norm(self, name: str) -> keras.Layer:
         return keras.layers.LayerNormalization(
             epsilon=self.epsilon, dtype=self.dtype_policy, name=name
         )
 
-    def new_final_norm(self) -> keras.Layer | None:
+    def _new_final_norm(self) -> keras.Layer | None:
         """The norm that a stack needs at its end, where the residual stream has had none."""
-        return self.new_norm("final_norm") if self.norm_placement == "pre" else None
+        return self._new_norm("final_norm") if self.norm_placement == "pre" else None
 
     def build(self, input_shape: Shape) -> None:
         self._width = checks.check_features(self, input_shape)
@@ -74,26 +83,36 @@ class AddNorm(SequenceLayer):
         # Through `__call__`, so that a functional model records this layer and not its norm.
         return self(inputs, before_sublayer=True)
 
+    @takes_keras_masks
     def call(
         self,
         inputs: Tensor,
         sublayer_output: Tensor = None,
         *,
+        padding_mask: Tensor = None,
         before_sublayer: bool = False,
         training: bool | None = None,
-        mask: Tensor = None,
     ) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
         pre_norm = self.norm_placement == "pre"
         if before_sublayer:
-            return self.norm(inputs) if pre_norm else inputs
+            self._gave_sublayer_input = True
+            # A copy, because Keras attaches the mask to whichever tensor is returned.
+            return self.norm(ops.copy(inputs)) if pre_norm else ops.copy(inputs)
         if (self.sublayer is None) == (sublayer_output is None):
             raise ValueError(
                 "AddNorm needs either the sublayer's output, as in `AddNorm()(x, sublayer(x))`, "
                 "or the sublayer, as in `AddNorm(sublayer)(x)`."
             )
         if self.sublayer is not None:
-            sublayer_output = self.sublayer(self.sublayer_input(inputs))
+            normalized = self(inputs, before_sublayer=True, padding_mask=padding_mask)
+            sublayer_output = self.sublayer(normalized)
+        if pre_norm and not self._gave_sublayer_input:
+            warnings.warn(
+                "This pre-norm AddNorm normalizes nothing, because its sublayer did not read "
+                "`add_norm.sublayer_input(x)`. Use that, or `AddNorm(sublayer, ...)(x)`.",
+                stacklevel=2,
+            )
         if not checks.shapes_match(inputs.shape, sublayer_output.shape):
             raise ValueError(
                 f"AddNorm adds the sublayer's output to its input, so their shapes must be equal; "

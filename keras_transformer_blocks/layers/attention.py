@@ -92,7 +92,7 @@ class Attention(SequenceLayer):
         batch, _, length, _ = ops.shape(heads)
         return ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (batch, length, self._all_heads_dim))
 
-    def keys_and_values(self, context: Tensor) -> KeysValues:
+    def _keys_and_values(self, context: Tensor) -> KeysValues:
         return KeysValues(
             self._split_heads(self.key_dense(context)), self._split_heads(self.value_dense(context))
         )
@@ -145,7 +145,7 @@ class SelfAttention(Attention):
             causal=self._causal,
             attention_mask=attention_mask,
         )
-        outputs, scores = self._attend(inputs, self.keys_and_values(inputs), mask, training)
+        outputs, scores = self._attend(inputs, self._keys_and_values(inputs), mask, training)
         return (outputs, scores) if return_attention_scores else outputs
 
 
@@ -198,13 +198,13 @@ class MaskedSelfAttention(SelfAttention):
 
     _causal = True
 
-    def empty_cache(self, batch_size: Tensor) -> KeysValues:
+    def _empty_cache(self, batch_size: Tensor) -> KeysValues:
         empty = ops.zeros((batch_size, self.num_heads, 0, self._head_dim), self.compute_dtype)
         return KeysValues(empty, empty)
 
-    def decode_step(self, inputs: Tensor, cache: KeysValues) -> tuple[Tensor, KeysValues]:
+    def _decode_step(self, inputs: Tensor, cache: KeysValues) -> tuple[Tensor, KeysValues]:
         """Attend from one new position, (batch, 1, features), to itself and the cached ones."""
-        new = self.keys_and_values(inputs)
+        new = self._keys_and_values(inputs)
         cache = KeysValues(
             ops.concatenate([cache.keys, new.keys], axis=2),
             ops.concatenate([cache.values, new.values], axis=2),
@@ -266,7 +266,7 @@ class CrossAttention(Attention):
             segments=None if segment_ids is None else Segments(segment_ids, context_segment_ids),
             attention_mask=attention_mask,
         )
-        outputs, scores = self._attend(inputs, self.keys_and_values(context), mask, training)
+        outputs, scores = self._attend(inputs, self._keys_and_values(context), mask, training)
         return (outputs, scores) if return_attention_scores else outputs
 
     def _check_sequences(self, inputs: Tensor, context: Tensor) -> None:
@@ -280,7 +280,7 @@ class CrossAttention(Attention):
                 f"got {inputs.shape[0]} and {context.shape[0]}."
             )
 
-    def decode_step(self, inputs: Tensor, memory: KeysValues, padding_mask: Tensor) -> Tensor:
+    def _decode_step(self, inputs: Tensor, memory: KeysValues, padding_mask: Tensor) -> Tensor:
         """Attend from (rows * beams, 1, features) to a context that is stored once per row."""
         # A row's beams share its context, so they can stand side by side as its queries.
         queries = ops.reshape(inputs, (ops.shape(padding_mask)[0], -1, self._width))

@@ -86,7 +86,9 @@ class Block(SequenceLayer):
         attended, scores = attention(
             add_norm.sublayer_input(x), return_attention_scores=True, training=training, **arguments
         )
-        return add_norm(x, attended, training=training, mask=arguments["padding_mask"]), scores
+        return add_norm(
+            x, attended, training=training, padding_mask=arguments["padding_mask"]
+        ), scores
 
     def _apply_feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
         transformed = self.feed_forward(self.feed_forward_norm.sublayer_input(x), training=training)
@@ -235,15 +237,15 @@ class DecoderBlock(Block):
         x = self._apply_feed_forward(x, training)
         return (x, scores) if return_attention_scores else x
 
-    def decode_step(
+    def _decode_step(
         self, x: Tensor, cache: KeysValues, memory: KeysValues, context_padding_mask: Tensor
     ) -> tuple[Tensor, KeysValues]:
         """`call` for one new position, from the cached earlier ones and the projected context."""
-        attended, cache = self.self_attention.decode_step(
+        attended, cache = self.self_attention._decode_step(
             self.self_attention_norm.sublayer_input(x), cache
         )
         x = self.self_attention_norm(x, attended, training=False)
-        attended = self.cross_attention.decode_step(
+        attended = self.cross_attention._decode_step(
             self.cross_attention_norm.sublayer_input(x), memory, context_padding_mask
         )
         x = self.cross_attention_norm(x, attended, training=False)

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_transformer_blocks.layers.base import Shape, Tensor
 
@@ -103,6 +104,14 @@ def check_per_token(name: str, values: Tensor, sequence: Tensor) -> None:
             f"`{name}` must have shape (batch, length) = {tuple(sequence.shape[:2])}, like the "
             f"sequence that it describes; got {tuple(values.shape)}."
         )
+
+
+def known_values(tensor: Tensor) -> np.ndarray | None:
+    """The tensor's values, or None while it is being traced."""
+    try:
+        return keras.ops.convert_to_numpy(tensor)
+    except (TypeError, NotImplementedError, AttributeError):
+        return None
 
 
 def shapes_match(first: Shape, second: Shape) -> bool:

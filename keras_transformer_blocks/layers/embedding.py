@@ -82,10 +82,9 @@ class TokenEmbedding(keras.layers.Layer):
 
 def check_ids(ids: Tensor, vocabulary_size: int) -> None:
     """Refuse an id outside the vocabulary, where the values are known."""
-    try:
-        values = ops.convert_to_numpy(ids)
-    except (TypeError, NotImplementedError, AttributeError):
-        return  # being traced
+    values = checks.known_values(ids)
+    if values is None:
+        return
     outside = values[(values < 0) | (values >= vocabulary_size)]
     if outside.size:
         raise ValueError(

@@ -39,8 +39,18 @@ def may_attend(
         index = ops.arange(ops.shape(queries)[1], dtype="int32")
         masks.append(ops.greater_equal(index[:, None], index[None, :])[None, None])
     if attention_mask is not None:
+        _check_not_additive(attention_mask)
         masks.append(_with_four_axes(ops.cast(attention_mask, "bool"), queries, keys))
     return functools.reduce(ops.logical_and, masks) if masks else None
+
+
+def _check_not_additive(mask: Tensor) -> None:
+    values = checks.known_values(mask)
+    if values is not None and (values < 0).any():
+        raise ValueError(
+            "`attention_mask` has negative values, so it seems meant to be added to the scores. "
+            "Give True (or 1) where a query may attend: `attention_mask == 0`."
+        )
 
 
 def _with_four_axes(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class Stack(SequenceLayer):
             )
             for index in range(self.num_layers)
         ]
-        self.final_norm = self.blocks[-1].feed_forward_norm.new_final_norm()
+        self.final_norm = self.blocks[-1].feed_forward_norm._new_final_norm()
 
     def _build_blocks(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         checks.check_sequence(self, inputs_shape)
@@ -166,13 +166,13 @@ class Decoder(Stack):
             training=training,
         )
 
-    def empty_caches(self, batch_size: Tensor) -> list[KeysValues]:
-        return [block.self_attention.empty_cache(batch_size) for block in self.blocks]
+    def _empty_caches(self, batch_size: Tensor) -> list[KeysValues]:
+        return [block.self_attention._empty_cache(batch_size) for block in self.blocks]
 
-    def project_context(self, context: Tensor) -> list[KeysValues]:
-        return [block.cross_attention.keys_and_values(context) for block in self.blocks]
+    def _project_context(self, context: Tensor) -> list[KeysValues]:
+        return [block.cross_attention._keys_and_values(context) for block in self.blocks]
 
-    def decode_step(
+    def _decode_step(
         self,
         x: Tensor,
         caches: list[KeysValues],
@@ -182,7 +182,7 @@ class Decoder(Stack):
         """`call` for one new position, (rows * beams, 1, features). Returns the grown caches."""
         grown = []
         for block, cache, memory in zip(self.blocks, caches, memories, strict=True):
-            x, cache = block.decode_step(x, cache, memory, context_padding_mask)
+            x, cache = block._decode_step(x, cache, memory, context_padding_mask)
             grown.append(cache)
         return self._finish(x), grown
 

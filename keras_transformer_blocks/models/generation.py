@@ -49,7 +49,9 @@ class Generator:
         self._vocabulary_size = vocabulary_size
         self._compiled: dict[Search, Callable[..., Hypotheses]] = {}
 
-    def __call__(self, source_ids: Any, max_new_tokens: Any, search: Search) -> Hypotheses:
+    def __call__(
+        self, source_ids: Any, max_new_tokens: Any, search: Search
+    ) -> dict[str, tf.Tensor]:
         source_ids = self._as_matrix(source_ids)
         if search not in self._compiled:
             self._compiled[search] = tf.function(
@@ -60,7 +62,8 @@ class Generator:
                 ],
                 autograph=False,
             )
-        return self._compiled[search](source_ids, self._limits(source_ids, max_new_tokens))
+        limits = self._limits(source_ids, max_new_tokens)
+        return self._compiled[search](source_ids, limits)._asdict()
 
     def _search(self, search: Search, source_ids: tf.Tensor, limits: tf.Tensor) -> Hypotheses:
         step, state = self._start_decoding(source_ids)

@@ -55,7 +55,8 @@ class TokenModel(keras.Model):
         Args:
             optimizer: By default AdamW with a warm-up, at a rate that suits the model's width.
             loss: By default `ktb.training.TokenCrossEntropy()`. Any loss gets labels
-                `(batch, length)` and logits `(batch, length, vocabulary_size)`.
+                `(batch, length)` and logits `(batch, length, vocabulary_size)`, and should
+                return one value per token.
             metrics: With the default loss, by default accuracy and perplexity.
             jit_compile: On TensorFlow, "auto" compiles the first batch's shape with XLA and runs
                 other shapes without, so that varying lengths never recompile.
@@ -95,7 +96,7 @@ class TokenModel(keras.Model):
         if self._objective is None:
             return super().metrics
         keras_loss, *others = super().metrics
-        loss = keras_loss if self._overrides("compute_loss") else self._objective.mean_loss
+        loss = keras_loss if self._has_own_loss() else self._objective.mean_loss
         return [loss, *self._objective.metrics, *self._objective.weighted_metrics, *others]
 
     def compute_loss(
@@ -143,12 +144,16 @@ class TokenModel(keras.Model):
         self._fused_loss(data, training=False)
         return self.get_metrics_result()
 
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(TokenModel, method)
+    def _overrides(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(TokenModel, name) for name in methods)
+
+    def _has_own_loss(self) -> bool:
+        """Whether a subclass may compute another loss, which only Keras's tracker would see."""
+        return self._overrides("compute_loss", "train_step", "test_step")
 
     def _fuses(self) -> bool:
-        skipped = ("call", "compute_loss", "compute_metrics")
-        return self._compiled_objective.can_fuse and not any(map(self._overrides, skipped))
+        customized = self._has_own_loss() or self._overrides("call", "compute_metrics")
+        return self._compiled_objective.can_fuse and not customized
 
     def _fused_loss(self, data: Any, training: bool) -> Tensor:
         inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
@@ -171,5 +176,6 @@ class TokenModel(keras.Model):
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
         ids = self._id_inputs(inputs)
         if labels is not None:
+            labels = self._compiled_objective.without_ignored(labels)
             ids.append(("labels", labels, self._output_table().shape[0]))
         return tensorflow_step.after_checking_ids(data, ids)

@@ -16,7 +16,7 @@ from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.models.token_model import TokenModel
 
 if TYPE_CHECKING:
-    from keras_transformer_blocks.decoding.state import Hypotheses, State, Step
+    from keras_transformer_blocks.decoding.state import State, Step
     from keras_transformer_blocks.models.generation import Generator
 
 
@@ -124,6 +124,7 @@ class Transformer(TokenModel):
 
     def _add_layers(self) -> None:
         # `.keras` files store weights under these attribute names, so they may not change.
+        # Each sorts before `layers`; Keras would store a later one by its place in that list.
         separate = self.target_vocabulary_size is not None
         self.embedding = self._new_embedding(self.vocabulary_size, "embedding")
         self.decoder_embedding = (
@@ -214,19 +215,19 @@ class Transformer(TokenModel):
         from keras_transformer_blocks.decoding.state import State
 
         batch_size = ops.shape(source_ids)[0]
-        memories = self.decoder.project_context(self._encode(Side(source_ids), training=False))
+        memories = self.decoder._project_context(self._encode(Side(source_ids), training=False))
         # Transposed once, here: a transposing product inside the loop is several times slower.
         projection = ops.transpose(ops.cast(self._output_table(), self.compute_dtype))
 
         def step(tokens: Tensor, state: State) -> tuple[Tensor, State]:
             caches, positions = state.per_beam
             x = self._embed(self._target_embedding(), Side(tokens[:, None], None, positions), False)
-            x, caches = self.decoder.decode_step(x, caches, *state.per_row)
+            x, caches = self.decoder._decode_step(x, caches, *state.per_row)
             return ops.matmul(x[:, 0], projection), State(state.per_row, (caches, positions + 1))
 
         return step, State(
             per_row=(memories, self._is_real(source_ids)),
-            per_beam=(self.decoder.empty_caches(batch_size), ops.zeros((batch_size, 1), "int32")),
+            per_beam=(self.decoder._empty_caches(batch_size), ops.zeros((batch_size, 1), "int32")),
         )
 
     def generate(
@@ -237,7 +238,7 @@ class Transformer(TokenModel):
         max_new_tokens: Any = None,
         length_penalty: float = 1.0,
         n_best: int | None = None,
-    ) -> "Hypotheses":
+    ) -> dict[str, Tensor]:
         """Search for the most likely target of each source, with a key-value cache.
 
         It needs the TensorFlow backend, and also runs inside a `tf.function`.
@@ -251,13 +252,13 @@ class Transformer(TokenModel):
             n_best: Return this many outputs for each row, best first, on a new second axis.
 
         Returns:
-            A named tuple of tensors. `ids` is `(batch, length)`: without the start token, with
+            A dict of tensors. `ids` is `(batch, length)`: without the start token, with
             the end token, then padded. `lengths`, `scores` (which rank), `log_probabilities`
             and `truncated` (the limit came before the end token) are `(batch,)`.
 
         Example:
             >>> model = ktb.models.Transformer(50, 16, 1, num_heads=2, intermediate_dim=32)
-            >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2).scores.shape
+            >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["scores"].shape
             TensorShape([2, 2])
         """
         checks.check_tensorflow_backend("`generate()`")

@@ -13,6 +13,7 @@ from keras_transformer_blocks.text import SentencePieceTokenizer
 
 FORMAT_VERSION = 1
 _MANIFEST, _MODEL = "task.json", "model.keras"
+_FILES = (_MANIFEST, _MODEL, "tokenizer.model", "target_tokenizer.model")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +26,11 @@ class Run:
 
 def check_can_write(folder: Path, overwrite: bool) -> None:
     """Raise now, rather than after hours of training, if `write_run` would."""
-    if not overwrite and any((folder / name).exists() for name in (_MANIFEST, _MODEL)):
+    taken = [name for name in _FILES if (folder / name).exists()]
+    if taken and not overwrite:
         raise FileExistsError(
-            f"{folder} already holds a run. Choose another folder, or replace it with "
-            "`--overwrite` (in Python, `overwrite=True`)."
+            f"{folder} already holds {'a run' if _MANIFEST in taken else taken[0]}. Choose another "
+            "folder, or replace it with `--overwrite` (in Python, `overwrite=True`)."
         )
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
@@ -71,7 +73,10 @@ def read_run(folder: Path) -> Run:
         is_newer = manifest["format_version"] > FORMAT_VERSION
         run = None if is_newer else _read_parts(folder, manifest)
     except (ValueError, KeyError, TypeError, OSError, zipfile.BadZipFile) as error:
-        raise ValueError(f"The run in {folder} is damaged: {error}") from error
+        raise ValueError(
+            f"The run in {folder} is damaged, or its model is of a class that is not "
+            f"registered with Keras: {error}"
+        ) from error
     if run is None:
         raise ValueError(
             f"The run in {folder} has format {manifest['format_version']}, and this release reads "

@@ -35,9 +35,9 @@ class TranslationGraph:
             max_new_tokens=tf.where(blank, 1, limits),
         )
         return {
-            "text": tf.where(blank, "", self.target_tokenizer.detokenize(found.ids)),
-            "score": tf.where(blank, 0.0, _finite(found.log_probabilities)),
-            "truncated": ~blank & (was_cut | found.truncated),
+            "text": tf.where(blank, "", self.target_tokenizer.detokenize(found["ids"])),
+            "score": tf.where(blank, 0.0, _finite(found["log_probabilities"])),
+            "truncated": ~blank & (was_cut | found["truncated"]),
         }
 
     def score(self, source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -67,7 +67,7 @@ def tokenize_sentences(
 ) -> tuple[tf.RaggedTensor, tf.Tensor]:
     """At most `max_length` ids for each text, the end id included, and whether it was cut."""
     stripped = tf.strings.regex_replace(texts, _SURROUNDING_SPACE, "")
-    ids, was_cut = tokenizer.tokenize_prefix(stripped, max_length - 1)
+    ids, was_cut = tokenizer._tokenize_prefix(stripped, max_length - 1)
     return tf.concat([ids, tf.fill([ids.nrows(), 1], tokenizer.end_id)], axis=1), was_cut
 
 

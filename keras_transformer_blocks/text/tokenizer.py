@@ -78,7 +78,7 @@ class SentencePieceTokenizer(tf.Module):
         """
         return self._tokenizer.tokenize(repair_utf8(as_strings(texts)))
 
-    def tokenize_prefix(
+    def _tokenize_prefix(
         self, texts: tf.Tensor, max_length: int
     ) -> tuple[tf.RaggedTensor, tf.Tensor]:
         """Each text's first `max_length` ids, and whether it had more. Huge texts cost no more."""

@@ -1,5 +1,6 @@
 """Metrics that are means over real tokens, whatever the batching."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
-from keras_transformer_blocks.training.loss import cross_entropy, label_ids
+from keras_transformer_blocks.training.loss import cross_entropy, label_ids, token_weights
 
 
 def weighted_sums(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,6 +25,23 @@ def weighted_sums(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     return ops.sum(ops.where(ops.equal(weights, 0), 0.0, values * weights)), ops.sum(weights)
 
 
+def warn_unless_per_token(kind: str, values: Tensor) -> None:
+    if len(values.shape) < 2:
+        warnings.warn(
+            f"Your {kind} does not return one value per token, so the model cannot leave out the "
+            "padding for it. Return (batch, length), or make sure that it does so itself.",
+            stacklevel=2,
+        )
+
+
+def check_takes_logits(loss_or_metric: Any) -> None:
+    if not isinstance(loss_or_metric, keras.Loss | keras.Metric):
+        return
+    if loss_or_metric.get_config().get("from_logits") is False:
+        name = type(loss_or_metric).__name__
+        raise ValueError(f"The model returns logits, so give {name} `from_logits=True`.")
+
+
 def accuracy(labels: Tensor, logits: Tensor) -> Tensor:
     return ops.equal(ops.cast(ops.argmax(logits, axis=-1), "int32"), label_ids(labels))
 
@@ -31,9 +49,12 @@ def accuracy(labels: Tensor, logits: Tensor) -> Tensor:
 class TokenMean(keras.metrics.Metric):
     """The mean of `function(labels, logits)`, or of values that are added directly."""
 
-    def __init__(self, name: str, function: Callable[..., Tensor] | None = None) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Tensor] | None = None, padding_id: int = 0
+    ) -> None:
         super().__init__(name=name, dtype="float32")
         self.function = function
+        self.padding_id = padding_id
         self.total = self.add_variable((), "zeros", name="total")
         self.count = self.add_variable((), "zeros", name="count")
 
@@ -41,9 +62,11 @@ class TokenMean(keras.metrics.Metric):
         self.total.assign_add(ops.stop_gradient(total))
         self.count.assign_add(count)
 
-    def update_state(self, labels: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
+    def update_state(self, labels: Tensor, logits: Tensor, sample_weight: Tensor = None) -> None:
         assert self.function is not None
-        self.add(*weighted_sums(self.function(labels, logits), sample_weight))
+        values = self.function(labels, logits)
+        warn_unless_per_token(f"metric `{self.name}`", values)
+        self.add(*weighted_sums(values, token_weights(labels, self.padding_id, sample_weight)))
 
     def result(self) -> Tensor:
         return ops.divide_no_nan(self.total, self.count)
@@ -52,25 +75,24 @@ class TokenMean(keras.metrics.Metric):
 class Perplexity(TokenMean):
     """`exp` of the mean cross-entropy, without label smoothing."""
 
-    def __init__(self) -> None:
-        super().__init__("perplexity", cross_entropy)
-
     def result(self) -> Tensor:
         return ops.exp(super().result())
 
 
-def get_metric(identifier: Any) -> keras.Metric:
+def get_metric(identifier: Any, padding_id: int) -> keras.Metric:
     """A metric object for whatever `compile(metrics=...)` accepts."""
     if identifier in ("accuracy", "acc"):
-        return TokenMean(identifier, accuracy)
+        return TokenMean(identifier, accuracy, padding_id)
     if identifier == "perplexity":
-        return Perplexity()
+        return Perplexity(identifier, cross_entropy, padding_id)
+    # Keras's own would take the logits for probabilities.
     if identifier in ("sparse_categorical_crossentropy", "crossentropy", "ce"):
-        return TokenMean(identifier, cross_entropy)  # Keras's would take logits for probabilities
+        return TokenMean(identifier, cross_entropy, padding_id)
     metric = keras.metrics.get(identifier)
+    check_takes_logits(metric)
     if isinstance(metric, keras.Metric):
         return metric
-    return TokenMean(getattr(metric, "__name__", type(metric).__name__), metric)
+    return TokenMean(getattr(metric, "__name__", type(metric).__name__), metric, padding_id)
 
 
 def update_metric(metric: keras.Metric, labels: Tensor, logits: Tensor, weights: Tensor) -> None:

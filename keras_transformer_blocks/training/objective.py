@@ -11,11 +11,11 @@ from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.training import distribution
 from keras_transformer_blocks.training.loss import TokenCrossEntropy, label_ids, token_weights
 from keras_transformer_blocks.training.metrics import (
-    Perplexity,
     TokenMean,
-    accuracy,
+    check_takes_logits,
     get_metric,
     update_metric,
+    warn_unless_per_token,
     weighted_sums,
 )
 
@@ -43,10 +43,14 @@ class Objective:
         }
         self.padding_id = padding_id
         self.loss = _get_loss(_only(loss, "loss"), padding_id)
+        config = self.loss.get_config() if isinstance(self.loss, keras.Loss) else {}
+        self._ignored_label = config.get("ignore_class")
         self.loss_weight = 1.0 if loss_weights is None else _only(loss_weights, "loss_weights")
         self.mean_loss = TokenMean("loss")
-        self.metrics = [get_metric(metric) for metric in _as_list(metrics)]
-        self.weighted_metrics = [get_metric(metric) for metric in _as_list(weighted_metrics)]
+        self.metrics = [get_metric(metric, padding_id) for metric in _as_list(metrics)]
+        self.weighted_metrics = [
+            get_metric(metric, padding_id) for metric in _as_list(weighted_metrics)
+        ]
         for metric in self.weighted_metrics:
             if any(metric.name == other.name for other in self.metrics):
                 metric.name = f"weighted_{metric.name}"
@@ -55,7 +59,9 @@ class Objective:
             type(self.loss) is TokenCrossEntropy and metrics is None and weighted_metrics is None
         )
         if self.can_fuse:
-            self.weighted_metrics = [TokenMean("accuracy", accuracy), Perplexity()]
+            self.weighted_metrics = [
+                get_metric(name, padding_id) for name in ("accuracy", "perplexity")
+            ]
 
     def loss_from_logits(
         self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
@@ -63,6 +69,7 @@ class Objective:
         weights = self._weights(labels, logits, sample_weight)
         function = self.loss.call if _reduces_in_keras(self.loss) else self.loss
         values = function(ops.cast(labels, "float32"), logits)  # float labels, as Keras passes them
+        warn_unless_per_token("loss", values)
         return self._reduce(values, weights, penalties)
 
     def update_metrics(self, labels: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
@@ -94,6 +101,12 @@ class Objective:
         perplexity.add(*weighted_sums(fused.unsmoothed[None], weights))
         return self._reduce(fused.smoothed[None], weights, penalties)
 
+    def without_ignored(self, labels: Tensor) -> Tensor:
+        """The labels, with padding in place of the loss's `ignore_class`."""
+        if self._ignored_label is None:
+            return labels
+        return ops.where(ops.equal(labels, self._ignored_label), self.padding_id, labels)
+
     def _weights(self, labels: Tensor, outputs: Tensor, sample_weight: Tensor) -> Tensor:
         if labels is None:
             raise ValueError(
@@ -105,7 +118,7 @@ class Objective:
                 f"`labels` must have the shape of `target_ids`, {tuple(outputs.shape[:2])}, and "
                 f"hold the same tokens one step ahead; got {tuple(labels.shape)}."
             )
-        return token_weights(labels, self.padding_id, sample_weight)
+        return token_weights(self.without_ignored(labels), self.padding_id, sample_weight)
 
     def _reduce(self, values: Tensor, weights: Tensor, penalties: Sequence[Tensor]) -> Tensor:
         total, count = weighted_sums(values, weights)
@@ -128,15 +141,8 @@ def _get_loss(identifier: Any, padding_id: int) -> Any:
         # A bare name or function cannot say `from_logits`, and nothing else can be meant.
         if loss is getattr(keras.losses, name) or identifier == kind.__name__:
             return kind(from_logits=True)
-    if isinstance(loss, keras.Loss) and _expects_probabilities(loss):
-        raise ValueError(
-            f"The model returns logits, so give {type(loss).__name__} `from_logits=True`."
-        )
+    check_takes_logits(loss)
     return loss
-
-
-def _expects_probabilities(loss: keras.Loss) -> bool:
-    return loss.get_config().get("from_logits") is False
 
 
 def _reduces_in_keras(loss: Any) -> bool:

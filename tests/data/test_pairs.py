@@ -43,8 +43,14 @@ def test_a_blank_line_or_a_tab_does_not_shift_aligned_files(tmp_path):
     assert read(tmp_path, "a\tb\n\nc\n", "x\ny\nz\n") == [("a\tb", "x"), ("", "y"), ("c", "z")]
 
 
-def test_a_header_is_not_a_pair(tmp_path):
+def test_two_tsv_files_get_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="two TSV files"):
+        read(tmp_path, TSV, TSV)
+
+
+def test_a_header_chooses_the_columns(tmp_path):
     assert read(tmp_path, f"Source\tTarget\n{TSV}") == PAIRS
+    assert read(tmp_path, "My corpus\n\nid\tTARGET\tsource\n7\tHund\tdog\n") == [("dog", "Hund")]
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])

@@ -57,9 +57,14 @@ def test_a_wide_beam_finds_each_rows_best_outputs(seed, penalty, limits):
             assert bool(found.truncated[row, rank]) == (ids[-1] != 3)
 
 
-@given(seeds, st.lists(st.integers(1, 8), min_size=1, max_size=4))
-def test_one_beam_equals_greedy(seed, limits):
-    arguments = (*table_model(random_tables(seed, len(limits))), tf.constant(limits), SPECIAL, 0.0)
+@given(seeds, penalties, st.lists(st.integers(1, 8), min_size=1, max_size=4))
+def test_one_beam_equals_greedy(seed, penalty, limits):
+    arguments = (
+        *table_model(random_tables(seed, len(limits))),
+        tf.constant(limits),
+        SPECIAL,
+        penalty,
+    )
     for greedy, beam in zip(greedy_search(*arguments), beam_search(*arguments, 1, 1), strict=True):
         assert_close(greedy, beam)
 
@@ -73,3 +78,13 @@ def test_the_length_penalty_decides_between_a_short_and_a_long_output():
         for penalty in (0.0, 1.0)
     ]
     assert [output.numpy().tolist() for output in outputs] == [[3], [4, 5, 3]]
+
+
+def test_a_cheap_repetition_loop_does_not_beat_finished_outputs():
+    table = np.full((1, SIZE, SIZE, SIZE), -20.0, "float32")
+    table[0, 0, 2, [4, 1, 5]] = np.log([0.6, 0.38, 0.02])
+    table[0, 2, 4, 3] = table[0, 2, 1, 3] = table[0, :, 5, 5] = 0
+    table[0, 2, 4, 1] = table[0, 2, 1, 1] = -2
+    table[0, :, 1, 3] = 0
+    found = beam_search(*table_model(table), tf.constant([50]), SPECIAL, 1.0, 3, 1)
+    assert found.ids[0, 0].numpy().tolist() == [4, 3]

@@ -120,7 +120,11 @@ def test_segments_do_not_see_each_other():
         (lambda x: L.MultiHeadSelfAttention(2, dropout=1.5), "`dropout` must be"),
         (lambda x: L.MultiHeadSelfAttention(2)(x[:, :, 0]), "TokenEmbedding first"),
         (lambda x: L.MultiHeadSelfAttention(2)(x, padding_mask=x[:, :2, 0]), "`padding_mask` must"),
-        (lambda x: L.MultiHeadSelfAttention(2)(x, attention_mask=x[:, :, 0]), "in `padding_mask`"),
+        (
+            lambda x: L.MultiHeadSelfAttention(2)(x, attention_mask=x[:, :, 0] > 0),
+            "in `padding_mask`",
+        ),
+        (lambda x: L.MultiHeadSelfAttention(2)(x, attention_mask=-np.eye(4)), "negative values"),
         (lambda x: L.CrossAttention(2)(x), "needs a context"),
         (lambda x: L.CrossAttention(2)([x, x]), "not a list"),
         (lambda x: L.CrossAttention(2)(x, floats(3, 4, 8)), "same batch size"),

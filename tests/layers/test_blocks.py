@@ -26,7 +26,9 @@ def test_feed_forward_equals_the_formula():
 
 @placements
 def test_add_norm_equals_the_formula(options):
-    layer, x = built(L.AddNorm(**options), X, X), X / 300  # small, so that epsilon matters
+    layer, x = L.AddNorm(**options), X / 300  # small, so that epsilon matters
+    layer.build(x.shape)
+    randomize(layer)
     output = layer(x, keras.ops.tanh(layer.sublayer_input(x)))
     assert_close(output, formulas.residual(layer, x, np.tanh))
 
@@ -35,6 +37,20 @@ def test_add_norm_equals_the_formula(options):
 def test_add_norm_around_a_sublayer_equals_the_formula(options):
     layer = built(L.AddNorm(keras.layers.Activation("tanh"), **options), X)
     assert_close(layer(X), formulas.residual(layer, X, np.tanh))
+
+
+@placements
+def test_add_norm_gives_its_sublayer_an_explicit_mask(options):
+    layer, x = L.AddNorm(L.MultiHeadSelfAttention(2), **options), keras.ops.array(X)
+    unmasked = layer(x)
+    masked = layer(x, padding_mask=np.array([[1, 1, 0, 0]] * 2))
+    assert_close(array(masked)[:, :2], layer(X[:, :2]))
+    assert_close(layer(x), unmasked)  # the mask did not stick to `x`
+
+
+def test_pre_norm_warns_if_its_sublayer_read_the_raw_input():
+    with pytest.warns(UserWarning, match="normalizes nothing"):
+        L.AddNorm(norm_placement="pre")(X, X)
 
 
 def test_pre_norm_written_out_in_a_functional_model_reloads(tmp_path):

@@ -90,6 +90,7 @@ def own_masked_loss(labels, logits):
         own_masked_loss,
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*one value per token")
 def test_a_users_loss_and_metrics_ignore_padding_in_any_batching(model, loss):
     metrics = ["accuracy", keras.metrics.SparseCategoricalCrossentropy("stock", from_logits=True)]
     model.compile(loss=loss, metrics=[*metrics, own_masked_loss])
@@ -195,3 +196,17 @@ def test_wrong_labels_are_named(model, labels, message):
 def test_a_loss_that_expects_probabilities_is_refused(model):
     with pytest.raises(ValueError, match="from_logits=True"):
         model.compile(loss=SPARSE())
+    with pytest.raises(ValueError, match="from_logits=True"):
+        model.compile(metrics=[keras.metrics.SparseCategoricalCrossentropy()])
+
+
+def test_a_loss_that_may_count_padding_gets_a_warning(model):
+    model.compile(loss=lambda labels, logits: keras.ops.mean(logits))
+    with pytest.warns(UserWarning, match="one value per token"):
+        model.evaluate((SOURCE, TARGET), LABELS, verbose=0)
+
+
+def test_a_losses_ignore_class_counts_as_padding(model):
+    model.compile(loss=SPARSE(from_logits=True, ignore_class=-100))
+    loss = model.evaluate((SOURCE, TARGET), np.where(REAL, LABELS, -100), verbose=0)
+    assert loss == pytest.approx(expected_figures(model)["plain"], rel=1e-4)

@@ -34,7 +34,10 @@ def total_log_probabilities(model, source, outputs):
 
 def rows_of(found):
     return [
-        ids[:length] for ids, length in zip(*(f.numpy().tolist() for f in found[:2]), strict=True)
+        ids[:length]
+        for ids, length in zip(
+            *(f.numpy().tolist() for f in (found["ids"], found["lengths"])), strict=True
+        )
     ]
 
 
@@ -43,10 +46,10 @@ def test_cached_greedy_search_equals_a_full_pass(model, rows):
     found = model.generate(rows)
     for index, (source, output) in enumerate(zip(rows, rows_of(found), strict=True)):
         steps = full_pass(model, source, [output])[0]
-        assert_close(found.log_probabilities[index], steps[np.arange(len(output)), output].sum())
+        assert_close(found["log_probabilities"][index], steps[np.arange(len(output)), output].sum())
         steps[:, [0, 2]] = -np.inf
         assert steps.argmax(-1).tolist() == output
-        assert bool(found.truncated[index]) == (output[-1] != 3)
+        assert bool(found["truncated"][index]) == (output[-1] != 3)
         assert output[-1] == 3 or len(output) == 2 * len(source) + 10
 
 
@@ -56,7 +59,7 @@ def test_a_row_alone_equals_that_row_in_a_batch(model, rows):
     for index, source in enumerate(rows):
         alone = model.generate([source], beams=3)
         assert rows_of(alone)[0] == rows_of(together)[index]
-        assert_close(alone.scores[0], together.scores[index])
+        assert_close(alone["scores"][0], together["scores"][index])
 
 
 def test_a_wide_beam_equals_exhaustive_search(model):
@@ -69,20 +72,20 @@ def test_a_wide_beam_equals_exhaustive_search(model):
     best = np.argsort(-scores)[:5]
 
     found = model.generate([source], beams=100, n_best=5, max_new_tokens=limit, length_penalty=0.7)
-    assert found.ids[0].numpy().tolist() == pad([outputs[i] for i in best]).tolist()
-    assert_close(found.scores[0], scores[best])
-    assert_close(found.log_probabilities[0], totals[best])
+    assert found["ids"][0].numpy().tolist() == pad([outputs[i] for i in best]).tolist()
+    assert_close(found["scores"][0], scores[best])
+    assert_close(found["log_probabilities"][0], totals[best])
 
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_limits_hold_per_row_and_an_empty_batch_runs(beams):
     model = small_transformer(tie_embeddings=False)
     found = model.generate([[5, 3]] * 3, beams=beams, max_new_tokens=[1, 4, 2])
-    assert (found.lengths.numpy() <= [1, 4, 2]).all()
-    for row, limit, truncated in zip(rows_of(found), [1, 4, 2], found.truncated, strict=True):
+    assert (found["lengths"].numpy() <= [1, 4, 2]).all()
+    for row, limit, truncated in zip(rows_of(found), [1, 4, 2], found["truncated"], strict=True):
         assert (len(row) == limit and row[-1] != 3) if truncated else row[-1] == 3
-    assert found.truncated.numpy().any()
-    assert model.generate(np.zeros((0, 4), "int32"), beams=beams).ids.shape[0] == 0
+    assert found["truncated"].numpy().any()
+    assert model.generate(np.zeros((0, 4), "int32"), beams=beams)["ids"].shape[0] == 0
 
 
 @pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
@@ -90,14 +93,14 @@ def test_runs_in_mixed_precision_inside_a_tf_function(dtype):
     model = small_transformer(dtype=dtype)
     found = tf.function(lambda ids: model.generate(ids, beams=2, max_new_tokens=3))(pad([[5, 3]]))
     expected = total_log_probabilities(model, [5, 3], rows_of(found))
-    assert_close(found.log_probabilities, expected, tolerance=0.1)
+    assert_close(found["log_probabilities"], expected, tolerance=0.1)
 
 
 def test_sees_new_weights_and_still_exports(tmp_path):
     model = small_transformer()
     model.generate([[5, 3]])
     found = randomize(model).generate([[5, 3]])
-    assert_close(found.log_probabilities, total_log_probabilities(model, [5, 3], rows_of(found)))
+    assert_close(found["log_probabilities"], total_log_probabilities(model, [5, 3], rows_of(found)))
     model.export(tmp_path / "export", verbose=False)
     assert (tmp_path / "export" / "saved_model.pb").exists()
 

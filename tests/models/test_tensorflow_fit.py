@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import keras_transformer_blocks as ktb
 from keras_transformer_blocks.training import tensorflow_step
 from tests.helpers import ROOT, assert_close, pad, randomize, run_python, small_transformer
 
@@ -66,6 +67,24 @@ def test_an_id_outside_the_vocabulary_stops_training_before_any_update():
     with pytest.raises(tf.errors.InvalidArgumentError, match="`labels` holds an id outside"):
         model.fit(INPUTS, np.where(LABELS == 0, -100, LABELS), verbose=0)
     assert all((a == b).all() for a, b in zip(before, model.get_weights(), strict=True))
+
+
+def test_a_train_step_written_as_in_the_keras_guide_works():
+    class Custom(ktb.models.Transformer):
+        def train_step(self, data):
+            inputs, labels = data
+            logits = self(inputs, training=True)
+            loss = self.compute_loss(y=labels, y_pred=logits)
+            for metric in self.metrics:
+                metric.update_state(*([loss] if metric.name == "loss" else [labels, logits]))
+            return self.get_metrics_result()
+
+    model = Custom(12, 16, 1, 2, 16)
+    model.compile()
+    fitted = {name: v[0] for name, v in model.fit(INPUTS, LABELS, verbose=0).history.items()}
+    assert fitted == pytest.approx(
+        model.evaluate(INPUTS, LABELS, verbose=0, return_dict=True), 1e-4
+    )
 
 
 def test_two_replicas_with_unequal_tokens_match_one():

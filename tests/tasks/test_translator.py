@@ -107,7 +107,7 @@ def test_a_run_is_overwritten_only_when_asked_and_other_files_stay(translator, t
     [
         ("task.json", json.dumps({"format_version": 2}), "has format 2.*Upgrade"),
         ("task.json", "{", "damaged"),
-        ("model.keras", "cut", "damaged: model.keras"),
+        ("model.keras", "cut", "damaged.*: model.keras"),
         ("tokenizer.model", "cut", "damaged.*not a SentencePiece model"),
     ],
 )
