@@ -16,4 +16,5 @@ def say(message: str) -> None:
 
 def as_flags(message: str) -> str:
     """Respell `num_heads` as `--num-heads`."""
+    message = message.replace(", or set `head_dim`", "")  # it has no flag
     return _ARGUMENT.sub(lambda match: f"`--{match[1].replace('_', '-')}", message)

@@ -1,6 +1,7 @@
 """The commands and their flags. One that is not given leaves the library's default."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -18,6 +19,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **kwargs)
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments") and "predict" in sys.argv[1:2]:
+            message += ". Give the text on standard input: `ktb predict RUN < FILE`"
         self.exit(2, f"ktb: error: {message}. See `{self.prog} --help`.\n")
 
 
@@ -51,6 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_train_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "ktb train TASK --train FILE [FILE] --out RUN [options]"
     parser.add_argument("task", choices=["translate"])
     parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     parser.add_argument(

@@ -60,7 +60,7 @@ def beam_search(
             candidates.last_tokens == special.end, _IMPOSSIBLE, candidates.log_probabilities
         )
         live = _top(candidates._replace(log_probabilities=going_on), going_on, beams)
-        leader, finished = live.log_probabilities[:, 0], tf.gather(best.scores, rows)
+        leader, finished = live.log_probabilities[:, 0], tf.gather(best.ranking_scores, rows)
         # Log-probabilities only fall, and the penalty is mildest at the limit.
         can_overtake = penalized(leader, row_limits, length_penalty) > finished[:, n_best - 1]
         keeps_up = penalized(leader, tf.shape(live.ids)[2], length_penalty) > finished[:, -1]
@@ -94,7 +94,7 @@ def _no_results(batch: tf.Tensor, count: int) -> Hypotheses:
     return Hypotheses(
         ids=tf.zeros([batch, count, 0], tf.int32),
         lengths=tf.zeros([batch, count], tf.int32),
-        scores=tf.fill([batch, count], _IMPOSSIBLE),
+        ranking_scores=tf.fill([batch, count], _IMPOSSIBLE),
         log_probabilities=tf.fill([batch, count], _IMPOSSIBLE),
         truncated=tf.zeros([batch, count], tf.bool),
     )
@@ -130,7 +130,7 @@ def _merge(
     return tf.nest.map_structure(
         lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
         best,
-        _top(both, both.scores, count),
+        _top(both, both.ranking_scores, count),
     )
 
 

@@ -30,7 +30,7 @@ class Hypotheses(NamedTuple):
 
     ids: tf.Tensor
     lengths: tf.Tensor
-    scores: tf.Tensor
+    ranking_scores: tf.Tensor
     log_probabilities: tf.Tensor
     truncated: tf.Tensor
 

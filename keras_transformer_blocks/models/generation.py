@@ -75,6 +75,8 @@ class Generator:
         return found if search.n_best else Hypotheses(*(field[:, 0] for field in found))
 
     def _as_matrix(self, ids: Any) -> tf.Tensor:
+        if any(isinstance(leaf, str) for leaf in tf.nest.flatten(ids)):
+            raise ValueError("`generate()` takes token ids. For text, use a task's `predict`.")
         if isinstance(ids, list | tuple):
             ids = tf.ragged.constant(ids, tf.int32)
         if isinstance(ids, tf.RaggedTensor):

@@ -253,12 +253,12 @@ class Transformer(TokenModel):
 
         Returns:
             A dict of tensors. `ids` is `(batch, length)`: without the start token, with
-            the end token, then padded. `lengths`, `scores` (which rank), `log_probabilities`
+            the end token, then padded. `lengths`, `ranking_scores`, `log_probabilities`
             and `truncated` (the limit came before the end token) are `(batch,)`.
 
         Example:
             >>> model = ktb.models.Transformer(50, 16, 1, num_heads=2, intermediate_dim=32)
-            >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["scores"].shape
+            >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["ranking_scores"].shape
             TensorShape([2, 2])
         """
         checks.check_tensorflow_backend("`generate()`")

@@ -23,6 +23,10 @@ def export_version(
     warmup: Iterable[Request],
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder."""
+    if (directory / "saved_model.pb").exists():
+        raise ValueError(
+            f"{directory} is itself one version. Export to {directory.parent} instead."
+        )
     root = tf.Module()
     # The bare variables: tracking the model would also store its optimizer.
     root.weights = [weight.value for weight in model.weights]

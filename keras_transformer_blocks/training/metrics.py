@@ -75,6 +75,10 @@ class TokenMean(keras.metrics.Metric):
 class Perplexity(TokenMean):
     """`exp` of the mean cross-entropy, without label smoothing."""
 
+    def __init__(self, padding_id: int) -> None:
+        super().__init__("perplexity", cross_entropy, padding_id)
+        self._direction = "down"  # where Keras's callbacks look for a metric's `mode`
+
     def result(self) -> Tensor:
         return ops.exp(super().result())
 
@@ -84,7 +88,7 @@ def get_metric(identifier: Any, padding_id: int) -> keras.Metric:
     if identifier in ("accuracy", "acc"):
         return TokenMean(identifier, accuracy, padding_id)
     if identifier == "perplexity":
-        return Perplexity(identifier, cross_entropy, padding_id)
+        return Perplexity(padding_id)
     # Keras's own would take the logits for probabilities.
     if identifier in ("sparse_categorical_crossentropy", "crossentropy", "ce"):
         return TokenMean(identifier, cross_entropy, padding_id)

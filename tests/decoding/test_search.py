@@ -49,7 +49,7 @@ def test_a_wide_beam_finds_each_rows_best_outputs(seed, penalty, limits):
             output: log_probability(table, output) / len(output) ** penalty for output in outputs
         }
         best = sorted(outputs, key=scores.get, reverse=True)[:3]
-        assert_close(found.scores[row], np.array([scores[output] for output in best]))
+        assert_close(found.ranking_scores[row], np.array([scores[output] for output in best]))
         for rank, output in enumerate(best):
             ids = [token for token in found.ids[row, rank].numpy().tolist() if token]
             assert_close(log_probability(table, ids), log_probability(table, output))

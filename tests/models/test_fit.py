@@ -154,7 +154,9 @@ def test_stock_callbacks_work_after_a_bare_compile(tmp_path):
     rate = float(model.optimizer.learning_rate)
     callbacks = [
         keras.callbacks.ReduceLROnPlateau(factor=0.5, patience=1, min_delta=100),
-        keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", save_best_only=True),
+        keras.callbacks.ModelCheckpoint(
+            tmp_path / "best.keras", "val_perplexity", save_best_only=True
+        ),
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
     ]
     model.fit(*reversal_task(80), epochs=2, validation_split=0.2, callbacks=callbacks, verbose=0)

@@ -59,7 +59,7 @@ def test_a_row_alone_equals_that_row_in_a_batch(model, rows):
     for index, source in enumerate(rows):
         alone = model.generate([source], beams=3)
         assert rows_of(alone)[0] == rows_of(together)[index]
-        assert_close(alone["scores"][0], together["scores"][index])
+        assert_close(alone["ranking_scores"][0], together["ranking_scores"][index])
 
 
 def test_a_wide_beam_equals_exhaustive_search(model):
@@ -73,7 +73,7 @@ def test_a_wide_beam_equals_exhaustive_search(model):
 
     found = model.generate([source], beams=100, n_best=5, max_new_tokens=limit, length_penalty=0.7)
     assert found["ids"][0].numpy().tolist() == pad([outputs[i] for i in best]).tolist()
-    assert_close(found["scores"][0], scores[best])
+    assert_close(found["ranking_scores"][0], scores[best])
     assert_close(found["log_probabilities"][0], totals[best])
 
 
@@ -114,6 +114,7 @@ def test_sees_new_weights_and_still_exports(tmp_path):
         ([[5]], {"max_new_tokens": 0}, "`max_new_tokens` must be"),
         ([[5], [6]], {"max_new_tokens": [1, 2, 3]}, "each of the 2 rows"),
         ([5, 6], {}, r"shape \(batch, length\)"),
+        (["text"], {}, "takes token ids"),
         ([[50]], {}, "outside the vocabulary"),
     ],
 )

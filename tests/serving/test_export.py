@@ -160,6 +160,8 @@ def test_versions_count_up_and_are_readable_by_the_servers_user(tmp_path):
     folder = export_function(tmp_path, lengths)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "10", "9"]
     assert folder.stat().st_mode == (tmp_path / "9").stat().st_mode
+    with pytest.raises(ValueError, match="itself one version"):
+        export_function(folder, lengths)
 
 
 @pytest.mark.parametrize(
