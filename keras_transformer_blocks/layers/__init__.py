@@ -9,10 +9,15 @@ from keras_transformer_blocks.layers.attention import (
 from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.feed_forward import FeedForward
-from keras_transformer_blocks.layers.positions import SinusoidalPositionalEncoding
+from keras_transformer_blocks.layers.position_biases import ALiBiBias, RelativePositionBias
+from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding, RotaryPositionalEncoding, SinusoidalPositionalEncoding
 from keras_transformer_blocks.layers.stacks import Decoder, Encoder
 
 __all__ = [
+    "ALiBiBias",
+    "LearnedPositionalEncoding",
+    "RelativePositionBias",
+    "RotaryPositionalEncoding",
     "AddNorm",
     "CrossAttention",
     "Decoder",

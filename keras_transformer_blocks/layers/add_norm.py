@@ -14,7 +14,25 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
-from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
+from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
+from keras_transformer_blocks.layers.depth import residual_weight
+
+
+class RMSNorm(keras.layers.Layer):
+    """`γ x / sqrt(mean(x²) + ε)`, with the mean in float32, where the squares cannot overflow."""
+
+    def __init__(self, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+        self.supports_masking = True
+
+    def build(self, input_shape: Shape) -> None:
+        self.gamma = self.add_weight((input_shape[-1],), "ones", name="gamma", autocast=False)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.cast(inputs, keras.backend.result_type(inputs.dtype, "float32"))
+        x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
+        return ops.cast(x * ops.cast(self.gamma, x.dtype), self.compute_dtype)
 
 
 @serializable
@@ -26,7 +44,9 @@ class AddNorm(SequenceLayer):
 
     Args:
         sublayer: A layer to use as `f`. The call is then just `add_norm(x)`, as `Sequential` needs.
-        norm_placement: "post" or "pre".
+        norm_placement: "post", "pre", or "deep" for DeepNorm: `LayerNorm(α x + f(x))`.
+        depth: For DeepNorm, the number of residual connections in the stack; `α = depth^(1/4)`.
+        normalization: "layer", or "rms" for `γ x / sqrt(mean(x²) + ε)`.
         dropout: Rate of dropout on the sublayer's output.
         epsilon: Added to the variance.
 
@@ -48,6 +68,8 @@ class AddNorm(SequenceLayer):
         sublayer: keras.Layer | None = None,
         *,
         norm_placement: str = "post",
+        depth: float = 1,
+        normalization: str = "layer",
         dropout: float = 0.0,
         epsilon: float = 1e-5,
         **kwargs: Any,
@@ -58,15 +80,16 @@ class AddNorm(SequenceLayer):
         self.sublayer = sublayer
         self._gave_sublayer_input = False
         self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
+        self.depth = checks.check_positive("depth", depth)
+        self.normalization = checks.check_choice("normalization", normalization, NORMALIZATIONS)
         self.dropout = checks.check_rate("dropout", dropout)
         self.epsilon = checks.check_positive("epsilon", epsilon)
         self.norm = self._new_norm("norm")
         self.sublayer_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
 
     def _new_norm(self, name: str) -> keras.Layer:
-        return keras.layers.LayerNormalization(
-            epsilon=self.epsilon, dtype=self.dtype_policy, name=name
-        )
+        kind = RMSNorm if self.normalization == "rms" else keras.layers.LayerNormalization
+        return kind(epsilon=self.epsilon, dtype=self.dtype_policy, name=name)
 
     def _new_final_norm(self) -> keras.Layer | None:
         """The norm that a stack needs at its end, where the residual stream has had none."""
@@ -118,6 +141,8 @@ class AddNorm(SequenceLayer):
                 f"AddNorm adds the sublayer's output to its input, so their shapes must be equal; "
                 f"got {tuple(sublayer_output.shape)} and {tuple(inputs.shape)}."
             )
+        if self.norm_placement == "deep":
+            inputs = inputs * residual_weight(self.depth)
         total = ops.add(inputs, self.sublayer_dropout(sublayer_output, training=training))
         return total if pre_norm else self.norm(total)
 
@@ -126,6 +151,8 @@ class AddNorm(SequenceLayer):
             **super().get_config(),
             "sublayer": keras.saving.serialize_keras_object(self.sublayer),
             "norm_placement": self.norm_placement,
+            "depth": self.depth,
+            "normalization": self.normalization,
             "dropout": self.dropout,
             "epsilon": self.epsilon,
         }

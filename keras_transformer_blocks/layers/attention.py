@@ -1,11 +1,11 @@
 """Multi-head attention: one implementation, and three thin classes over it."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
     Shape,
@@ -13,51 +13,46 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
-from keras_transformer_blocks.layers.masks import Segments, may_attend
-
-
-class KeysValues(NamedTuple):
-    """Projected keys and values, both (batch, heads, length, head_dim)."""
-
-    keys: Tensor
-    values: Tensor
-
-
-def attention_scores(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-    """`softmax(Q Kᵀ / sqrt(head_dim) + mask)`, as (batch, heads, queries, keys)."""
-    logits = ops.einsum("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
-    # At least float32, where the mask's value cannot overflow.
-    logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
-    if mask is None:
-        scores = _softmax(logits)
-    else:
-        # The outer `where` serves a query with no key to see: it gets zeros, not an even spread.
-        scores = ops.where(mask, _softmax(ops.where(mask, logits, -1e30)), 0.0)
-    return ops.cast(scores, queries.dtype)
-
-
-def _softmax(logits: Tensor) -> Tensor:
-    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
-    return ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
+from keras_transformer_blocks.layers.depth import scaled_dense
+from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
+from keras_transformer_blocks.layers.masks import Places
+from keras_transformer_blocks.layers.position_biases import PositionBias
+from keras_transformer_blocks.layers.positions import AddedPositions, RotaryPositionalEncoding
 
 
 class Attention(SequenceLayer):
-    """The projections and the weighted sum that every kind of attention shares."""
+    """The projections around the dot product, which every kind of attention shares."""
 
     def __init__(
         self,
         num_heads: int,
         *,
         head_dim: int | None = None,
+        num_key_value_heads: int | None = None,
         dropout: float = 0.0,
         use_bias: bool = True,
+        initializer_gain: float = 1.0,
+        blockwise_threshold: int | None = 1024,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.num_heads = checks.check_count("num_heads", num_heads)
         self.head_dim = checks.check_optional_count("head_dim", head_dim)
+        self.num_key_value_heads = checks.check_optional_count(
+            "num_key_value_heads", num_key_value_heads
+        )
+        self._key_heads = self.num_key_value_heads or self.num_heads
+        if self.num_heads % self._key_heads:
+            raise ValueError(
+                f"`num_key_value_heads={num_key_value_heads}` must divide `num_heads={num_heads}`."
+            )
         self.dropout = checks.check_rate("dropout", dropout)
         self.use_bias = use_bias
+        self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
+        self.blockwise_threshold = checks.check_optional_count(
+            "blockwise_threshold", blockwise_threshold
+        )
+        self.seed_generator = keras.random.SeedGenerator() if self.dropout else None
 
     def _build_projections(self, width: int, context_width: int) -> None:
         if self.head_dim is None and width % self.num_heads:
@@ -68,49 +63,58 @@ class Attention(SequenceLayer):
             )
         self._width, self._context_width = width, context_width
         self._head_dim = self.head_dim or width // self.num_heads
-        self._all_heads_dim = self.num_heads * self._head_dim
-        self.query_dense = self._dense("query", width, self._all_heads_dim)
-        self.key_dense = self._dense("key", context_width, self._all_heads_dim)
-        self.value_dense = self._dense("value", context_width, self._all_heads_dim)
-        self.output_dense = self._dense("output", self._all_heads_dim, width)
-        self.scores_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+        queries, keys = self.num_heads * self._head_dim, self._key_heads * self._head_dim
+        self.query_dense = scaled_dense(self, "query", width, queries)
+        self.key_dense = scaled_dense(self, "key", context_width, keys)
+        self.value_dense = scaled_dense(self, "value", context_width, keys, self.initializer_gain)
+        self.output_dense = scaled_dense(self, "output", queries, width, self.initializer_gain)
 
-    def _dense(self, name: str, inputs: int, outputs: int) -> keras.Layer:
-        # Not EinsumDense: Muon treats only 2-D kernels as matrices.
-        dense = keras.layers.Dense(
-            outputs, use_bias=self.use_bias, dtype=self.dtype_policy, name=name
-        )
-        dense.build((None, inputs))
-        return dense
-
-    def _split_heads(self, projected: Tensor) -> Tensor:
-        batch, length = ops.shape(projected)[:2]
-        heads = ops.reshape(projected, (batch, length, self.num_heads, self._head_dim))
+    def _heads(self, dense: keras.Layer, x: Tensor, positions: Tensor = None) -> Tensor:
+        """Project (batch, length, features) to (batch, heads, length, head_dim)."""
+        shape = (*ops.shape(x)[:2], dense.units // self._head_dim, self._head_dim)
+        heads = ops.reshape(dense(x), shape)
+        heads = heads if positions is None else self._with_positions(heads, positions)
         return ops.transpose(heads, (0, 2, 1, 3))
 
-    def _join_heads(self, heads: Tensor) -> Tensor:
-        batch, _, length, _ = ops.shape(heads)
-        return ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), (batch, length, self._all_heads_dim))
+    def _with_positions(self, heads: Tensor, positions: Tensor) -> Tensor:
+        return heads
 
-    def _keys_and_values(self, context: Tensor) -> KeysValues:
-        return KeysValues(
-            self._split_heads(self.key_dense(context)), self._split_heads(self.value_dense(context))
-        )
+    def _keys_and_values(self, context: Tensor, positions: Tensor = None) -> KeysValues:
+        keys = self._heads(self.key_dense, context, positions)
+        return KeysValues(keys, self._heads(self.value_dense, context))
+
+    def _dot_product(self, training: bool | None, **rules: Any) -> DotProduct:
+        if training and self.dropout:
+            seed = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
+            rules.update(dropout=self.dropout, seed=seed)
+        return DotProduct(**{"blockwise_threshold": self.blockwise_threshold, **rules})
 
     def _attend(
-        self, inputs: Tensor, memory: KeysValues, mask: Tensor, training: bool | None
-    ) -> tuple[Tensor, Tensor]:
-        scores = attention_scores(self._split_heads(self.query_dense(inputs)), memory.keys, mask)
-        heads = ops.matmul(self.scores_dropout(scores, training=training), memory.values)
-        return self.output_dense(self._join_heads(heads)), scores
+        self,
+        inputs: Tensor,
+        memory: KeysValues,
+        dot_product: DotProduct,
+        return_attention_scores: bool = False,
+    ) -> Tensor:
+        queries = self._heads(self.query_dense, inputs, dot_product.queries.positions)
+        if return_attention_scores:
+            heads, scores = dot_product.with_scores(queries, memory)
+        else:
+            heads = dot_product(queries, memory)
+        shape = (*ops.shape(inputs)[:2], self.num_heads * self._head_dim)
+        outputs = self.output_dense(ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), shape))
+        return (outputs, scores) if return_attention_scores else outputs
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
             "num_heads": self.num_heads,
             "head_dim": self.head_dim,
+            "num_key_value_heads": self.num_key_value_heads,
             "dropout": self.dropout,
             "use_bias": self.use_bias,
+            "initializer_gain": self.initializer_gain,
+            "blockwise_threshold": self.blockwise_threshold,
         }
 
 
@@ -119,9 +123,40 @@ class SelfAttention(Attention):
 
     _causal: bool
 
+    def __init__(
+        self,
+        num_heads: int,
+        *,
+        position: Any = None,
+        max_wavelength: float = 10000.0,
+        sliding_window: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_heads, **kwargs)
+        self.position = position_option.get(position, self.dtype_policy, max_wavelength)
+        if isinstance(self.position, AddedPositions):
+            raise ValueError(
+                "Sinusoidal and learned positions are added to the embeddings once, not inside "
+                "attention. Give that `position` to a stack or a model, or put its layer in front."
+            )
+        self.sliding_window = checks.check_optional_count("sliding_window", sliding_window)
+
     def build(self, input_shape: Shape) -> None:
         width = checks.check_sequence(self, input_shape)
         self._build_projections(width, width)
+        if self.position is not None and not self.position.built:
+            is_bias = isinstance(self.position, PositionBias)
+            heads, head_dim = self.num_heads, self._head_dim
+            self.position.build((None, heads, None, None) if is_bias else (None, None, head_dim))
+
+    def _with_positions(self, heads: Tensor, positions: Tensor) -> Tensor:
+        rotates = isinstance(self.position, RotaryPositionalEncoding)
+        return self.position(heads, positions=positions) if rotates else heads
+
+    def _dot_product(self, training: bool | None, **rules: Any) -> DotProduct:
+        bias = self.position if isinstance(self.position, PositionBias) else None
+        own = {"causal": self._causal, "window": self.sliding_window, "bias": bias}
+        return super()._dot_product(training, **own, **rules)
 
     @takes_keras_masks
     def call(
@@ -131,22 +166,27 @@ class SelfAttention(Attention):
         padding_mask: Tensor = None,
         attention_mask: Tensor = None,
         segment_ids: Tensor = None,
+        positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor:
         checks.check_sequence(self, inputs.shape, self._width)
         checks.check_per_token("padding_mask", padding_mask, inputs)
         checks.check_per_token("segment_ids", segment_ids, inputs)
-        mask = may_attend(
-            inputs,
-            inputs,
-            key_padding_mask=padding_mask,
-            segments=None if segment_ids is None else Segments(segment_ids, segment_ids),
-            causal=self._causal,
-            attention_mask=attention_mask,
+        checks.check_per_token("positions", positions, inputs)
+        places = Places.of(inputs, positions, segment_ids, padding_mask)
+        dot_product = self._dot_product(
+            training, queries=places, keys=places, attention_mask=attention_mask
         )
-        outputs, scores = self._attend(inputs, self._keys_and_values(inputs), mask, training)
-        return (outputs, scores) if return_attention_scores else outputs
+        memory = self._keys_and_values(inputs, places.positions)
+        return self._attend(inputs, memory, dot_product, return_attention_scores)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "position": keras.saving.serialize_keras_object(self.position),
+            "sliding_window": self.sliding_window,
+        }
 
 
 @serializable
@@ -158,8 +198,16 @@ class MultiHeadSelfAttention(SelfAttention):
     Args:
         num_heads: Number of heads.
         head_dim: Width of one head. By default `features / num_heads`.
+        num_key_value_heads: Fewer heads for keys and values, each shared by a group of
+            neighbouring query heads. By default `num_heads`.
+        position: "rotary", "alibi", "relative", or such a layer. By default none.
+        max_wavelength: Of `position="rotary"`.
+        sliding_window: A query sees only keys that are fewer than this many places away.
         dropout: Rate of dropout on the attention scores.
         use_bias: Whether the four projections have biases.
+        initializer_gain: Scales the first value and output weights. Deep stacks set it.
+        blockwise_threshold: Longer inputs are worked through in blocks, so that memory grows
+            linearly with their length. None turns that off.
 
     Call:
         inputs: `(batch, length, features)`; the output has the same shape.
@@ -168,6 +216,7 @@ class MultiHeadSelfAttention(SelfAttention):
         attention_mask: `(queries, keys)`, `(batch, queries, keys)` or `(batch, heads, queries,
             keys)`, True where a query may attend. It adds to the other restrictions.
         segment_ids: Integers `(batch, length)`. A position sees only those with its own id.
+        positions: Integers `(batch, length)`, for `position`. By default 0, 1, 2, ...
         return_attention_scores: Return `(output, scores)`. The scores are `(batch, heads,
             queries, keys)`, before dropout.
 
@@ -199,24 +248,23 @@ class MaskedSelfAttention(SelfAttention):
     _causal = True
 
     def _empty_cache(self, batch_size: Tensor) -> KeysValues:
-        empty = ops.zeros((batch_size, self.num_heads, 0, self._head_dim), self.compute_dtype)
+        empty = ops.zeros((batch_size, self._key_heads, 0, self._head_dim), self.compute_dtype)
         return KeysValues(empty, empty)
 
-    def _decode_step(self, inputs: Tensor, cache: KeysValues) -> tuple[Tensor, KeysValues]:
-        """Attend from one new position, (batch, 1, features), to itself and the cached ones."""
-        new = self._keys_and_values(inputs)
-        cache = KeysValues(
-            ops.concatenate([cache.keys, new.keys], axis=2),
-            ops.concatenate([cache.values, new.values], axis=2),
-        )
-        return self._attend(inputs, cache, None, training=False)[0], cache
+    def _decode_step(
+        self, inputs: Tensor, cache: KeysValues, new: Places, so_far: Places
+    ) -> tuple[Tensor, KeysValues]:
+        """Attend from new positions to themselves and the cached ones, which make up `so_far`."""
+        pairs = zip(cache, self._keys_and_values(inputs, new.positions), strict=True)
+        cache = KeysValues(*(ops.concatenate(pair, axis=2) for pair in pairs))
+        return self._attend(inputs, cache, self._dot_product(False, queries=new, keys=so_far)), cache
 
 
 @serializable
 class CrossAttention(Attention):
     """Queries come from `inputs` (the decoder); keys and values from `context` (the encoder).
 
-    It is constructed like `MultiHeadSelfAttention`.
+    It is constructed like `MultiHeadSelfAttention`, without `position` and `sliding_window`.
 
     Call:
         inputs: `(batch, length, features)`; the output has its shape and its mask.
@@ -259,15 +307,14 @@ class CrossAttention(Attention):
         checks.check_per_token("context_segment_ids", context_segment_ids, context)
         if (segment_ids is None) != (context_segment_ids is None):
             raise ValueError("Give both `segment_ids` and `context_segment_ids`, or neither.")
-        mask = may_attend(
-            inputs,
-            context,
-            key_padding_mask=context_padding_mask,
-            segments=None if segment_ids is None else Segments(segment_ids, context_segment_ids),
+        dot_product = self._dot_product(
+            training,
+            queries=Places.of(inputs, segment_ids=segment_ids),
+            keys=Places.of(context, None, context_segment_ids, context_padding_mask),
             attention_mask=attention_mask,
         )
-        outputs, scores = self._attend(inputs, self._keys_and_values(context), mask, training)
-        return (outputs, scores) if return_attention_scores else outputs
+        memory = self._keys_and_values(context)
+        return self._attend(inputs, memory, dot_product, return_attention_scores)
 
     def _check_sequences(self, inputs: Tensor, context: Tensor) -> None:
         if context is None:
@@ -284,6 +331,6 @@ class CrossAttention(Attention):
         """Attend from (rows * beams, 1, features) to a context that is stored once per row."""
         # A row's beams share its context, so they can stand side by side as its queries.
         queries = ops.reshape(inputs, (ops.shape(padding_mask)[0], -1, self._width))
-        mask = may_attend(queries, memory.keys, key_padding_mask=padding_mask)
-        outputs, _ = self._attend(queries, memory, mask, training=False)
-        return ops.reshape(outputs, (-1, 1, self._width))
+        keys = Places.of(padding_mask, padding_mask=padding_mask)
+        dot_product = DotProduct(queries=Places.of(queries), keys=keys)
+        return ops.reshape(self._attend(queries, memory, dot_product), (-1, 1, self._width))

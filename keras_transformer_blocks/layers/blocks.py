@@ -1,5 +1,6 @@
 """Encoder and decoder blocks: attention and a feed-forward network, each inside an AddNorm."""
 
+import functools
 from typing import Any
 
 from keras_transformer_blocks.layers import checks
@@ -7,7 +8,6 @@ from keras_transformer_blocks.layers.add_norm import AddNorm
 from keras_transformer_blocks.layers.attention import (
     Attention,
     CrossAttention,
-    KeysValues,
     MaskedSelfAttention,
     MultiHeadSelfAttention,
 )
@@ -18,16 +18,21 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
+from keras_transformer_blocks.layers.depth import initializer_gain
+from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.feed_forward import FeedForward
+from keras_transformer_blocks.layers.masks import Places
+from keras_transformer_blocks.layers.recompute import recomputed
 from keras_transformer_blocks.layers.options import BlockOptions
 
 
 class Block(SequenceLayer):
-    """The sublayers that both kinds of block have."""
+    """Self-attention, optional cross-attention and the FFN, each inside its AddNorm."""
 
     def __init__(
         self,
         self_attention: type[Attention],
+        cross_attention: bool,
         num_heads: int,
         intermediate_dim: int,
         kwargs: dict[str, Any],
@@ -35,38 +40,56 @@ class Block(SequenceLayer):
         options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, kwargs)
         super().__init__(**kwargs)
         self.options = options
-        self.self_attention = self._new_attention(self_attention, "self_attention")
+        self.has_cross_attention = bool(cross_attention)
+        own_depth = 2 + self.has_cross_attention
+        self._depth = checks.check_positive("depth", own_depth if options.depth is None else options.depth)
+        self._shared = {
+            "use_bias": options.use_bias,
+            "initializer_gain": initializer_gain(options.norm_placement, self._depth),
+        }
+        self.self_attention = self._new_attention(
+            self_attention,
+            name="self_attention",
+            position=options.position,
+            max_wavelength=options.max_wavelength,
+            sliding_window=options.sliding_window,
+        )
         self.self_attention_norm = self._new_add_norm("self_attention_norm")
+        if cross_attention:
+            self.cross_attention = self._new_attention(CrossAttention, name="cross_attention")
+            self.cross_attention_norm = self._new_add_norm("cross_attention_norm")
+        self.feed_forward = FeedForward(
+            options.intermediate_dim,
+            activation=options.activation,
+            dropout=options.activation_dropout,
+            dtype=self.dtype_policy,
+            name="feed_forward",
+            **self._shared,
+        )
+        self.feed_forward_norm = self._new_add_norm("feed_forward_norm")
 
-    def _new_attention(self, kind: type[Attention], name: str) -> Attention:
+    def _new_attention(self, kind: type[Attention], **arguments: Any) -> Attention:
         return kind(
             self.options.num_heads,
             head_dim=self.options.head_dim,
+            num_key_value_heads=self.options.num_key_value_heads,
             dropout=self.options.attention_dropout,
-            use_bias=self.options.use_bias,
+            blockwise_threshold=self.options.blockwise_threshold,
             dtype=self.dtype_policy,
-            name=name,
+            **self._shared,
+            **arguments,
         )
 
     def _new_add_norm(self, name: str) -> AddNorm:
         return AddNorm(
             norm_placement=self.options.norm_placement,
+            depth=self._depth,
+            normalization=self.options.normalization,
             dropout=self.options.dropout,
             epsilon=self.options.epsilon,
             dtype=self.dtype_policy,
             name=name,
         )
-
-    def _add_feed_forward(self) -> None:
-        self.feed_forward = FeedForward(
-            self.options.intermediate_dim,
-            activation=self.options.activation,
-            dropout=self.options.activation_dropout,
-            use_bias=self.options.use_bias,
-            dtype=self.dtype_policy,
-            name="feed_forward",
-        )
-        self.feed_forward_norm = self._new_add_norm("feed_forward_norm")
 
     def _build_sublayers(self, shape: Shape) -> None:
         checks.check_sequence(self, shape)
@@ -75,20 +98,53 @@ class Block(SequenceLayer):
         self.feed_forward.build(shape)
         self.feed_forward_norm.build(shape)
 
-    def _apply_attention(
+    def _run(self, *sequences: Tensor, **arguments: Any) -> Tensor:
+        forward = functools.partial(self._forward, **arguments)
+        saves_memory = self.options.recompute and not arguments["return_attention_scores"]
+        if saves_memory and arguments["training"]:
+            return recomputed(self, forward, *sequences)
+        return forward(*sequences)
+
+    def _forward(
         self,
-        attention: Attention,
-        add_norm: AddNorm,
         x: Tensor,
-        training: bool | None,
-        **arguments: Any,
-    ) -> tuple[Tensor, Tensor]:
-        attended, scores = attention(
-            add_norm.sublayer_input(x), return_attention_scores=True, training=training, **arguments
+        context: Tensor = None,
+        *,
+        attention_mask: Tensor,
+        positions: Tensor,
+        context_padding_mask: Tensor = None,
+        context_segment_ids: Tensor = None,
+        **shared: Any,
+    ) -> Tensor:
+        x, scores = self._apply_attention(
+            self.self_attention,
+            self.self_attention_norm,
+            x,
+            attention_mask=attention_mask,
+            positions=positions,
+            **shared,
         )
-        return add_norm(
-            x, attended, training=training, padding_mask=arguments["padding_mask"]
-        ), scores
+        if self.has_cross_attention:
+            x, cross_scores = self._apply_attention(
+                self.cross_attention,
+                self.cross_attention_norm,
+                x,
+                context=context,
+                context_padding_mask=context_padding_mask,
+                context_segment_ids=context_segment_ids,
+                **shared,
+            )
+            scores = (scores, cross_scores)
+        x = self._apply_feed_forward(x, shared["training"])
+        return (x, scores) if shared["return_attention_scores"] else x
+
+    def _apply_attention(
+        self, attention: Attention, add_norm: AddNorm, x: Tensor, **arguments: Any
+    ) -> tuple[Tensor, Tensor]:
+        result = attention(add_norm.sublayer_input(x), **arguments)
+        attended, scores = result if arguments["return_attention_scores"] else (result, None)
+        kept = {name: arguments[name] for name in ("training", "padding_mask")}
+        return add_norm(x, attended, **kept), scores
 
     def _apply_feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
         transformed = self.feed_forward(self.feed_forward_norm.sublayer_input(x), training=training)
@@ -106,14 +162,18 @@ class EncoderBlock(Block):
         num_heads: Number of attention heads.
         intermediate_dim: Inner width of the feed-forward network.
         **options: The block options, which stacks and models take too.
-            head_dim: Width of one head. By default `features / num_heads`.
+            head_dim, num_key_value_heads, position, max_wavelength, sliding_window,
+                blockwise_threshold: As in `MultiHeadSelfAttention`.
+            activation: As in `FeedForward`. Default "relu".
+            norm_placement, normalization, epsilon: As in `AddNorm`. Default post-norm.
             dropout: Rate on each sublayer's output, before the residual sum. Default 0.
             attention_dropout: Rate on the attention scores. Default 0.
             activation_dropout: Rate inside the feed-forward network. Default 0.
-            activation: Of the feed-forward network. Default "relu".
             use_bias: Whether the projections have biases. Default True.
-            norm_placement: "post" (default) or "pre".
-            epsilon: Of layer normalization. Default 1e-5.
+            depth: The number of residual connections in the whole stack, which sets DeepNorm's
+                weight and the first weights' scale. A stack counts them itself.
+            recompute: In training, keep only the block's input, and compute the rest again for
+                the gradient. Default False.
 
     Call: As `MultiHeadSelfAttention`, from `(batch, length, features)` to the same shape.
 
@@ -124,8 +184,7 @@ class EncoderBlock(Block):
     """
 
     def __init__(self, num_heads: int, intermediate_dim: int, **options: Any) -> None:
-        super().__init__(MultiHeadSelfAttention, num_heads, intermediate_dim, options)
-        self._add_feed_forward()
+        super().__init__(MultiHeadSelfAttention, False, num_heads, intermediate_dim, options)
 
     def build(self, input_shape: Shape) -> None:
         self._build_sublayers(input_shape)
@@ -138,20 +197,19 @@ class EncoderBlock(Block):
         padding_mask: Tensor = None,
         attention_mask: Tensor = None,
         segment_ids: Tensor = None,
+        positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor:
-        x, scores = self._apply_attention(
-            self.self_attention,
-            self.self_attention_norm,
+        return self._run(
             inputs,
-            training,
             padding_mask=padding_mask,
             attention_mask=attention_mask,
             segment_ids=segment_ids,
+            positions=positions,
+            return_attention_scores=return_attention_scores,
+            training=training,
         )
-        x = self._apply_feed_forward(x, training)
-        return (x, scores) if return_attention_scores else x
 
 
 @serializable
@@ -163,8 +221,8 @@ class DecoderBlock(Block):
         cross_attention: False for a decoder-only model, which has no context.
 
     Call: As `CrossAttention`, from `(batch, length, features)` to the same shape, except that
-    `padding_mask` and `attention_mask` apply to the self-attention. The attention scores are the
-    pair `(self_scores, cross_scores)`, or without cross-attention just `self_scores`.
+    `padding_mask`, `attention_mask` and `positions` apply to the self-attention. The scores are
+    the pair `(self_scores, cross_scores)`, or without cross-attention just `self_scores`.
 
     Example:
         >>> ktb.layers.DecoderBlock(4, 64)(np.ones((2, 4, 16)), np.ones((2, 7, 16))).shape
@@ -174,12 +232,7 @@ class DecoderBlock(Block):
     def __init__(
         self, num_heads: int, intermediate_dim: int, *, cross_attention: bool = True, **options: Any
     ) -> None:
-        super().__init__(MaskedSelfAttention, num_heads, intermediate_dim, options)
-        self.has_cross_attention = bool(cross_attention)
-        if cross_attention:
-            self.cross_attention = self._new_attention(CrossAttention, "cross_attention")
-            self.cross_attention_norm = self._new_add_norm("cross_attention_norm")
-        self._add_feed_forward()
+        super().__init__(MaskedSelfAttention, cross_attention, num_heads, intermediate_dim, options)
 
     def _check_context(self, given: bool) -> None:
         if self.has_cross_attention and not given:
@@ -208,47 +261,36 @@ class DecoderBlock(Block):
         attention_mask: Tensor = None,
         segment_ids: Tensor = None,
         context_segment_ids: Tensor = None,
+        positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor:
         self._check_context(context is not None)
-        x, scores = self._apply_attention(
-            self.self_attention,
-            self.self_attention_norm,
-            inputs,
-            training,
+        return self._run(
+            *((inputs,) if context is None else (inputs, context)),
             padding_mask=padding_mask,
+            context_padding_mask=context_padding_mask,
             attention_mask=attention_mask,
             segment_ids=segment_ids,
+            context_segment_ids=context_segment_ids,
+            positions=positions,
+            return_attention_scores=return_attention_scores,
+            training=training,
         )
-        if self.has_cross_attention:
-            x, cross_scores = self._apply_attention(
-                self.cross_attention,
-                self.cross_attention_norm,
-                x,
-                training,
-                context=context,
-                padding_mask=padding_mask,
-                context_padding_mask=context_padding_mask,
-                segment_ids=segment_ids,
-                context_segment_ids=context_segment_ids,
-            )
-            scores = (scores, cross_scores)
-        x = self._apply_feed_forward(x, training)
-        return (x, scores) if return_attention_scores else x
 
     def _decode_step(
-        self, x: Tensor, cache: KeysValues, memory: KeysValues, context_padding_mask: Tensor
+        self, x: Tensor, cache: KeysValues, new: Places, so_far: Places, *context: Any
     ) -> tuple[Tensor, KeysValues]:
-        """`call` for one new position, from the cached earlier ones and the projected context."""
+        """`call` for new positions. `context` is its keys and values, and its padding mask."""
         attended, cache = self.self_attention._decode_step(
-            self.self_attention_norm.sublayer_input(x), cache
+            self.self_attention_norm.sublayer_input(x), cache, new, so_far
         )
         x = self.self_attention_norm(x, attended, training=False)
-        attended = self.cross_attention._decode_step(
-            self.cross_attention_norm.sublayer_input(x), memory, context_padding_mask
-        )
-        x = self.cross_attention_norm(x, attended, training=False)
+        if self.has_cross_attention:
+            attended = self.cross_attention._decode_step(
+                self.cross_attention_norm.sublayer_input(x), *context
+            )
+            x = self.cross_attention_norm(x, attended, training=False)
         return self._apply_feed_forward(x, training=False), cache
 
     def get_config(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
@@ -112,6 +112,22 @@ def known_values(tensor: Tensor) -> np.ndarray | None:
         return keras.ops.convert_to_numpy(tensor)
     except (TypeError, NotImplementedError, AttributeError):
         return None
+
+
+def checked_indices(indices: Tensor, size: int, message: Callable[[object], str]) -> Tensor:
+    """`indices`, after a check that they lie below `size`, wherever one can be made."""
+    values = known_values(indices)
+    if values is not None:
+        outside = values[(values < 0) | (values >= size)]
+        if outside.size:
+            raise ValueError(message(outside.max()))
+    elif keras.backend.backend() == "tensorflow" and None in tuple(indices.shape)[1:]:
+        import tensorflow as tf  # with an unknown length, the graph is not meant for XLA
+
+        inside = tf.reduce_all((indices >= 0) & (indices < size))
+        with tf.control_dependencies([tf.debugging.Assert(inside, [message(f">= {size}")])]):
+            return tf.identity(indices)
+    return indices
 
 
 def shapes_match(first: Shape, second: Shape) -> bool:

@@ -55,13 +55,7 @@ class TokenEmbedding(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         ids = ops.cast(inputs, "int32")
         check_ids(ids, self.vocabulary_size)
-        nearest = ops.clip(ids, 0, self.vocabulary_size - 1)
-        factor = self.hidden_dim**0.5 if self.scale else 1.0
-        # XLA would silently give an unknown id its nearest neighbour's vector.
-        factors = ops.where(ops.equal(ids, nearest), factor, float("nan"))
-        vectors = ops.take(self.embeddings, nearest, axis=0) * ops.cast(
-            ops.expand_dims(factors, -1), self.variable_dtype
-        )
+        vectors = rows_or_nan(self.embeddings, ids, self.hidden_dim**0.5 if self.scale else 1.0)
         return ops.cast(vectors, self.compute_dtype)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> Tensor:
@@ -78,6 +72,14 @@ class TokenEmbedding(keras.layers.Layer):
             "scale": self.scale,
             "padding_id": self.padding_id,
         }
+
+
+def rows_or_nan(table: Tensor, indices: Tensor, factor: float = 1.0) -> Tensor:
+    """`factor * table[indices]`. XLA would silently give a wrong index its neighbour's row."""
+    nearest = ops.clip(indices, 0, table.shape[0] - 1)
+    rows = ops.take(table, nearest, axis=0)
+    factors = ops.where(ops.equal(indices, nearest), factor, float("nan"))
+    return rows * ops.cast(ops.expand_dims(factors, -1), rows.dtype)
 
 
 def check_ids(ids: Tensor, vocabulary_size: int) -> None:

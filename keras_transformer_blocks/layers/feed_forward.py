@@ -6,7 +6,8 @@ import keras
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
-from keras_transformer_blocks.layers.options import Activation, get_activation
+from keras_transformer_blocks.layers.options import GATED_ACTIVATIONS, Activation, get_activation, serialize_activation
+from keras_transformer_blocks.layers.depth import scaled_dense
 
 
 @serializable
@@ -15,9 +16,11 @@ class FeedForward(SequenceLayer):
 
     Args:
         intermediate_dim: Width between the two projections.
-        activation: A Keras activation or its name.
+        activation: A Keras activation or its name. "swiglu" and "geglu" add a gate:
+            `(silu(x W1 + b1) * (x V + c)) W2 + b2`, or the same with GELU.
         dropout: Rate of dropout after the activation.
-        use_bias: Whether `b1` and `b2` exist.
+        use_bias: Whether the biases exist.
+        initializer_gain: Scales the first weights. Deep stacks set it.
 
     Call: `(batch, ..., features)` to the same shape.
 
@@ -33,6 +36,7 @@ class FeedForward(SequenceLayer):
         activation: Activation = "relu",
         dropout: float = 0.0,
         use_bias: bool = True,
+        initializer_gain: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -40,28 +44,37 @@ class FeedForward(SequenceLayer):
         self.activation = get_activation(activation)
         self.dropout = checks.check_rate("dropout", dropout)
         self.use_bias = use_bias
+        self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
 
     def build(self, input_shape: Shape) -> None:
         self._width = checks.check_features(self, input_shape)
-        shared = {"use_bias": self.use_bias, "dtype": self.dtype_policy}
-        self.intermediate_dense = keras.layers.Dense(
-            self.intermediate_dim, activation=self.activation, name="intermediate", **shared
+        inner_shape, gain = (*input_shape[:-1], self.intermediate_dim), self.initializer_gain
+        gated = isinstance(self.activation, str)
+        activation = GATED_ACTIVATIONS[self.activation] if gated else self.activation
+        self.intermediate_dense = scaled_dense(
+            self, "intermediate", self._width, self.intermediate_dim, gain, activation
         )
-        self.output_dense = keras.layers.Dense(self._width, name="output", **shared)
+        if isinstance(activation, keras.Layer) and not activation.built:
+            activation.build(inner_shape)
+        self.linear_dense = (
+            scaled_dense(self, "linear", self._width, self.intermediate_dim) if gated else None
+        )
+        self.output_dense = scaled_dense(self, "output", self.intermediate_dim, self._width, gain)
         self.intermediate_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
-        self.intermediate_dense.build((None, self._width))
-        self.output_dense.build((None, self.intermediate_dim))
 
     def call(self, inputs: Tensor, *, training: bool | None = None) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
         hidden = self.intermediate_dense(inputs)
+        if self.linear_dense is not None:
+            hidden = hidden * self.linear_dense(inputs)
         return self.output_dense(self.intermediate_dropout(hidden, training=training))
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
             "intermediate_dim": self.intermediate_dim,
-            "activation": keras.activations.serialize(self.activation),
+            "activation": serialize_activation(self.activation),
             "dropout": self.dropout,
             "use_bias": self.use_bias,
+            "initializer_gain": self.initializer_gain,
         }

@@ -9,38 +9,60 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
 
 
-class Segments(NamedTuple):
-    """The packed example that each query and each key belongs to; both (batch, length)."""
+class Places(NamedTuple):
+    """Where some queries or keys stand. Each field is (batch or 1, length), or None if unused."""
 
-    queries: Tensor
-    keys: Tensor
+    index: Tensor  # in the row, which orders them
+    positions: Tensor  # in their own example, which position schemes read
+    segment_ids: Tensor = None
+    padding_mask: Tensor = None
+
+    @classmethod
+    def of(
+        cls,
+        sequence: Tensor,
+        positions: Tensor = None,
+        segment_ids: Tensor = None,
+        padding_mask: Tensor = None,
+    ) -> "Places":
+        index = ops.arange(ops.shape(sequence)[1], dtype="int32")[None]
+        positions = index if positions is None else ops.cast(positions, "int32")
+        return cls(index, positions, segment_ids, padding_mask)
+
+    def take(self, index: Tensor) -> "Places":
+        return Places(*(None if part is None else ops.take(part, index, axis=1) for part in self))
+
+
+def count_positions(padding_mask: Tensor) -> Tensor:
+    """0, 1, 2, ... over the real tokens, on whichever side the padding is."""
+    return ops.maximum(ops.cumsum(ops.cast(padding_mask, "int32"), axis=1) - 1, 0)
 
 
 def may_attend(
-    queries: Tensor,
-    keys: Tensor,
+    queries: Places,
+    keys: Places,
     *,
-    key_padding_mask: Tensor = None,
-    segments: Segments | None = None,
     causal: bool = False,
+    window: int | None = None,
     attention_mask: Tensor = None,
 ) -> Tensor:
     """Combine every restriction into one mask, in which True means "may attend".
 
-    `queries` and `keys` are (batch, length, features); only their lengths matter. The result
-    broadcasts to (batch, heads, queries, keys), and is None when nothing is hidden.
+    The result broadcasts to (batch, heads, queries, keys), and is None when nothing is hidden.
     """
     masks = []
-    if key_padding_mask is not None:
-        masks.append(ops.cast(key_padding_mask, "bool")[:, None, None, :])
-    if segments is not None:
-        masks.append(ops.equal(segments.queries[:, None, :, None], segments.keys[:, None, None, :]))
-    if causal:
-        index = ops.arange(ops.shape(queries)[1], dtype="int32")
-        masks.append(ops.greater_equal(index[:, None], index[None, :])[None, None])
+    if keys.padding_mask is not None:
+        masks.append(ops.cast(keys.padding_mask, "bool")[:, None, None, :])
+    if keys.segment_ids is not None:
+        own = queries.segment_ids[:, None, :, None]
+        masks.append(ops.equal(own, keys.segment_ids[:, None, None, :]))
+    if causal or window is not None:
+        behind = queries.index[:, None, :, None] - keys.index[:, None, None, :]
+        masks += [behind >= 0] if causal else []
+        masks += [] if window is None else [ops.abs(behind) < window]
     if attention_mask is not None:
         _check_not_additive(attention_mask)
-        masks.append(_with_four_axes(ops.cast(attention_mask, "bool"), queries, keys))
+        masks.append(_with_four_axes(ops.cast(attention_mask, "bool"), queries.index, keys.index))
     return functools.reduce(ops.logical_and, masks) if masks else None
 
 

@@ -7,22 +7,36 @@ from typing import Any
 
 import keras
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers import checks, position_option
 
-NORM_PLACEMENTS = ("post", "pre")
+NORM_PLACEMENTS = ("post", "pre", "deep")
+NORMALIZATIONS = ("layer", "rms")
+GATED_ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu"}
 Activation = str | Callable[..., Any] | None
 
+_PACKAGE = __name__.partition(".")[0]
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "input_shape")
 
 
-def get_activation(activation: Activation | dict[str, Any]) -> Callable[..., Any]:
+def get_activation(activation: Activation | dict[str, Any]) -> Any:
+    """The function, or for a gated activation its name."""
+    if _is_gated(activation):
+        return activation
     try:
         return keras.activations.get(activation)
     except (TypeError, ValueError):
         raise ValueError(
-            "`activation` must be a function or the name of a Keras activation, such as 'relu' "
-            f"or 'gelu'; got {activation!r}."
+            "`activation` must be a function, the name of a Keras activation such as 'relu' or "
+            f"'gelu', or 'swiglu' or 'geglu'; got {activation!r}."
         ) from None
+
+
+def serialize_activation(activation: Activation) -> Any:
+    return activation if _is_gated(activation) else keras.activations.serialize(activation)
+
+
+def _is_gated(activation: Any) -> bool:
+    return isinstance(activation, str) and activation in GATED_ACTIVATIONS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,18 +46,29 @@ class BlockOptions:
     num_heads: int
     intermediate_dim: int
     head_dim: int | None = None
+    num_key_value_heads: int | None = None
+    sliding_window: int | None = None
+    position: Any = None
+    max_wavelength: float = 10000.0
+    max_length: int = 512
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     activation: Activation = "relu"
     use_bias: bool = True
     norm_placement: str = "post"
+    normalization: str = "layer"
     epsilon: float = 1e-5
+    depth: float | None = None
+    recompute: bool = False
+    blockwise_threshold: int | None = 1024
 
     def __post_init__(self) -> None:
         # The sublayers check the rest, but would report each of these as `dropout`.
         for name in ("dropout", "attention_dropout", "activation_dropout"):
             checks.check_rate(name, getattr(self, name))
+        checks.check_count("max_length", self.max_length)
+        checks.check_positive("max_wavelength", self.max_wavelength)
 
     @classmethod
     def split(
@@ -51,16 +76,26 @@ class BlockOptions:
     ) -> tuple["BlockOptions", dict[str, Any]]:
         """Divide the keyword arguments of `owner` into block options and Keras's own."""
         names = [field.name for field in dataclasses.fields(cls)]
-        own = [name for name in inspect.signature(owner).parameters if name != "options"]
+        ours = [kind for kind in owner.__mro__ if kind.__module__.startswith(_PACKAGE)]
+        own = [
+            parameter.name
+            for kind in ours
+            for parameter in inspect.signature(kind).parameters.values()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        ]
         known = dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])
         checks.check_known_options(owner.__name__, kwargs, known)
         options = {name: value for name, value in kwargs.items() if name in names}
         options["activation"] = get_activation(options.get("activation", cls.activation))
+        options["position"] = position_option.check(options.get("position"))
         rest = {name: value for name, value in kwargs.items() if name not in names}
         return cls(num_heads, intermediate_dim, **options), rest
 
-    def as_kwargs(self) -> dict[str, Any]:
-        return dict(vars(self))
+    def as_kwargs(self, **changes: Any) -> dict[str, Any]:
+        return {**vars(self), **changes}
 
     def get_config(self) -> dict[str, Any]:
-        return {**vars(self), "activation": keras.activations.serialize(self.activation)}
+        return self.as_kwargs(
+            activation=serialize_activation(self.activation),
+            position=keras.saving.serialize_keras_object(self.position),
+        )

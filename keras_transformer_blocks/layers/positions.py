@@ -1,27 +1,44 @@
-"""Positional encodings, always computed from explicit integer positions."""
+"""Positions that act on the embeddings, or on queries and keys, from explicit integers."""
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
+from keras_transformer_blocks.layers.embedding import rows_or_nan
+from keras_transformer_blocks.layers.masks import Places
 
 
-def sinusoids(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
-    """`PE[pos, 2i] = sin(pos / max_wavelength^(2i/width))`, and the cosine at `2i + 1`.
+def angles(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
+    """`pos / max_wavelength^(2i/width)` for each pair `i` of features.
 
     Always float32: in 16 bits, neighbouring positions beyond 256 get the same angle.
     """
     frequencies = max_wavelength ** -(np.arange(0, width, 2) / width)
-    angles = ops.cast(positions, "float32")[..., None] * frequencies.astype("float32")
-    pairs = ops.stack([ops.sin(angles), ops.cos(angles)], axis=-1)
-    return ops.reshape(pairs, (*ops.shape(positions), 2 * len(frequencies)))[..., :width]
+    return ops.cast(positions, "float32")[..., None] * frequencies.astype("float32")
+
+
+def sinusoids(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
+    """`PE[pos, 2i] = sin(angle)` and `PE[pos, 2i + 1] = cos(angle)`."""
+    theta = angles(positions, width, max_wavelength)
+    pairs = ops.stack([ops.sin(theta), ops.cos(theta)], axis=-1)
+    return ops.reshape(pairs, (*ops.shape(positions), width + width % 2))[..., :width]
+
+
+def _positions_of(inputs: Tensor, positions: Tensor) -> Tensor:
+    checks.check_per_token("positions", positions, inputs)
+    return Places.of(inputs, positions).positions
+
+
+class AddedPositions(SequenceLayer):
+    """A position scheme that adds a vector to each embedding."""
 
 
 @serializable
-class SinusoidalPositionalEncoding(SequenceLayer):
+class SinusoidalPositionalEncoding(AddedPositions):
     """Adds the paper's sines and cosines to a sequence. No weights, no length limit.
 
     Args:
@@ -45,11 +62,116 @@ class SinusoidalPositionalEncoding(SequenceLayer):
 
     def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
         width = checks.check_sequence(self, inputs.shape)
-        checks.check_per_token("positions", positions, inputs)
-        if positions is None:
-            positions = ops.arange(ops.shape(inputs)[1], dtype="int32")[None]
-        encoding = sinusoids(positions, width, self.max_wavelength)
+        encoding = sinusoids(_positions_of(inputs, positions), width, self.max_wavelength)
         return ops.add(inputs, ops.cast(encoding, self.compute_dtype))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "max_wavelength": self.max_wavelength}
+
+
+@serializable
+class LearnedPositionalEncoding(AddedPositions):
+    """Adds a trained vector for each position.
+
+    Args:
+        max_length: Rows of the table. A later position raises an error; under XLA, which cannot
+            raise, its output is NaN.
+
+    Call: As `SinusoidalPositionalEncoding`, from `(batch, length, features)` to the same shape.
+
+    Example:
+        >>> ktb.layers.LearnedPositionalEncoding(max_length=64)(np.zeros((2, 5, 16))).shape
+        TensorShape([2, 5, 16])
+    """
+
+    def __init__(self, max_length: int = 512, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_length = checks.check_count("max_length", max_length)
+
+    def build(self, input_shape: Shape) -> None:
+        self._width = checks.check_sequence(self, input_shape)
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(self.max_length, self._width),
+            initializer=keras.initializers.RandomNormal(stddev=self._width**-0.5),
+        )
+
+    def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
+        checks.check_sequence(self, inputs.shape, self._width)
+        if positions is None:
+            self._check_length(inputs.shape[1])
+        positions = checks.checked_indices(
+            _positions_of(inputs, positions), self.max_length, self._too_long
+        )
+        return ops.add(inputs, ops.cast(rows_or_nan(self.embeddings, positions), inputs.dtype))
+
+    def _check_length(self, length: int | None) -> None:
+        if isinstance(length, int) and length > self.max_length:
+            raise ValueError(self._too_long(length - 1))
+
+    def _too_long(self, position: object) -> str:
+        return (
+            f"Position {position} is outside the learned table of `max_length={self.max_length}`. "
+            'Raise `max_length`, shorten the input, or use a scheme without a limit, such as "rotary".'
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "max_length": self.max_length}
+
+
+@serializable
+class RotaryPositionalEncoding(SequenceLayer):
+    """Turns each pair of features by an angle that grows with the position (Su et al. 2021).
+
+    Applied to queries and keys, it makes their product depend only on their distance.
+
+    Args:
+        pairing: "halves" pairs feature `i` with `i + width/2`, as Hugging Face's Llama does.
+            "interleaved" pairs `2i` with `2i + 1`, as the paper does.
+        max_wavelength: As in `SinusoidalPositionalEncoding`.
+
+    Call:
+        inputs: `(batch, length, width)` or `(batch, length, heads, width)`, with an even width.
+            The output has the same shape.
+        positions: Integers `(batch, length)`. By default 0, 1, 2, ... in every row.
+
+    Example:
+        >>> ktb.layers.RotaryPositionalEncoding()(np.array([[[1.0, 0], [1, 0]]])).numpy().round(2)
+        array([[[1.  , 0.  ],
+                [0.54, 0.84]]], dtype=float32)
+    """
+
+    def __init__(
+        self, *, pairing: str = "halves", max_wavelength: float = 10000.0, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.pairing = checks.check_choice("pairing", pairing, ("halves", "interleaved"))
+        self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
+
+    def build(self, input_shape: Shape) -> None:
+        self._check_width(input_shape)
+
+    def _check_width(self, shape: Shape) -> int:
+        width = checks.check_sequence(self, (*shape[:2], shape[3]) if len(shape) == 4 else shape)
+        if width % 2:
+            raise ValueError(
+                f"Rotary positions turn pairs of features, so the width (in attention, `head_dim`) "
+                f"must be even; got {width}."
+            )
+        return width
+
+    def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
+        width = self._check_width(tuple(inputs.shape))
+        theta = angles(_positions_of(inputs, positions), width, self.max_wavelength)
+        theta = theta[:, :, None] if len(inputs.shape) == 4 else theta
+        cos, sin = ops.cast(ops.cos(theta), inputs.dtype), ops.cast(ops.sin(theta), inputs.dtype)
+        if self.pairing == "halves":
+            x, y = inputs[..., : width // 2], inputs[..., width // 2 :]
+            return ops.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1)
+        x, y = inputs[..., 0::2], inputs[..., 1::2]
+        pairs = ops.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
+        return ops.reshape(pairs, ops.shape(inputs))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"pairing": self.pairing, "max_wavelength": self.max_wavelength}
+        return {**super().get_config(), **own}

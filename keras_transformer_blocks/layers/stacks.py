@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.attention import KeysValues
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
     Shape,
@@ -12,11 +14,14 @@ from keras_transformer_blocks.layers.base import (
     takes_keras_masks,
 )
 from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
+from keras_transformer_blocks.layers.dot_product import KeysValues
+from keras_transformer_blocks.layers.masks import Places, count_positions
 from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.positions import AddedPositions
 
 
 class Stack(SequenceLayer):
-    """What both stacks do: make the blocks, run them in turn, and normalize a pre-norm output."""
+    """What both stacks do: add positions, run the blocks, and normalize a pre-norm output."""
 
     def __init__(
         self, num_layers: int, num_heads: int, intermediate_dim: int, kwargs: dict[str, Any]
@@ -26,23 +31,44 @@ class Stack(SequenceLayer):
         self.num_layers = checks.check_count("num_layers", num_layers)
         self.options = options
 
-    def _add_blocks(self, kind: type[EncoderBlock | DecoderBlock], **extra: Any) -> None:
-        self.blocks = [
-            kind(
-                **self.options.as_kwargs(), **extra, dtype=self.dtype_policy, name=f"block_{index}"
-            )
-            for index in range(self.num_layers)
-        ]
+    def _add_layers(
+        self, kind: type[EncoderBlock | DecoderBlock], input_dropout: float, **extra: Any
+    ) -> None:
+        options = self.options
+        # One object for all blocks, so that they share a relative bias, as T5's do.
+        position = position_option.get(
+            options.position, self.dtype_policy, options.max_wavelength, options.max_length
+        )
+        added = isinstance(position, AddedPositions)
+        self.added_positions = position if added else None
+        self.input_dropout = checks.check_rate("input_dropout", input_dropout)
+        self.dropout_layer = keras.layers.Dropout(self.input_dropout, dtype=self.dtype_policy)
+        residuals = self.num_layers * (3 if extra.get("cross_attention") else 2)
+        arguments = options.as_kwargs(
+            position=None if added else position,
+            depth=residuals if options.depth is None else options.depth,
+            dtype=self.dtype_policy,
+            **extra,
+        )
+        self.blocks = [kind(**arguments, name=f"block_{index}") for index in range(self.num_layers)]
         self.final_norm = self.blocks[-1].feed_forward_norm._new_final_norm()
 
     def _build_blocks(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         checks.check_sequence(self, inputs_shape)
+        if self.added_positions is not None and not self.added_positions.built:
+            self.added_positions.build(inputs_shape)
         for block in self.blocks:
             block.build(inputs_shape, *context_shape)
         if self.final_norm is not None:
             self.final_norm.build(inputs_shape)
 
+    def _start(self, x: Tensor, positions: Tensor, training: bool | None) -> Tensor:
+        if self.added_positions is not None:
+            x = self.added_positions(x, positions=positions)
+        return self.dropout_layer(x, training=training)
+
     def _run_blocks(self, x: Tensor, return_attention_scores: bool, **arguments: Any) -> Tensor:
+        x = self._start(x, arguments["positions"], arguments["training"])
         all_scores = []
         for block in self.blocks:
             x = block(x, return_attention_scores=return_attention_scores, **arguments)
@@ -56,18 +82,19 @@ class Stack(SequenceLayer):
         return x if self.final_norm is None else self.final_norm(x)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_layers": self.num_layers, **self.options.get_config()}
+        return {**super().get_config(), "num_layers": self.num_layers, "input_dropout": self.input_dropout, **self.options.get_config()}
 
 
 @serializable
 class Encoder(Stack):
     """`num_layers` encoder blocks. With pre-norm, a layer normalization follows the last.
 
-    It adds no positions; put `SinusoidalPositionalEncoding` before it.
-
     Args:
         num_layers: Number of blocks.
-        num_heads, intermediate_dim, **options: As in `EncoderBlock`.
+        num_heads, intermediate_dim, **options: As in `EncoderBlock`. Here `position` may also be
+            "sinusoidal" or "learned" (with `max_length`), which are added to the input. By
+            default there are no positions.
+        input_dropout: Rate of dropout on the input, after any added positions.
 
     Call: As `EncoderBlock`, from `(batch, length, features)` to the same shape. The attention
     scores are a list with one entry for each block.
@@ -78,10 +105,10 @@ class Encoder(Stack):
     """
 
     def __init__(
-        self, num_layers: int, num_heads: int, intermediate_dim: int, **options: Any
+        self, num_layers: int, num_heads: int, intermediate_dim: int, *, input_dropout: float = 0.0, **options: Any
     ) -> None:
         super().__init__(num_layers, num_heads, intermediate_dim, options)
-        self._add_blocks(EncoderBlock)
+        self._add_layers(EncoderBlock, input_dropout)
 
     def build(self, input_shape: Shape) -> None:
         self._build_blocks(input_shape)
@@ -94,6 +121,7 @@ class Encoder(Stack):
         padding_mask: Tensor = None,
         attention_mask: Tensor = None,
         segment_ids: Tensor = None,
+        positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor:
@@ -103,6 +131,7 @@ class Encoder(Stack):
             padding_mask=padding_mask,
             attention_mask=attention_mask,
             segment_ids=segment_ids,
+            positions=positions,
             training=training,
         )
 
@@ -112,8 +141,8 @@ class Decoder(Stack):
     """`num_layers` decoder blocks. With pre-norm, a layer normalization follows the last.
 
     Args:
-        num_layers: Number of blocks.
-        num_heads, intermediate_dim, cross_attention, **options: As in `DecoderBlock`.
+        num_layers, num_heads, intermediate_dim, input_dropout, **options: As in `Encoder`.
+        cross_attention: As in `DecoderBlock`.
 
     Call: As `DecoderBlock`, from `(batch, length, features)` to the same shape. The attention
     scores are a list with one entry for each block.
@@ -131,11 +160,12 @@ class Decoder(Stack):
         intermediate_dim: int,
         *,
         cross_attention: bool = True,
+        input_dropout: float = 0.0,
         **options: Any,
     ) -> None:
         super().__init__(num_layers, num_heads, intermediate_dim, options)
         self.has_cross_attention = bool(cross_attention)
-        self._add_blocks(DecoderBlock, cross_attention=cross_attention)
+        self._add_layers(DecoderBlock, input_dropout, cross_attention=cross_attention)
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         self._build_blocks(inputs_shape, context_shape)
@@ -151,6 +181,7 @@ class Decoder(Stack):
         attention_mask: Tensor = None,
         segment_ids: Tensor = None,
         context_segment_ids: Tensor = None,
+        positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
     ) -> Tensor:
@@ -163,6 +194,7 @@ class Decoder(Stack):
             attention_mask=attention_mask,
             segment_ids=segment_ids,
             context_segment_ids=context_segment_ids,
+            positions=positions,
             training=training,
         )
 
@@ -176,13 +208,21 @@ class Decoder(Stack):
         self,
         x: Tensor,
         caches: list[KeysValues],
-        memories: list[KeysValues],
-        context_padding_mask: Tensor,
+        padding_mask: Tensor,
+        memories: list[KeysValues] | None = None,
+        context_padding_mask: Tensor = None,
     ) -> tuple[Tensor, list[KeysValues]]:
-        """`call` for one new position, (rows * beams, 1, features). Returns the grown caches."""
-        grown = []
-        for block, cache, memory in zip(self.blocks, caches, memories, strict=True):
-            x, cache = block._decode_step(x, cache, memory, context_padding_mask)
+        """`call` for new positions after cached ones; `padding_mask` covers both.
+
+        Returns their outputs and the grown caches.
+        """
+        so_far = Places.of(padding_mask, count_positions(padding_mask), None, padding_mask)
+        count = ops.shape(x)[1]
+        new = so_far.take(ops.arange(count, dtype="int32") + ops.shape(padding_mask)[1] - count)
+        x, grown = self._start(x, new.positions, training=False), []
+        for index, (block, cache) in enumerate(zip(self.blocks, caches, strict=True)):
+            context = () if memories is None else (memories[index], context_padding_mask)
+            x, cache = block._decode_step(x, cache, new, so_far, *context)
             grown.append(cache)
         return self._finish(x), grown
 

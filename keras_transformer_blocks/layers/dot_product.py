@@ -1,0 +1,136 @@
+"""Scaled dot-product attention: whole, and block by block for long inputs."""
+
+import dataclasses
+from typing import NamedTuple
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers import hashing
+from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.masks import Places, may_attend
+from keras_transformer_blocks.layers.position_biases import PositionBias, offsets
+
+_LARGEST_BLOCK = 128
+
+
+class KeysValues(NamedTuple):
+    """Projected keys and values, both (batch, key heads, length, head_dim)."""
+
+    keys: Tensor
+    values: Tensor
+
+
+def attention_scores(queries: Tensor, keys: Tensor, mask: Tensor, bias: Tensor) -> Tensor:
+    """`softmax(Q Kᵀ / sqrt(head_dim) + mask)`, as (batch, heads, queries, keys)."""
+    logits = ops.einsum("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
+    # At least float32, where the mask's value cannot overflow.
+    logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
+    if bias is not None:
+        logits = ops.add(logits, bias)
+    if mask is None:
+        scores = _softmax(logits)
+    else:
+        # The outer `where` serves a query with no key to see: it gets zeros, not an even spread.
+        scores = ops.where(mask, _softmax(ops.where(mask, logits, -1e30)), 0.0)
+    return ops.cast(scores, queries.dtype)
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
+    return ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
+
+
+@dataclasses.dataclass(frozen=True)
+class DotProduct:
+    """One call's attention: everything about it except the projected heads themselves."""
+
+    queries: Places
+    keys: Places
+    causal: bool = False
+    window: int | None = None
+    attention_mask: Tensor = None
+    bias: PositionBias | None = None
+    dropout: float = 0.0
+    seed: Tensor = None
+    blockwise_threshold: int | None = None
+
+    def __call__(self, queries: Tensor, memory: KeysValues) -> Tensor:
+        """The attended values, (batch, heads, queries, head_dim)."""
+
+        def whole() -> Tensor:
+            return self.with_scores(queries, memory)[0]
+
+        # An `attention_mask` is itself quadratic in the length.
+        if self.blockwise_threshold is None or self.attention_mask is not None:
+            return whole()
+        size = min(self.blockwise_threshold, _LARGEST_BLOCK)
+        is_long = ops.shape(queries)[2] > self.blockwise_threshold
+        if isinstance(is_long, bool):
+            return self._blockwise(size, queries, memory) if is_long else whole()
+        return ops.cond(is_long, lambda: self._blockwise(size, queries, memory), whole)
+
+    def with_scores(self, queries: Tensor, memory: KeysValues) -> tuple[Tensor, Tensor]:
+        return self._attend(self.queries, queries, *memory, *self._bias_weights())
+
+    def _bias_weights(self) -> list[Tensor]:
+        return [] if self.bias is None else [ops.convert_to_tensor(w) for w in self.bias.weights]
+
+    def _attend(
+        self, places: Places, queries: Tensor, keys: Tensor, values: Tensor, *bias_weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        heads = queries.shape[1]
+        keys, values = _one_for_each_head(keys, heads), _one_for_each_head(values, heads)
+        mask = may_attend(
+            places,
+            self.keys,
+            causal=self.causal,
+            window=self.window,
+            attention_mask=self.attention_mask,
+        )
+        bias = None
+        if self.bias is not None:
+            distances = offsets(places.positions, self.keys.positions)
+            bias = self.bias._bias(distances, heads, self.causal, *bias_weights)
+        scores = attention_scores(queries, keys, mask, bias)
+        return ops.matmul(self._drop_out(scores, places), values), scores
+
+    def _drop_out(self, scores: Tensor, places: Places) -> Tensor:
+        """Each score's fate is a hash of its place, so blocks and recomputation all agree."""
+        if not self.dropout:
+            return scores
+        batch, heads = ops.shape(scores)[:2]
+        head = ops.reshape(ops.arange(batch * heads, dtype="int32"), (batch, heads, 1, 1))
+        query = hashing.combine(hashing.combine(self.seed, head), places.index[:, None, :, None])
+        bits = hashing.combine(query, self.keys.index[:, None, None, :])
+        kept = bits >= int((self.dropout - 0.5) * 2**32)
+        return scores * ops.cast(kept, scores.dtype) / (1 - self.dropout)
+
+    def _blockwise(self, size: int, queries: Tensor, memory: KeysValues) -> Tensor:
+        """`size` queries at a time. The gradient recomputes each block's scores, and keeps none."""
+        batch, heads, length, head_dim = ops.shape(queries)
+        inputs = (queries, *memory, *self._bias_weights())
+
+        def one_block(start: Tensor) -> Tensor:
+            # The last block repeats the last query; those outputs are cut off below.
+            index = ops.minimum(start + ops.arange(size, dtype="int32"), length - 1)
+            places = self.queries.take(index)
+
+            def attend(queries: Tensor, *rest: Tensor) -> Tensor:
+                return self._attend(places, ops.take(queries, index, axis=2), *rest)[0]
+
+            return keras.remat(attend)(*inputs)
+
+        count = (length + size - 1) // size
+        blocks = ops.map(one_block, ops.arange(count, dtype="int32") * size)
+        joined = ops.transpose(blocks, (1, 2, 0, 3, 4))
+        return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]
+
+
+def _one_for_each_head(shared: Tensor, heads: int) -> Tensor:
+    """Grouped-query attention: each key or value head serves its group of query heads."""
+    group = heads // shared.shape[1]
+    if group == 1:
+        return shared
+    batch, _, length, head_dim = ops.shape(shared)
+    return ops.reshape(ops.stack([shared] * group, axis=2), (batch, heads, length, head_dim))

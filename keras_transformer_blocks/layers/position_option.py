@@ -1,0 +1,55 @@
+"""The `position` option: a name, a layer, or None."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.position_biases import (
+    ALiBiBias,
+    PositionBias,
+    RelativePositionBias,
+)
+from keras_transformer_blocks.layers.positions import (
+    AddedPositions,
+    LearnedPositionalEncoding,
+    RotaryPositionalEncoding,
+    SinusoidalPositionalEncoding,
+)
+
+POSITIONS: dict[str, type[keras.Layer]] = {
+    "sinusoidal": SinusoidalPositionalEncoding,
+    "learned": LearnedPositionalEncoding,
+    "rotary": RotaryPositionalEncoding,
+    "alibi": ALiBiBias,
+    "relative": RelativePositionBias,
+}
+
+
+def check(position: Any) -> Any:
+    if isinstance(position, dict):
+        position = keras.saving.deserialize_keras_object(position)
+    if position is None or isinstance(
+        position, AddedPositions | RotaryPositionalEncoding | PositionBias
+    ):
+        return position
+    return checks.check_choice("position", position, POSITIONS)
+
+
+def get(position: Any, dtype: Any, max_wavelength: float, max_length: int = 512) -> Any:
+    position = check(position)
+    if not isinstance(position, str):
+        return position
+    arguments: dict[str, Any] = {"dtype": dtype, "name": "positions"}
+    if position in ("sinusoidal", "rotary"):
+        arguments["max_wavelength"] = max_wavelength
+    if position == "learned":
+        arguments["max_length"] = max_length
+    return POSITIONS[position](**arguments)
+
+
+def fresh_copy(position: Any, dtype: Any) -> Any:
+    """The same scheme with weights of its own, in the precision of the model that uses it."""
+    if not isinstance(position, keras.Layer):
+        return position
+    return type(position).from_config({**position.get_config(), "dtype": dtype})
