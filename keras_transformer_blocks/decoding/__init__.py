@@ -1,3 +1,3 @@
-"""Greedy and beam search in TensorFlow, over any step function. Used through `generate()`."""
+"""Greedy search, sampling and beam search over any step function. Used through `generate()`."""
 
 __all__: list[str] = []

@@ -4,15 +4,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.state import (
     Hypotheses,
-    SpecialIds,
     State,
     Step,
     gather,
     keep_rows,
     loop,
-    next_log_probabilities,
     penalized,
 )
 
@@ -28,27 +27,22 @@ class _Beams(NamedTuple):
     parents: tf.Tensor  # where each one's past lies in `State.per_beam`
 
 
-def beam_search(
-    step: Step,
-    state: State,
-    limits: tf.Tensor,
-    special: SpecialIds,
-    length_penalty: float,
-    beams: int,
-    n_best: int,
-) -> Hypotheses:
-    """Find each row's `n_best` outputs of at most `limits[row]` tokens, best first.
+def beam_search(step: Step, state: State, request: Request, beams: int, n_best: int) -> Hypotheses:
+    """Find each row's `n_best` outputs within its limit, best first.
 
     A row leaves the batch when no live beam can overtake its `n_best` finished ones, or when
     `beams` finished ones all beat the best live one as it stands. Without that second rule, a
     repetition loop that is cheap per token would run to the limit and win.
     """
+    limits, special, length_penalty = request.limits, request.special, request.length_penalty
 
     def extend(rows: tf.Tensor, live: _Beams, state: State, best: Hypotheses) -> tuple[Any, ...]:
         state = state._replace(per_beam=gather(state.per_beam, tf.reshape(live.parents, [-1])))
         logits, state = step(tf.reshape(live.last_tokens, [-1]), state)
+        ids = tf.reshape(live.ids, [tf.shape(logits)[0], tf.shape(live.ids)[2]])
+        log_probabilities = request.log_probabilities(logits, tf.repeat(rows, beams), ids)
         # Each beam has one ending, so twice as many candidates always leave enough live ones.
-        candidates = _best_extensions(live, next_log_probabilities(logits, special), beams)
+        candidates = _best_extensions(live, log_probabilities, beams)
         row_limits = tf.gather(limits, rows)
         at_limit = tf.shape(candidates.ids)[2] >= row_limits
 
@@ -71,7 +65,7 @@ def beam_search(
     batch = tf.shape(limits)[0]
     start = (
         tf.range(batch),
-        _first_beams(batch, beams, special),
+        _first_beams(request.prompts[:, -1], beams),
         state,
         _no_results(batch, beams),
     )
@@ -80,12 +74,13 @@ def beam_search(
     return best._replace(ids=best.ids[:, :, : tf.maximum(tf.reduce_max(best.lengths), 0)])
 
 
-def _first_beams(batch: tf.Tensor, beams: int, special: SpecialIds) -> _Beams:
+def _first_beams(tokens: tf.Tensor, beams: int) -> _Beams:
+    batch = tf.shape(tokens)[0]
     return _Beams(
         ids=tf.zeros([batch, beams, 0], tf.int32),
         # The beams start alike, so only one may count.
         log_probabilities=tf.tile([[0.0] + [_IMPOSSIBLE] * (beams - 1)], [batch, 1]),
-        last_tokens=tf.fill([batch, beams], special.start),
+        last_tokens=tf.tile(tokens[:, None], [1, beams]),
         parents=tf.tile(tf.range(batch)[:, None], [1, beams]),
     )
 

@@ -1,25 +1,23 @@
-"""Greedy search: always the most likely next token."""
+"""One hypothesis a row: the most likely next token, or a sampled one."""
 
 from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.state import (
     Hypotheses,
-    SpecialIds,
     State,
     Step,
     keep_rows,
     loop,
-    next_log_probabilities,
     penalized,
 )
 
 
-def greedy_search(
-    step: Step, state: State, limits: tf.Tensor, special: SpecialIds, length_penalty: float
-) -> Hypotheses:
-    """Extend each row until it ends or has `limits[row]` tokens."""
+def greedy_search(step: Step, state: State, request: Request) -> Hypotheses:
+    """Extend each row until it ends or reaches its limit."""
+    limits, special = request.limits, request.special
     batch = tf.shape(limits)[0]
 
     def extend(
@@ -31,14 +29,15 @@ def greedy_search(
         totals: tf.Tensor,
     ) -> tuple[Any, ...]:
         logits, state = step(tokens, state)
-        log_probabilities = next_log_probabilities(logits, special)
-        tokens = tf.argmax(log_probabilities, axis=-1, output_type=tf.int32)
+        log_probabilities = request.log_probabilities(logits, rows, tf.gather(ids, rows))
+        tokens = request.choose(log_probabilities, rows, step=tf.shape(ids)[1])
+        chosen = tf.gather(log_probabilities, tokens, batch_dims=1)
 
         index = rows[:, None]
         column = tf.tensor_scatter_nd_update(tf.fill([batch], special.padding), index, tokens)
         ids = tf.concat([ids, column[:, None]], axis=1)
         lengths = tf.tensor_scatter_nd_add(lengths, index, tf.ones_like(rows))
-        totals = tf.tensor_scatter_nd_add(totals, index, tf.reduce_max(log_probabilities, axis=-1))
+        totals = tf.tensor_scatter_nd_add(totals, index, chosen)
 
         unfinished = (tokens != special.end) & (tf.shape(ids)[1] < tf.gather(limits, rows))
         return (*keep_rows((rows, tokens, state), unfinished), ids, lengths, totals)
@@ -48,7 +47,7 @@ def greedy_search(
         extend,
         (
             tf.range(batch),
-            tf.fill([batch], special.start),
+            request.prompts[:, -1],
             state,
             tf.zeros([batch, 0], tf.int32),
             tf.zeros([batch], tf.int32),
@@ -56,5 +55,5 @@ def greedy_search(
         ),
     )
     truncated = tf.gather(ids, lengths - 1, batch_dims=1) != special.end
-    fields = (ids, lengths, penalized(totals, lengths, length_penalty), totals, truncated)
+    fields = (ids, lengths, penalized(totals, lengths, request.length_penalty), totals, truncated)
     return Hypotheses(*(field[:, None] for field in fields))

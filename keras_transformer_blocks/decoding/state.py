@@ -35,13 +35,6 @@ class Hypotheses(NamedTuple):
     truncated: tf.Tensor
 
 
-def next_log_probabilities(logits: tf.Tensor, special: SpecialIds) -> tf.Tensor:
-    """The model's own log-probabilities, with padding and the start token ruled out."""
-    ids = tf.range(tf.shape(logits)[-1])
-    banned = (tf.equal(ids, special.padding) | tf.equal(ids, special.start)) & (ids != special.end)
-    return tf.nn.log_softmax(tf.cast(logits, tf.float32)) + tf.where(banned, float("-inf"), 0.0)
-
-
 def penalized(log_probabilities: tf.Tensor, lengths: tf.Tensor, length_penalty: float) -> tf.Tensor:
     """The score that ranks hypotheses: `log_probability / length^length_penalty`."""
     return log_probabilities / tf.cast(lengths, tf.float32) ** length_penalty

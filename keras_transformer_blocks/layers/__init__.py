@@ -10,14 +10,15 @@ from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.feed_forward import FeedForward
 from keras_transformer_blocks.layers.position_biases import ALiBiBias, RelativePositionBias
-from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding, RotaryPositionalEncoding, SinusoidalPositionalEncoding
+from keras_transformer_blocks.layers.positions import (
+    LearnedPositionalEncoding,
+    RotaryPositionalEncoding,
+    SinusoidalPositionalEncoding,
+)
 from keras_transformer_blocks.layers.stacks import Decoder, Encoder
 
 __all__ = [
     "ALiBiBias",
-    "LearnedPositionalEncoding",
-    "RelativePositionBias",
-    "RotaryPositionalEncoding",
     "AddNorm",
     "CrossAttention",
     "Decoder",
@@ -25,8 +26,11 @@ __all__ = [
     "Encoder",
     "EncoderBlock",
     "FeedForward",
+    "LearnedPositionalEncoding",
     "MaskedSelfAttention",
     "MultiHeadSelfAttention",
+    "RelativePositionBias",
+    "RotaryPositionalEncoding",
     "SinusoidalPositionalEncoding",
     "TokenEmbedding",
 ]

@@ -14,8 +14,8 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
-from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
 from keras_transformer_blocks.layers.depth import residual_weight
+from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
 
 
 class RMSNorm(keras.layers.Layer):
@@ -45,7 +45,8 @@ class AddNorm(SequenceLayer):
     Args:
         sublayer: A layer to use as `f`. The call is then just `add_norm(x)`, as `Sequential` needs.
         norm_placement: "post", "pre", or "deep" for DeepNorm: `LayerNorm(α x + f(x))`.
-        depth: For DeepNorm, the number of residual connections in the stack; `α = depth^(1/4)`.
+        num_residuals: For DeepNorm, the residual connections in the whole stack, by default those
+            of one block. `α` is its fourth root.
         normalization: "layer", or "rms" for `γ x / sqrt(mean(x²) + ε)`.
         dropout: Rate of dropout on the sublayer's output.
         epsilon: Added to the variance.
@@ -68,7 +69,7 @@ class AddNorm(SequenceLayer):
         sublayer: keras.Layer | None = None,
         *,
         norm_placement: str = "post",
-        depth: float = 1,
+        num_residuals: float = 2,
         normalization: str = "layer",
         dropout: float = 0.0,
         epsilon: float = 1e-5,
@@ -80,7 +81,7 @@ class AddNorm(SequenceLayer):
         self.sublayer = sublayer
         self._gave_sublayer_input = False
         self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
-        self.depth = checks.check_positive("depth", depth)
+        self.num_residuals = checks.check_positive("num_residuals", num_residuals)
         self.normalization = checks.check_choice("normalization", normalization, NORMALIZATIONS)
         self.dropout = checks.check_rate("dropout", dropout)
         self.epsilon = checks.check_positive("epsilon", epsilon)
@@ -142,7 +143,7 @@ class AddNorm(SequenceLayer):
                 f"got {tuple(sublayer_output.shape)} and {tuple(inputs.shape)}."
             )
         if self.norm_placement == "deep":
-            inputs = inputs * residual_weight(self.depth)
+            inputs = inputs * residual_weight(self.num_residuals)
         total = ops.add(inputs, self.sublayer_dropout(sublayer_output, training=training))
         return total if pre_norm else self.norm(total)
 
@@ -151,7 +152,7 @@ class AddNorm(SequenceLayer):
             **super().get_config(),
             "sublayer": keras.saving.serialize_keras_object(self.sublayer),
             "norm_placement": self.norm_placement,
-            "depth": self.depth,
+            "num_residuals": self.num_residuals,
             "normalization": self.normalization,
             "dropout": self.dropout,
             "epsilon": self.epsilon,

@@ -13,7 +13,7 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
-from keras_transformer_blocks.layers.depth import scaled_dense
+from keras_transformer_blocks.layers.dense import scaled_dense
 from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
 from keras_transformer_blocks.layers.masks import Places
 from keras_transformer_blocks.layers.position_biases import PositionBias
@@ -87,7 +87,9 @@ class Attention(SequenceLayer):
         if training and self.dropout:
             seed = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
             rules.update(dropout=self.dropout, seed=seed)
-        return DotProduct(**{"blockwise_threshold": self.blockwise_threshold, **rules})
+        rules.setdefault("blockwise_threshold", self.blockwise_threshold)
+        group_size = self.num_heads // self._key_heads
+        return DotProduct(group_size=group_size, inference=training is False, **rules)
 
     def _attend(
         self,
@@ -133,6 +135,8 @@ class SelfAttention(Attention):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_heads, **kwargs)
+        self._position_name = position if isinstance(position, str) else None
+        self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
         self.position = position_option.get(position, self.dtype_policy, max_wavelength)
         if isinstance(self.position, AddedPositions):
             raise ValueError(
@@ -184,7 +188,8 @@ class SelfAttention(Attention):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "position": keras.saving.serialize_keras_object(self.position),
+            "position": self._position_name or position_option.serialize(self.position),
+            "max_wavelength": self.max_wavelength,
             "sliding_window": self.sliding_window,
         }
 
@@ -257,7 +262,9 @@ class MaskedSelfAttention(SelfAttention):
         """Attend from new positions to themselves and the cached ones, which make up `so_far`."""
         pairs = zip(cache, self._keys_and_values(inputs, new.positions), strict=True)
         cache = KeysValues(*(ops.concatenate(pair, axis=2) for pair in pairs))
-        return self._attend(inputs, cache, self._dot_product(False, queries=new, keys=so_far)), cache
+        return self._attend(
+            inputs, cache, self._dot_product(False, queries=new, keys=so_far)
+        ), cache
 
 
 @serializable
@@ -332,5 +339,7 @@ class CrossAttention(Attention):
         # A row's beams share its context, so they can stand side by side as its queries.
         queries = ops.reshape(inputs, (ops.shape(padding_mask)[0], -1, self._width))
         keys = Places.of(padding_mask, padding_mask=padding_mask)
-        dot_product = DotProduct(queries=Places.of(queries), keys=keys)
+        dot_product = self._dot_product(
+            False, queries=Places.of(queries), keys=keys, blockwise_threshold=None
+        )
         return ops.reshape(self._attend(queries, memory, dot_product), (-1, 1, self._width))

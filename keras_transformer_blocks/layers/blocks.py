@@ -22,8 +22,8 @@ from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.feed_forward import FeedForward
 from keras_transformer_blocks.layers.masks import Places
-from keras_transformer_blocks.layers.recompute import recomputed
 from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.recompute import recomputed
 
 
 class Block(SequenceLayer):
@@ -41,11 +41,14 @@ class Block(SequenceLayer):
         super().__init__(**kwargs)
         self.options = options
         self.has_cross_attention = bool(cross_attention)
-        own_depth = 2 + self.has_cross_attention
-        self._depth = checks.check_positive("depth", own_depth if options.depth is None else options.depth)
-        self._shared = {
+        own_residuals = 2 + self.has_cross_attention
+        self._num_residuals = checks.check_positive(
+            "num_residuals",
+            own_residuals if options.num_residuals is None else options.num_residuals,
+        )
+        self._shared: dict[str, Any] = {
             "use_bias": options.use_bias,
-            "initializer_gain": initializer_gain(options.norm_placement, self._depth),
+            "initializer_gain": initializer_gain(options.norm_placement, self._num_residuals),
         }
         self.self_attention = self._new_attention(
             self_attention,
@@ -83,7 +86,7 @@ class Block(SequenceLayer):
     def _new_add_norm(self, name: str) -> AddNorm:
         return AddNorm(
             norm_placement=self.options.norm_placement,
-            depth=self._depth,
+            num_residuals=self._num_residuals,
             normalization=self.options.normalization,
             dropout=self.options.dropout,
             epsilon=self.options.epsilon,
@@ -170,7 +173,7 @@ class EncoderBlock(Block):
             attention_dropout: Rate on the attention scores. Default 0.
             activation_dropout: Rate inside the feed-forward network. Default 0.
             use_bias: Whether the projections have biases. Default True.
-            depth: The number of residual connections in the whole stack, which sets DeepNorm's
+            num_residuals: The residual connections in the whole stack, which set DeepNorm's
                 weight and the first weights' scale. A stack counts them itself.
             recompute: In training, keep only the block's input, and compute the rest again for
                 the gradient. Default False.

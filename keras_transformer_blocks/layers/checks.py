@@ -44,7 +44,11 @@ def check_known_options(owner: str, given: Collection[str], known: Collection[st
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean `{close[0]}`?" if close else f"It takes {', '.join(known)}."
+            hint = (
+                f"Did you mean `{close[0]}`?"
+                if close
+                else f"It takes {', '.join(known) or 'none'}."
+            )
             raise ValueError(f"{owner} has no option `{name}`. {hint}")
 
 

@@ -10,6 +10,7 @@ from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.masks import Places, may_attend
 from keras_transformer_blocks.layers.position_biases import PositionBias, offsets
+from keras_transformer_blocks.layers.recompute import as_argument
 
 _LARGEST_BLOCK = 128
 
@@ -47,6 +48,7 @@ class DotProduct:
 
     queries: Places
     keys: Places
+    group_size: int = 1  # query heads for each key head
     causal: bool = False
     window: int | None = None
     attention_mask: Tensor = None
@@ -54,6 +56,7 @@ class DotProduct:
     dropout: float = 0.0
     seed: Tensor = None
     blockwise_threshold: int | None = None
+    inference: bool = False
 
     def __call__(self, queries: Tensor, memory: KeysValues) -> Tensor:
         """The attended values, (batch, heads, queries, head_dim)."""
@@ -74,13 +77,13 @@ class DotProduct:
         return self._attend(self.queries, queries, *memory, *self._bias_weights())
 
     def _bias_weights(self) -> list[Tensor]:
-        return [] if self.bias is None else [ops.convert_to_tensor(w) for w in self.bias.weights]
+        return [] if self.bias is None else list(map(as_argument, self.bias.weights))
 
     def _attend(
         self, places: Places, queries: Tensor, keys: Tensor, values: Tensor, *bias_weights: Tensor
     ) -> tuple[Tensor, Tensor]:
         heads = queries.shape[1]
-        keys, values = _one_for_each_head(keys, heads), _one_for_each_head(values, heads)
+        keys, values = (_one_for_each_head(each, self.group_size) for each in (keys, values))
         mask = may_attend(
             places,
             self.keys,
@@ -119,7 +122,7 @@ class DotProduct:
             def attend(queries: Tensor, *rest: Tensor) -> Tensor:
                 return self._attend(places, ops.take(queries, index, axis=2), *rest)[0]
 
-            return keras.remat(attend)(*inputs)
+            return (attend if self.inference else keras.remat(attend))(*inputs)
 
         count = (length + size - 1) // size
         blocks = ops.map(one_block, ops.arange(count, dtype="int32") * size)
@@ -127,10 +130,10 @@ class DotProduct:
         return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]
 
 
-def _one_for_each_head(shared: Tensor, heads: int) -> Tensor:
+def _one_for_each_head(shared: Tensor, group_size: int) -> Tensor:
     """Grouped-query attention: each key or value head serves its group of query heads."""
-    group = heads // shared.shape[1]
-    if group == 1:
+    if group_size == 1:
         return shared
-    batch, _, length, head_dim = ops.shape(shared)
-    return ops.reshape(ops.stack([shared] * group, axis=2), (batch, heads, length, head_dim))
+    batch, heads, length, head_dim = ops.shape(shared)
+    copies = ops.stack([shared] * group_size, axis=2)
+    return ops.reshape(copies, (batch, heads * group_size, length, head_dim))

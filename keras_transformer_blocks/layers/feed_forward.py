@@ -6,8 +6,13 @@ import keras
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
-from keras_transformer_blocks.layers.options import GATED_ACTIVATIONS, Activation, get_activation, serialize_activation
-from keras_transformer_blocks.layers.depth import scaled_dense
+from keras_transformer_blocks.layers.dense import scaled_dense
+from keras_transformer_blocks.layers.options import (
+    GATED_ACTIVATIONS,
+    Activation,
+    get_activation,
+    serialize_activation,
+)
 
 
 @serializable

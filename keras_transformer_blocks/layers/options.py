@@ -59,7 +59,7 @@ class BlockOptions:
     norm_placement: str = "post"
     normalization: str = "layer"
     epsilon: float = 1e-5
-    depth: float | None = None
+    num_residuals: float | None = None
     recompute: bool = False
     blockwise_threshold: int | None = 1024
 
@@ -97,5 +97,5 @@ class BlockOptions:
     def get_config(self) -> dict[str, Any]:
         return self.as_kwargs(
             activation=serialize_activation(self.activation),
-            position=keras.saving.serialize_keras_object(self.position),
+            position=position_option.serialize(self.position),
         )

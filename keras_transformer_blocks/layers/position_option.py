@@ -39,6 +39,8 @@ def check(position: Any) -> Any:
 def get(position: Any, dtype: Any, max_wavelength: float, max_length: int = 512) -> Any:
     position = check(position)
     if not isinstance(position, str):
+        _check_agrees(position, "max_wavelength", max_wavelength, 10000)
+        _check_agrees(position, "max_length", max_length, 512)
         return position
     arguments: dict[str, Any] = {"dtype": dtype, "name": "positions"}
     if position in ("sinusoidal", "rotary"):
@@ -48,8 +50,25 @@ def get(position: Any, dtype: Any, max_wavelength: float, max_length: int = 512)
     return POSITIONS[position](**arguments)
 
 
-def fresh_copy(position: Any, dtype: Any) -> Any:
+def _check_agrees(position: Any, name: str, value: float, default: float) -> None:
+    if value not in (default, getattr(position, name, value)):
+        raise ValueError(f"`position` is a layer, so give `{name}` to its constructor instead.")
+
+
+def serialize(position: Any) -> Any:
+    config = keras.saving.serialize_keras_object(position)
+    if isinstance(position, LearnedPositionalEncoding | RelativePositionBias):
+        # Its weights are stored once, so layers that share it must get one object when loaded.
+        config["shared_object_id"] = id(position)
+    return config
+
+
+def copy(position: Any, dtype: Any) -> Any:
     """The same scheme with weights of its own, in the precision of the model that uses it."""
     if not isinstance(position, keras.Layer):
         return position
-    return type(position).from_config({**position.get_config(), "dtype": dtype})
+    own = type(position).from_config({**position.get_config(), "dtype": dtype})
+    if position.weights:
+        own.build_from_config(position.get_build_config())
+        own.set_weights(position.get_weights())
+    return own

@@ -112,7 +112,7 @@ class LearnedPositionalEncoding(AddedPositions):
     def _too_long(self, position: object) -> str:
         return (
             f"Position {position} is outside the learned table of `max_length={self.max_length}`. "
-            'Raise `max_length`, shorten the input, or use a scheme without a limit, such as "rotary".'
+            'Raise `max_length`, shorten the input, or use another `position`, such as "rotary".'
         )
 
     def get_config(self) -> dict[str, Any]:

@@ -8,6 +8,11 @@ from keras import ops
 from keras_transformer_blocks.layers.base import Tensor
 
 
+def as_argument(weight: keras.Variable) -> Tensor:
+    """For `keras.remat`. Given the variable itself, eager TensorFlow counts its gradient twice."""
+    return ops.copy(ops.convert_to_tensor(weight))
+
+
 def recomputed(layer: keras.Layer, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """`function(*inputs)`, which uses the variables of `layer` and each of its dropouts once.
 
@@ -22,7 +27,7 @@ def recomputed(layer: keras.Layer, function: Callable[..., Tensor], *inputs: Ten
         with keras.StatelessScope([*given, *fixed]):
             return function(*tensors[: len(inputs)])
 
-    outputs = keras.remat(pure)(*inputs, *(ops.convert_to_tensor(w) for w in weights))
+    outputs = keras.remat(pure)(*inputs, *map(as_argument, weights))
     for variable, value in fixed:
         if "seed_generator" in variable.path:  # its state is (seed, number of draws)
             variable.assign(value + ops.convert_to_tensor([0, 1], variable.dtype))

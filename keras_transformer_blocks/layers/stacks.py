@@ -46,7 +46,7 @@ class Stack(SequenceLayer):
         residuals = self.num_layers * (3 if extra.get("cross_attention") else 2)
         arguments = options.as_kwargs(
             position=None if added else position,
-            depth=residuals if options.depth is None else options.depth,
+            num_residuals=residuals if options.num_residuals is None else options.num_residuals,
             dtype=self.dtype_policy,
             **extra,
         )
@@ -82,7 +82,12 @@ class Stack(SequenceLayer):
         return x if self.final_norm is None else self.final_norm(x)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_layers": self.num_layers, "input_dropout": self.input_dropout, **self.options.get_config()}
+        return {
+            **super().get_config(),
+            "num_layers": self.num_layers,
+            "input_dropout": self.input_dropout,
+            **self.options.get_config(),
+        }
 
 
 @serializable
@@ -105,7 +110,13 @@ class Encoder(Stack):
     """
 
     def __init__(
-        self, num_layers: int, num_heads: int, intermediate_dim: int, *, input_dropout: float = 0.0, **options: Any
+        self,
+        num_layers: int,
+        num_heads: int,
+        intermediate_dim: int,
+        *,
+        input_dropout: float = 0.0,
+        **options: Any,
     ) -> None:
         super().__init__(num_layers, num_heads, intermediate_dim, options)
         self._add_layers(EncoderBlock, input_dropout)

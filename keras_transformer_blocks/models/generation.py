@@ -4,18 +4,23 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import tensorflow as tf
 
 from keras_transformer_blocks.decoding.beam import beam_search
 from keras_transformer_blocks.decoding.greedy import greedy_search
-from keras_transformer_blocks.decoding.state import Hypotheses, SpecialIds, State, Step
+from keras_transformer_blocks.decoding.request import Request
+from keras_transformer_blocks.decoding.sampling import NO_TOKEN
+from keras_transformer_blocks.decoding.state import Hypotheses, SpecialIds
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.embedding import check_ids
 from keras_transformer_blocks.models.inputs import check_id_matrix
+from keras_transformer_blocks.models.row_options import check_row_options, one_value_a_row
+
+if TYPE_CHECKING:
+    from keras_transformer_blocks.models.generating_model import GeneratingModel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,41 +43,49 @@ class Search:
 class Generator:
     """Runs searches over one model, and traces each kind of search once for all shapes."""
 
-    def __init__(
-        self,
-        start_decoding: Callable[[tf.Tensor], tuple[Step, State]],
-        special: SpecialIds,
-        vocabulary_size: int,
-    ) -> None:
-        self._start_decoding = start_decoding
-        self._special = special
-        self._vocabulary_size = vocabulary_size
-        self._compiled: dict[Search, Callable[..., Hypotheses]] = {}
+    def __init__(self, model: "GeneratingModel") -> None:
+        self._model = model
+        self._compiled: dict[tuple[Search, frozenset[str]], Callable[..., Hypotheses]] = {}
 
     def __call__(
-        self, source_ids: Any, max_new_tokens: Any, search: Search
+        self, ids: Any, search: Search, options: Mapping[str, Any]
     ) -> dict[str, tf.Tensor]:
-        source_ids = self._as_matrix(source_ids)
-        if search not in self._compiled:
-            self._compiled[search] = tf.function(
+        ids = self._as_matrix(ids)
+        check_row_options(options, search.beams)
+        rows = one_value_a_row(options, ids)
+        kind = (search, frozenset(rows))
+        if kind not in self._compiled:
+            specs = {name: tf.TensorSpec([None], values.dtype) for name, values in rows.items()}
+            self._compiled[kind] = tf.function(
                 functools.partial(self._search, search),
-                input_signature=[
-                    tf.TensorSpec([None, None], "int32"),
-                    tf.TensorSpec([None], "int32"),
-                ],
+                input_signature=[tf.TensorSpec([None, None], "int32"), specs],
                 autograph=False,
             )
-        limits = self._limits(source_ids, max_new_tokens)
-        return self._compiled[search](source_ids, limits)._asdict()
+        return self._compiled[kind](ids, rows)._asdict()
 
-    def _search(self, search: Search, source_ids: tf.Tensor, limits: tf.Tensor) -> Hypotheses:
-        step, state = self._start_decoding(source_ids)
-        arguments = (step, state, limits, self._special, search.length_penalty)
+    def _search(self, search: Search, ids: tf.Tensor, rows: dict[str, tf.Tensor]) -> Hypotheses:
+        model, options = self._model, dict(rows)
+        prompts, state = model._start_decoding(ids)
+        limits = options.pop("max_new_tokens", None)
+        if limits is None:
+            limits = model._default_limits(self._lengths(ids))
+        if model._position_limit is not None:  # the last new token needs no position
+            limits = tf.minimum(limits, model._position_limit + 1 - self._lengths(prompts))
+        request = Request(
+            limits,
+            SpecialIds(model.start_id, model.end_id, model.padding_id),
+            search.length_penalty,
+            tf.where(model._is_real(prompts), prompts, NO_TOKEN),
+            options,
+        )
         if search.beams == 1:
-            found = greedy_search(*arguments)
+            found = greedy_search(model._new_step(), state, request)
         else:
-            found = beam_search(*arguments, search.beams, search.n_best or 1)
+            found = beam_search(model._new_step(), state, request, search.beams, search.n_best or 1)
         return found if search.n_best else Hypotheses(*(field[:, 0] for field in found))
+
+    def _lengths(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(self._model._is_real(ids), tf.int32), axis=1)
 
     def _as_matrix(self, ids: Any) -> tf.Tensor:
         if any(isinstance(leaf, str) for leaf in tf.nest.flatten(ids)):
@@ -80,28 +93,14 @@ class Generator:
         if isinstance(ids, list | tuple):
             ids = tf.ragged.constant(ids, tf.int32)
         if isinstance(ids, tf.RaggedTensor):
-            ids = ids.to_tensor(self._special.padding)
+            ids = ids.to_tensor(self._model.padding_id)
         ids = tf.cast(ids, tf.int32)
-        check_id_matrix("source_ids", ids)
-        check_ids(ids, self._vocabulary_size)
-        return ids
-
-    def _limits(self, source_ids: tf.Tensor, max_new_tokens: Any) -> tf.Tensor:
-        if max_new_tokens is None:
-            real = tf.cast(source_ids != self._special.padding, tf.int32)
-            return default_limits(tf.reduce_sum(real, axis=1))
-        if not tf.is_symbolic_tensor(max_new_tokens):
-            for limit in np.ravel(max_new_tokens).tolist():
-                checks.check_count("max_new_tokens", limit)
-        limits = tf.cast(max_new_tokens, tf.int32)
-        if limits.shape.rank and not checks.shapes_match(limits.shape, source_ids.shape[:1]):
+        check_id_matrix("ids", ids)
+        check_ids(ids, self._model.vocabulary_size)
+        limit, lengths = self._model._position_limit, checks.known_values(self._lengths(ids))
+        if limit is not None and lengths is not None and lengths.max(initial=0) > limit:
             raise ValueError(
-                f"`max_new_tokens` must be one number, or one for each of the "
-                f"{source_ids.shape[0]} rows; got shape {tuple(limits.shape)}."
+                f"A row has {lengths.max()} tokens, but the learned position table has "
+                f"`max_length={limit}`. Shorten it; a task's `predict` does so and says so."
             )
-        return tf.broadcast_to(limits, tf.shape(source_ids)[:1])
-
-
-def default_limits(source_lengths: tf.Tensor) -> tf.Tensor:
-    """From each row's own length, so that no row's result depends on its batch."""
-    return 2 * source_lengths + 10
+        return ids

@@ -1,4 +1,4 @@
-"""The forms in which an encoder-decoder model takes its ids."""
+"""The forms in which a model takes its ids."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,11 +11,26 @@ _PACKING_KEYS = {"source_segment_ids", "source_positions", "target_segment_ids",
 
 
 class Side(NamedTuple):
-    """The source or the target of a batch. Each field is (batch, length); packing adds two."""
+    """One input of ids, such as the source. Each field is (batch, length); packing adds two."""
 
     ids: Tensor
     segment_ids: Tensor = None
     positions: Tensor = None
+
+
+def single_side(inputs: Any) -> Side:
+    if isinstance(inputs, tuple | list) and len(inputs) == 1:
+        inputs = inputs[0]
+    if isinstance(inputs, tuple | list):
+        raise ValueError("This model takes one array of ids, `(batch, length)`, not a list.")
+    if isinstance(inputs, Mapping) and set(inputs) not in ({"ids"}, set(Side._fields)):
+        raise ValueError(
+            f"This model takes ids or, for packed rows, a dict with the keys {list(Side._fields)}; "
+            f"got {sorted(inputs)}."
+        )
+    side = Side(**inputs) if isinstance(inputs, Mapping) else Side(inputs)
+    check_id_matrix("ids", side.ids)
+    return side
 
 
 def source_and_target(inputs: Any) -> tuple[Side, Side]:

@@ -21,3 +21,19 @@ PRESETS: dict[str, dict[str, Any]] = {
     name: {**dict(zip(_COLUMNS, row, strict=True)), "scale_embeddings": True}
     for name, row in _ROWS.items()
 }
+
+# Where a kind of model trains better otherwise.
+_MODERN = {"position": "rotary", "normalization": "rms", "activation": "swiglu", "use_bias": False}
+CAUSAL_LM_CHANGES: dict[str, dict[str, Any]] = {
+    "tiny": {**_MODERN, "intermediate_dim": 384, "dropout": 0.2},
+    "small": {**_MODERN, "intermediate_dim": 768},
+}
+ENCODER_CHANGES: dict[str, dict[str, Any]] = {
+    "tiny": {"position": "rotary", "num_layers": 2},
+    "small": {"position": "rotary"},
+}
+# Labeled sets are small. Unscaled, the embedding of a rare word soon outgrows its random start.
+CLASSIFIER_CHANGES: dict[str, dict[str, Any]] = {
+    name: {**changes, "dropout": 0.3, "scale_embeddings": False}
+    for name, changes in ENCODER_CHANGES.items()
+}

@@ -7,17 +7,20 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
-from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.training.loss import TokenCrossEntropy
 from keras_transformer_blocks.training.objective import Objective
 from keras_transformer_blocks.training.optimizers import default_optimizer
 
+# About 20 blocks. A deeper model's step takes many minutes to compile.
+_MOST_WEIGHTS_FOR_CPU_XLA = 300
 
-class TokenModel(keras.Model):
+
+class TokenModel(BaseModel):
     """A model whose logits are `hidden states @ output tableᵀ`, and that ignores padding."""
 
-    hidden_dim: int
-    padding_id: int
-    options: BlockOptions
+    _label_smoothing = 0.1
+    _default_metrics: tuple[str, ...] = ("accuracy", "perplexity")
     _objective: Objective | None = None
 
     def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
@@ -28,9 +31,15 @@ class TokenModel(keras.Model):
         """(vocabulary_size, hidden_dim)"""
         raise NotImplementedError
 
-    def _id_inputs(self, inputs: Any) -> list[tuple[str, Tensor, int]]:
-        """The name, tensor and vocabulary size of each input that holds token ids."""
-        raise NotImplementedError
+    def _num_outputs(self) -> int:
+        return self._output_table().shape[0]
+
+    def _ignored_label(self) -> int:
+        return self.padding_id
+
+    def _counted_labels(self, inputs: Any, labels: Tensor) -> Tensor:
+        """The labels, with the ignored label wherever the inputs say that one does not count."""
+        return labels
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         hidden = self._hidden_states(inputs, training)
@@ -54,7 +63,7 @@ class TokenModel(keras.Model):
 
         Args:
             optimizer: By default AdamW with a warm-up, at a rate that suits the model's width.
-            loss: By default `ktb.training.TokenCrossEntropy()`. Any loss gets labels
+            loss: By default a `ktb.training.TokenCrossEntropy`. Any loss gets labels
                 `(batch, length)` and logits `(batch, length, vocabulary_size)`, and should
                 return one value per token.
             metrics: With the default loss, by default accuracy and perplexity.
@@ -62,28 +71,38 @@ class TokenModel(keras.Model):
                 other shapes without, so that varying lengths never recompile.
         """
         on_tensorflow = keras.backend.backend() == "tensorflow"
-        self._objective = Objective(loss, loss_weights, metrics, weighted_metrics, self.padding_id)
+        if loss is None:
+            loss = TokenCrossEntropy(self._label_smoothing, padding_id=self._ignored_label())
+        self._objective = Objective(
+            loss,
+            loss_weights,
+            metrics,
+            weighted_metrics,
+            self._ignored_label(),
+            self._default_metrics,
+        )
         self._jit_compile_argument = jit_compile
         if optimizer is None:
             optimizer = default_optimizer(self.hidden_dim, self.options.norm_placement)
         super().compile(
             optimizer=optimizer,
+            metrics=[*self._objective.metrics, *self._objective.weighted_metrics] or None,
             run_eagerly=run_eagerly,
             steps_per_execution=steps_per_execution,
             jit_compile=False if on_tensorflow and jit_compile == "auto" else jit_compile,
             auto_scale_loss=auto_scale_loss,
         )
         self.loss = self._objective.loss
+        # The objective updates the metrics. Keras holds them too, because its callbacks look only
+        # there for whether `val_accuracy` should rise or fall.
+        for holder in super().metrics[1:2] if self._objective.has_metrics else []:
+            holder.build(keras.KerasTensor((None, None)), keras.KerasTensor((None, None, None)))
 
     def get_compile_config(self) -> dict[str, Any]:
         if self._objective is None:
             return {}
         ours = {**self._objective.arguments, "jit_compile": self._jit_compile_argument}
         return {**super().get_compile_config(), **keras.saving.serialize_keras_object(ours)}
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_variables)
 
     @property
     def _compiled_objective(self) -> Objective:
@@ -97,7 +116,7 @@ class TokenModel(keras.Model):
             return super().metrics
         keras_loss, *others = super().metrics
         loss = keras_loss if self._has_own_loss() else self._objective.mean_loss
-        return [loss, *self._objective.metrics, *self._objective.weighted_metrics, *others]
+        return [loss, *others]
 
     def compute_loss(
         self,
@@ -107,18 +126,14 @@ class TokenModel(keras.Model):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        return self._compiled_objective.loss_from_logits(y, y_pred, sample_weight, self.losses)
+        labels = self._counted_labels(x, y)
+        return self._compiled_objective.loss_from_logits(labels, y_pred, sample_weight, self.losses)
 
     def compute_metrics(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> dict[str, Tensor]:
-        self._compiled_objective.update_metrics(y, y_pred, sample_weight)
+        self._compiled_objective.update_metrics(self._counted_labels(x, y), y_pred, sample_weight)
         return self.get_metrics_result()
-
-    def make_train_function(self, force: bool = False) -> Any:
-        if not self.optimizer.built:  # otherwise its new variables make the step trace twice
-            self.optimizer.build(self.trainable_variables)
-        return super().make_train_function(force)
 
     def train_step(self, *args: Any) -> Any:
         if keras.backend.backend() != "tensorflow":
@@ -130,7 +145,8 @@ class TokenModel(keras.Model):
         fuses = self._fuses()
         step = self._fused_train_step if fuses else super().train_step
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
-        if self._jit_compile_argument == "auto" and (fuses or tensorflow_step.has_gpu()):
+        gains_on_cpu = fuses and len(self.trainable_weights) <= _MOST_WEIGHTS_FOR_CPU_XLA
+        if self._jit_compile_argument == "auto" and (gains_on_cpu or tensorflow_step.has_gpu()):
             step = tensorflow_step.with_xla_if_fixed(step, data)
         return step(data)
 
@@ -176,6 +192,7 @@ class TokenModel(keras.Model):
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
         ids = self._id_inputs(inputs)
         if labels is not None:
-            labels = self._compiled_objective.without_ignored(labels)
-            ids.append(("labels", labels, self._output_table().shape[0]))
+            labels = self._compiled_objective.without_ignored(self._counted_labels(inputs, labels))
+            labels = ops.where(ops.equal(labels, self._ignored_label()), 0, labels)
+            ids.append(("labels", labels, self._num_outputs()))
         return tensorflow_step.after_checking_ids(data, ids)

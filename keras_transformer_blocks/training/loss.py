@@ -28,7 +28,8 @@ def token_weights(labels: Tensor, padding_id: int, sample_weight: Tensor = None)
 def cross_entropy(labels: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
     """Per position, against `1 - label_smoothing` on the label and the rest spread evenly."""
     log_probabilities = ops.log_softmax(ops.cast(logits, "float32"))
-    of_label = ops.take_along_axis(log_probabilities, label_ids(labels)[..., None], axis=-1)[..., 0]
+    index = ops.maximum(label_ids(labels), 0)[..., None]  # a negative label is one to ignore
+    of_label = ops.take_along_axis(log_probabilities, index, axis=-1)[..., 0]
     if not label_smoothing:
         return -of_label
     of_any = ops.mean(log_probabilities, axis=-1)
@@ -60,7 +61,7 @@ class TokenCrossEntropy(keras.losses.Loss):
     ) -> None:
         super().__init__(name=name, dtype="float32")
         self.label_smoothing = checks.check_rate("label_smoothing", label_smoothing)
-        self.padding_id = checks.check_count("padding_id", padding_id, minimum=0)
+        self.padding_id = int(padding_id)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return cross_entropy(y_true, y_pred, self.label_smoothing)

@@ -55,6 +55,8 @@ class TokenMean(keras.metrics.Metric):
         super().__init__(name=name, dtype="float32")
         self.function = function
         self.padding_id = padding_id
+        if function in (accuracy, cross_entropy):  # from which Keras's callbacks take their `mode`
+            self._direction = "up" if function is accuracy else "down"
         self.total = self.add_variable((), "zeros", name="total")
         self.count = self.add_variable((), "zeros", name="count")
 
@@ -77,7 +79,6 @@ class Perplexity(TokenMean):
 
     def __init__(self, padding_id: int) -> None:
         super().__init__("perplexity", cross_entropy, padding_id)
-        self._direction = "down"  # where Keras's callbacks look for a metric's `mode`
 
     def result(self) -> Tensor:
         return ops.exp(super().result())

@@ -33,7 +33,13 @@ class Objective:
     """
 
     def __init__(
-        self, loss: Any, loss_weights: Any, metrics: Any, weighted_metrics: Any, padding_id: int
+        self,
+        loss: Any,
+        loss_weights: Any,
+        metrics: Any,
+        weighted_metrics: Any,
+        padding_id: int,
+        default_metrics: Sequence[str] = (),
     ) -> None:
         self.arguments = {
             "loss": loss,
@@ -42,7 +48,7 @@ class Objective:
             "weighted_metrics": weighted_metrics,
         }
         self.padding_id = padding_id
-        self.loss = _get_loss(_only(loss, "loss"), padding_id)
+        self.loss = get_loss(_only(loss, "loss"))
         config = self.loss.get_config() if isinstance(self.loss, keras.Loss) else {}
         self._ignored_label = config.get("ignore_class")
         self.loss_weight = 1.0 if loss_weights is None else _only(loss_weights, "loss_weights")
@@ -59,24 +65,27 @@ class Objective:
             type(self.loss) is TokenCrossEntropy and metrics is None and weighted_metrics is None
         )
         if self.can_fuse:
-            self.weighted_metrics = [
-                get_metric(name, padding_id) for name in ("accuracy", "perplexity")
-            ]
+            self.weighted_metrics = [get_metric(name, padding_id) for name in default_metrics]
+        self.has_metrics = bool(self.metrics or self.weighted_metrics)
 
     def loss_from_logits(
         self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
     ) -> Tensor:
         weights = self._weights(labels, logits, sample_weight)
         function = self.loss.call if _reduces_in_keras(self.loss) else self.loss
-        values = function(ops.cast(labels, "float32"), logits)  # float labels, as Keras passes them
+        values = function(
+            ops.cast(_valid(labels), "float32"), logits
+        )  # float labels, as Keras passes them
         warn_unless_per_token("loss", values)
         return self._reduce(values, weights, penalties)
 
     def update_metrics(self, labels: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
         for metric in self.metrics:
-            update_metric(metric, labels, logits, self._weights(labels, logits, None))
+            update_metric(metric, _valid(labels), logits, self._weights(labels, logits, None))
         for metric in self.weighted_metrics:
-            update_metric(metric, labels, logits, self._weights(labels, logits, sample_weight))
+            update_metric(
+                metric, _valid(labels), logits, self._weights(labels, logits, sample_weight)
+            )
 
     def fused_loss(
         self,
@@ -110,13 +119,12 @@ class Objective:
     def _weights(self, labels: Tensor, outputs: Tensor, sample_weight: Tensor) -> Tensor:
         if labels is None:
             raise ValueError(
-                "There are no labels. Call `fit((source_ids, target_ids), labels)`, or give a "
-                "dataset of `((source_ids, target_ids), labels)`."
+                "There are no labels. Call `fit(inputs, labels)`, or give a dataset of such pairs."
             )
         if not checks.shapes_match(labels.shape[:2], outputs.shape[:2]):
             raise ValueError(
-                f"`labels` must have the shape of `target_ids`, {tuple(outputs.shape[:2])}, and "
-                f"hold the same tokens one step ahead; got {tuple(labels.shape)}."
+                f"`labels` must have the shape of `target_ids` (or `ids`), "
+                f"{tuple(outputs.shape[:2])}; got {tuple(labels.shape)}."
             )
         return token_weights(self.without_ignored(labels), self.padding_id, sample_weight)
 
@@ -133,9 +141,8 @@ class Objective:
         return distribution.share_of_mean(total, count)
 
 
-def _get_loss(identifier: Any, padding_id: int) -> Any:
-    if identifier is None:
-        return TokenCrossEntropy(padding_id=padding_id)
+def get_loss(identifier: Any) -> Any:
+    """A Keras loss that takes logits."""
     loss = keras.losses.get(identifier)
     for name, kind in _CROSS_ENTROPIES.items():
         # A bare name or function cannot say `from_logits`, and nothing else can be meant.
@@ -143,6 +150,11 @@ def _get_loss(identifier: Any, padding_id: int) -> Any:
             return kind(from_logits=True)
     check_takes_logits(loss)
     return loss
+
+
+def _valid(labels: Tensor) -> Tensor:
+    """Negative labels have no weight, but Keras's losses refuse them all the same."""
+    return ops.maximum(labels, 0)
 
 
 def _reduces_in_keras(loss: Any) -> bool:

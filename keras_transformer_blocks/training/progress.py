@@ -7,9 +7,16 @@ from typing import Any
 import keras
 from tqdm import tqdm
 
+from keras_transformer_blocks.training.metrics import TokenMean
 from keras_transformer_blocks.training.schedules import BudgetSchedule
 
 _SECONDS_BETWEEN_LOG_LINES = 30.0
+_VALIDATION = {
+    "val_loss": "loss {:.3f}",
+    "val_perplexity": "perplexity {:.2f}",
+    "val_accuracy": "accuracy {:.1%}",
+    "val_f1": "F1 {:.1%}",
+}
 
 
 class ProgressBar(keras.callbacks.Callback):
@@ -35,6 +42,8 @@ class ProgressBar(keras.callbacks.Callback):
             disable=not sys.stderr.isatty(),
         )
         self._steps, self._tokens = 0, 0.0
+        # What the loss is a mean of.
+        self._unit = "tokens" if isinstance(self.model.metrics[0], TokenMean) else "texts"
         self._logged = time.monotonic()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -52,7 +61,7 @@ class ProgressBar(keras.callbacks.Callback):
         elapsed = now - self._started
         left = elapsed * (1 - progress) / max(progress - self._progress_at_start, 1e-9)
         self._status = (
-            f"loss {logs['loss']:.3f}, {self._tokens / elapsed:,.0f} tokens/s, "
+            f"loss {logs['loss']:.3f}, {self._tokens / elapsed:,.0f} {self._unit}/s, "
             f"{tqdm.format_interval(left)} left"
         )
         if not self._bar.disable:
@@ -63,11 +72,8 @@ class ProgressBar(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         line = f"epoch {self._steps / self._steps_per_pass:.1f}: loss {logs['loss']:.3f}"
-        if "val_loss" in logs:
-            line += (
-                f"; validation loss {logs['val_loss']:.3f}, perplexity "
-                f"{logs['val_perplexity']:.2f}, accuracy {logs['val_accuracy']:.1%}"
-            )
+        shown = [form.format(logs[name]) for name, form in _VALIDATION.items() if name in logs]
+        line += f"; validation {', '.join(shown)}" if shown else ""
         tqdm.write(line, file=sys.stderr)
 
     def on_train_end(self, logs: Any = None) -> None:

@@ -42,7 +42,7 @@ class BudgetSchedule(keras.callbacks.Callback):
     The peak is the optimizer's own rate, which is put back when `fit()` ends.
 
     Args:
-        minutes: Stop after this long; give `fit()` more epochs than it can finish. The clock
+        minutes: Stop after this long, if the epochs of `fit()` have not ended sooner. The clock
             starts after the first step, which compiles the model. By default the run is the
             epochs that `fit()` was given.
         warmup_steps: Length of the warm-up. It takes at most a fifth of the run.
@@ -81,11 +81,13 @@ class BudgetSchedule(keras.callbacks.Callback):
     @property
     def progress(self) -> float:
         """The share of the run that is over, from 0 to 1."""
-        if self.minutes is None:
+        by_steps = by_time = 0.0
+        if self.params["steps"]:
             epochs = self.params["epochs"] - (self._first_epoch or 0)
-            return min(self._steps / (epochs * self.params["steps"]), 1.0)
-        elapsed = 0.0 if self._started is None else time.monotonic() - self._started
-        return min(elapsed / (60 * self.minutes), 1.0)
+            by_steps = self._steps / (epochs * self.params["steps"])
+        if self.minutes is not None and self._started is not None:
+            by_time = (time.monotonic() - self._started) / (60 * self.minutes)
+        return min(max(by_steps, by_time), 1.0)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         progress = self.progress

@@ -13,7 +13,9 @@ def minimize(model: keras.Model, compute_loss: Callable[[], tf.Tensor]) -> None:
     gradients = tape.gradient(loss, model.trainable_weights)
     # An embedding's gradient is sparse, which is slower here and has no fixed shape for XLA.
     dense = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
-    model.optimizer.apply(dense, model.trainable_weights)
+    # Weight decay needs no gradient, and would otherwise run even if the batch is refused.
+    with tf.control_dependencies([loss]):
+        model.optimizer.apply(dense, model.trainable_weights)
 
 
 def has_gpu() -> bool:
@@ -44,8 +46,8 @@ def _assert_in_vocabulary(name: str, ids: tf.Tensor, vocabulary_size: int) -> tf
     return tf.debugging.Assert(
         (lowest >= 0) & (tf.cast(highest, tf.int64) < vocabulary_size),
         [
-            f"`{name}` holds an id outside the vocabulary: with `vocabulary_size={vocabulary_size}"
-            f"`, ids run from 0 to {vocabulary_size - 1}. Its lowest and highest are",
+            f"`{name}` holds an id outside the model's range, "
+            f"which is 0 to {vocabulary_size - 1}. Its lowest and highest are",
             lowest,
             highest,
         ],

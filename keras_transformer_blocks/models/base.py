@@ -1,0 +1,183 @@
+"""What every model has: its sizes and options, presets, saving and export."""
+
+from typing import Any, ClassVar, TypeVar
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.embedding import TokenEmbedding
+from keras_transformer_blocks.layers.masks import count_positions
+from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
+from keras_transformer_blocks.models.inputs import Side, single_side
+from keras_transformer_blocks.models.presets import PRESETS
+
+Model = TypeVar("Model", bound="BaseModel")
+
+
+class BaseModel(keras.Model):
+    """Token ids go through `embedding` and one or two stacks.
+
+    `.keras` files store weights under the attribute names of the layers, so those may not change.
+    Each must sort before `layers`; Keras would store a later one by its place in that list.
+    """
+
+    _input_names: ClassVar[tuple[str, ...]] = ("ids",)
+    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = {}
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        num_layers: int,
+        num_heads: int,
+        intermediate_dim: int,
+        *,
+        scale_embeddings: bool = False,
+        padding_id: int = 0,
+        **options: Any,
+    ) -> None:
+        options.setdefault("position", "sinusoidal")
+        block_options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, options)
+        super().__init__(**kwargs)
+        self.options = block_options
+        self.vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size)
+        self.hidden_dim = checks.check_count("hidden_dim", hidden_dim)
+        self.num_layers = checks.check_count("num_layers", num_layers)
+        self.scale_embeddings = scale_embeddings
+        self.padding_id = self._check_special_id("padding_id", padding_id, vocabulary_size)
+        self.embedding = self._new_embedding(vocabulary_size, "embedding")
+
+    @classmethod
+    def from_preset(
+        cls: type[Model], preset: str, *, vocabulary_size: int, **overrides: Any
+    ) -> Model:
+        """An untrained model of a named size: "tiny", "small", or the paper's "base" or "big".
+
+        Example:
+            >>> model = ktb.models.Transformer.from_preset("tiny", vocabulary_size=500, dropout=0.2)
+            >>> model.hidden_dim
+            128
+        """
+        checks.check_choice("preset", preset, PRESETS)
+        arguments = {**PRESETS[preset], **cls._preset_changes.get(preset, {}), **overrides}
+        return cls(vocabulary_size=vocabulary_size, **arguments)
+
+    @staticmethod
+    def _check_special_id(name: str, value: int, vocabulary_size: int) -> int:
+        if checks.check_count(name, value, minimum=0) >= vocabulary_size:
+            raise ValueError(f"`{name}={value}` is outside a vocabulary of {vocabulary_size} ids.")
+        return int(value)
+
+    def _new_embedding(self, vocabulary_size: int, name: str) -> TokenEmbedding:
+        embedding = TokenEmbedding(
+            vocabulary_size,
+            self.hidden_dim,
+            scale=self.scale_embeddings,
+            padding_id=self.padding_id,
+            dtype=self.dtype_policy,
+            name=name,
+        )
+        embedding(keras.KerasTensor((None, None), "int32"))
+        return embedding
+
+    def _new_stack(self, kind: type, num_layers: int, name: str, **changes: Any) -> keras.Layer:
+        """A built stack. Every size is known, so `summary()` has shapes from the start."""
+        position = position_option.copy(self.options.position, self.dtype_policy)
+        arguments = self.options.as_kwargs(position=position, **changes)
+        stack = kind(
+            num_layers,
+            **arguments,
+            input_dropout=self.options.dropout,
+            dtype=self.dtype_policy,
+            name=name,
+        )
+        x = keras.KerasTensor((None, None, self.hidden_dim), self.compute_dtype)
+        stack(*([x, x] if getattr(stack, "has_cross_attention", False) else [x]))
+        # Not `build()`, which would stop a subclass from adding layers after the constructor.
+        self.built = True
+        return stack
+
+    @property
+    def _position_limit(self) -> int | None:
+        """The length of a learned position table."""
+        position = self.options.position
+        if isinstance(position, LearnedPositionalEncoding):
+            return position.max_length
+        return self.options.max_length if position == "learned" else None
+
+    def _copy(self: Model, **changes: Any) -> Model:
+        """The same weights, uncompiled, under options that do not change their shapes."""
+        copy = type(self).from_config({**self.get_config(), **changes})
+        copy.set_weights(self.get_weights())
+        return copy
+
+    def _is_real(self, ids: Tensor) -> Tensor:
+        return ops.not_equal(ids, self.padding_id)
+
+    def _run_stack(
+        self, stack: keras.Layer, embedding: TokenEmbedding, side: Side, **arguments: Any
+    ) -> Tensor:
+        real, positions = self._is_real(side.ids), side.positions
+        if positions is None:
+            # With known ids, the table checks the positions themselves.
+            if self._position_limit is not None and checks.known_values(real) is None:
+                stack.added_positions._check_length(side.ids.shape[1])
+            positions = count_positions(real)
+        return stack(
+            embedding(side.ids),
+            padding_mask=real,
+            segment_ids=side.segment_ids,
+            positions=positions,
+            **arguments,
+        )
+
+    def _id_inputs(self, inputs: Any) -> list[tuple[str, Tensor, int]]:
+        """The name, tensor and vocabulary size of each input that holds token ids."""
+        return [("ids", single_side(inputs).ids, self.vocabulary_size)]
+
+    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
+        return self._is_real(self._id_inputs(inputs)[-1][1])
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    def make_train_function(self, force: bool = False) -> Any:
+        if not self.optimizer.built:  # otherwise its new variables make the step trace twice
+            self.optimizer.build(self.trainable_variables)
+        return super().make_train_function(force)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As `keras.Model.export`, by default for int32 ids of any batch and length."""
+        if input_signature is None:
+            specs = tuple(
+                keras.InputSpec(shape=(None, None), dtype="int32", name=name)
+                for name in self._input_names
+            )
+            input_signature = [specs if len(specs) > 1 else specs[0]]
+        super().export(filepath, format, verbose, input_signature, **kwargs)
+
+    def _shared_config(self) -> dict[str, Any]:
+        return {
+            "vocabulary_size": self.vocabulary_size,
+            "hidden_dim": self.hidden_dim,
+            "num_layers": self.num_layers,
+            "scale_embeddings": self.scale_embeddings,
+            "padding_id": self.padding_id,
+            **self.options.get_config(),
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        dtype = keras.dtype_policies.serialize(self.dtype_policy)
+        own = {"name": self.name, "trainable": self.trainable, "dtype": dtype}
+        return {**own, **self._shared_config()}

@@ -1,0 +1,60 @@
+"""How a model with one output for each row compiles and trains."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.training.objective import get_loss
+from keras_transformer_blocks.training.optimizers import default_optimizer
+
+
+class RowModel(BaseModel):
+    """Pooling has already removed the padding, so Keras's own losses and metrics serve."""
+
+    def _default_loss_and_metrics(self) -> tuple[Any, list[str] | None]:
+        raise NotImplementedError
+
+    def compile(
+        self,
+        optimizer: Any = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """As `keras.Model.compile`, but every argument is optional.
+
+        On TensorFlow, `jit_compile="auto"` leaves XLA off, which would compile each length anew.
+        """
+        if optimizer is None:
+            optimizer = default_optimizer(self.hidden_dim, self.options.norm_placement)
+        if loss is None:
+            loss, default_metrics = self._default_loss_and_metrics()
+            metrics = default_metrics if metrics is None else metrics
+        if keras.backend.backend() == "tensorflow" and jit_compile == "auto":
+            jit_compile = False
+        super().compile(
+            optimizer,
+            keras.tree.map_structure(get_loss, loss),
+            loss_weights,
+            metrics,
+            weighted_metrics,
+            run_eagerly,
+            steps_per_execution,
+            jit_compile,
+            auto_scale_loss,
+        )
+
+    def train_step(self, *args: Any) -> Any:
+        if keras.backend.backend() != "tensorflow" or self.jit_compile:
+            return super().train_step(*args)
+        from keras_transformer_blocks.training.tensorflow_step import after_checking_ids
+
+        (data,) = args
+        inputs, _, _ = keras.utils.unpack_x_y_sample_weight(data)
+        return super().train_step(after_checking_ids(data, self._id_inputs(inputs)))
