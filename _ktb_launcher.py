@@ -39,6 +39,8 @@ def main() -> None:
         from keras_transformer_blocks.cli.main import run
 
         tf.config.list_logical_devices()
+    if not wants_log:
+        tf.get_logger().setLevel("ERROR")
     sys.exit(run(sys.argv[1:]))
 
 

@@ -6,7 +6,8 @@ import sys
 # Python arguments that the library's messages name, and that have a flag of the same name
 _ARGUMENT = re.compile(
     r"`(batch_tokens|beams|dropout|epochs|hidden_dim|intermediate_dim|learning_rate|length_penalty"
-    r"|max_length|max_new_tokens|minutes|num_heads|num_layers|vocabulary_size)\b"
+    r"|max_length|max_new_tokens|minutes|num_heads|num_layers|vocabulary_size|columns|n_best"
+    r"|temperature|top_k|top_p|seed|repetition_penalty|no_repeat_ngram_size)\b(?!=`)"
 )
 
 

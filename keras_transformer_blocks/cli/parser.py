@@ -6,11 +6,17 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from keras_transformer_blocks.cli import demo, train, use
+from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
+from keras_transformer_blocks.layers.position_option import POSITIONS
 from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.training.optimizers import OPTIMIZERS
 
-_CORPUS = "a source and a target file with aligned lines, or one TSV file; gzipped or not"
+_CORPUS = (
+    "translate and embed: two files with aligned lines, or a table of `source` and `target`; "
+    "classify: a table of `text` and `label`; tag: CoNLL; generate and fill-mask: plain text. A "
+    "table is TSV, CSV or JSON Lines. Any file may be gzipped"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,13 +45,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = add(use.predict)
     _add_run_and_search(predict)
+    predict.add_argument("--json", action="store_true", help="print every output, as JSON Lines")
     _add_encoding(predict)
 
     evaluate = add(use.evaluate)
     _add_run_and_search(evaluate)
     evaluate.add_argument("--test", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    _add_encoding(evaluate)
+    _add_reading(evaluate)
 
     export = add(use.export)
     _add_run_and_search(export)
@@ -55,47 +62,64 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     parser.usage = "ktb train TASK --train FILE [FILE] --out RUN [options]"
-    parser.add_argument("task", choices=["translate"])
+    parser.add_argument("task", choices=list(CORPORA))
     parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     parser.add_argument(
         "--valid", nargs="+", metavar="FILE", help="likewise (default: held out from --train)"
     )
-    _add_encoding(parser)
+    _add_reading(parser)
     _add_out(parser, required=True)
 
     flag = parser.add_argument_group("model (default: as the preset)").add_argument
-    flag("--preset", choices=list(PRESETS), default="tiny", help="default: tiny")
+    flag("--from", dest="start", metavar="RUN", help="start from this run's model and tokenizer")
+    flag("--preset", choices=list(PRESETS), help="default: tiny")
     flag("--hidden-dim", type=int, metavar="N", help="width of the model")
-    flag("--num-layers", type=int, metavar="N", help="blocks in the encoder, and in the decoder")
+    flag("--num-layers", type=int, metavar="N", help="blocks in each stack")
     flag("--num-heads", type=int, metavar="N", help="attention heads")
     flag("--intermediate-dim", type=int, metavar="N", help="inner width of the feed-forward layers")
-    flag("--norm-placement", choices=NORM_PLACEMENTS, help="normalize after or before a sublayer")
+    flag("--position", choices=list(POSITIONS), help="the position scheme")
+    flag("--norm-placement", choices=NORM_PLACEMENTS, help="after or before a sublayer; DeepNorm")
     flag("--dropout", type=float, metavar="RATE", help="on embeddings and residuals")
-    flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus's size)")
-    flag("--max-length", type=int, metavar="N", help="most tokens in a sentence (default: 256)")
+    flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus)")
+    flag(
+        "--max-length", type=int, metavar="N", help="tokens in a text (default: 256; generate 128)"
+    )
 
     training = parser.add_argument_group("training")
     length = training.add_mutually_exclusive_group().add_argument
-    length("--minutes", type=float, metavar="M", help="train for this long (default: 10)")
+    length("--minutes", type=float, metavar="M", help="train for this long (default: at most 10)")
     length("--epochs", type=int, metavar="N", help="or for this many passes over the data")
     flag = training.add_argument
     flag("--optimizer", choices=OPTIMIZERS, help="default: adamw")
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the width)")
-    flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: 2048)")
+    flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
 
 
 def _add_run_and_search(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("run", metavar="RUN", help="a folder that `ktb train` wrote")
-    flag("--beams", type=int, metavar="K", help="1 is greedy search (default: 4)")
+    flag("--n-best", type=int, metavar="N", help="for fill-mask, candidates a mask (default: 5)")
+    flag = parser.add_argument_group("search, for translate and generate").add_argument
+    flag("--beams", type=int, metavar="K", help="1 is greedy (default: 4 to translate, else 1)")
     flag("--length-penalty", type=float, metavar="A", help="higher is longer (default: 1)")
-    flag("--max-new-tokens", type=int, metavar="N", help="default: twice the source, plus 10")
+    flag("--max-new-tokens", type=int, metavar="N", help="default: 2 x source + 10; generate 64")
+    flag("--temperature", type=float, metavar="T", help="sample; lower is more predictable")
+    flag("--top-k", type=int, metavar="K", help="sample from this many tokens")
+    flag("--top-p", type=float, metavar="P", help="sample from this share of the probability")
+    flag("--seed", type=int, metavar="S", help="sample, the same way each time")
+    flag("--repetition-penalty", type=float, metavar="R", help="above 1, repeats fewer tokens")
+    flag("--no-repeat-ngram-size", type=int, metavar="N", help="no N tokens in a row occur twice")
 
 
 def _add_out(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--out", required=required, metavar="RUN", help="the run folder to write")
     parser.add_argument("--overwrite", action="store_true", help="replace a run in that folder")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", nargs=2, metavar=("A", "B"), help="the table's two to read")
+    _add_encoding(parser)
 
 
 def _add_encoding(parser: argparse.ArgumentParser) -> None:

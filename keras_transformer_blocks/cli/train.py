@@ -2,28 +2,28 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import keras
 
 from keras_transformer_blocks.cli.console import say
+from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.data import read_pairs
-from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.splitting import hold_out
-from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.tasks import Translator
+from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.run_folder import check_can_write
-from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.training import preferred_dtype
 from keras_transformer_blocks.training.tensorflow_step import has_gpu
 
-_MODEL_FLAGS = (
+_SHAPE_FLAGS = (
+    "preset",
+    "vocabulary_size",
     "hidden_dim",
     "num_layers",
     "num_heads",
     "intermediate_dim",
+    "position",
     "norm_placement",
-    "dropout",
 )
 _FIT_FLAGS = ("minutes", "epochs", "optimizer", "learning_rate", "batch_tokens", "seed")
 
@@ -33,27 +33,25 @@ def train(arguments: argparse.Namespace) -> None:
     check_can_write(Path(arguments.out), arguments.overwrite)
     if arguments.seed is not None:
         keras.utils.set_random_seed(arguments.seed)
-    pairs, validation_pairs = _read_corpus(arguments)
-    tokenizer = SentencePieceTokenizer.train(
-        (text for pair in pairs for text in pair), arguments.vocabulary_size
-    )
-    model = Transformer.from_preset(
-        arguments.preset,
-        vocabulary_size=tokenizer.vocabulary_size,
-        dtype=preferred_dtype(),
-        **given(arguments, *_MODEL_FLAGS),
-    )
-    task = Translator(model, tokenizer, **given(arguments, "max_length"))
+    corpus = CORPORA[arguments.task]
+    examples = corpus.read(arguments.train, arguments)
+    if arguments.valid is None:
+        training, validation = corpus.hold_out(examples)
+    else:
+        training, validation = examples, corpus.read(arguments.valid, arguments)
+    task = _new_task(corpus.task, examples, arguments)
+    model = task.model
     callback = keras.callbacks.LambdaCallback(
         on_train_begin=lambda _: say(
-            f"Training on {len(pairs):,} pairs and validating on {len(validation_pairs):,}; "
-            f"{tokenizer.vocabulary_size:,} pieces, {model.count_params():,} weights; "
-            f"{model.dtype_policy.name} on the {'GPU' if has_gpu() else 'CPU'}."
+            f"Training on {corpus.count(training):,} {corpus.unit} and validating on "
+            f"{corpus.count(validation):,}; {task.tokenizer.vocabulary_size:,} pieces, "
+            f"{model.count_params():,} weights; {model.dtype_policy.name} on the "
+            f"{'GPU' if has_gpu() else 'CPU'}."
         )
     )
     try:
         task.fit(
-            pairs, validation_pairs or None, callbacks=[callback], **given(arguments, *_FIT_FLAGS)
+            training, validation or None, callbacks=[callback], **given(arguments, *_FIT_FLAGS)
         )
     except KeyboardInterrupt:
         # Half a run is better than none, but not better than the whole one it would replace.
@@ -64,14 +62,20 @@ def train(arguments: argparse.Namespace) -> None:
     say(f"Saved the run in {arguments.out}.")
 
 
-def _read_corpus(arguments: argparse.Namespace) -> tuple[list[Pair], list[Pair]]:
-    pairs = read_pairs(*arguments.train, encoding=arguments.encoding)
-    if arguments.valid is None:
-        return hold_out(pairs)
-    return pairs, read_pairs(*arguments.valid, encoding=arguments.encoding)
+def _new_task(kind: type[Task], examples: list[Any], arguments: argparse.Namespace) -> Task:
+    options = {"dtype": preferred_dtype(), **given(arguments, "max_length", "dropout")}
+    shape = given(arguments, *_SHAPE_FLAGS)
+    if arguments.start is None:
+        return kind.from_examples(examples, **shape, **options)
+    if shape:
+        flags = ", ".join(f"`--{name.replace('_', '-')}`" for name in shape)
+        raise ValueError(f"`--from` fixes the model and its tokenizer, so leave out {flags}.")
+    if Path(arguments.start).resolve() == Path(arguments.out).resolve():
+        raise ValueError("The run in `--from` is never changed. Give another folder to `--out`.")
+    return kind.from_task(load(arguments.start), examples, **options)
 
 
-def _save_interrupted(task: Translator, folder: Path) -> None:
+def _save_interrupted(task: Task, folder: Path) -> None:
     try:
         task.save(folder)
     except FileExistsError:

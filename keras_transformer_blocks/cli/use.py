@@ -2,43 +2,71 @@
 
 import argparse
 import json
+import re
 import sys
 from typing import Any
 
 from keras_transformer_blocks.cli.console import say
+from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.data import read_pairs
 from keras_transformer_blocks.data.lines import decode_lines
+from keras_transformer_blocks.tasks.generating_task import GeneratingTask
 from keras_transformer_blocks.tasks.loading import load
+from keras_transformer_blocks.tasks.task import Task
+
+_SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
+_LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    """translate standard input, one output line for each input line"""
+    """run a task on standard input, one output line for each input line"""
     task = load(arguments.run)
+    options = _options(arguments, task)
     if sys.stdin.isatty():
-        say("Type one sentence a line, then press Ctrl-D.")
+        say("Type one text a line, then press Ctrl-D.")
     lines = decode_lines(sys.stdin.buffer.read(), "standard input", arguments.encoding)
-    for translation in task.predict(lines, **_search(arguments)):
-        # A model can write a line break, which would shift every later line.
-        sys.stdout.buffer.write(f"{' '.join(translation.splitlines())}\n".encode())
+    if arguments.json:
+        outputs = list(map(json.dumps, task.predict_details(lines, **options)))
+    else:
+        outputs = [_as_line(result, task.kind) for result in task.predict(lines, **options)]
+    sys.stdout.buffer.write("".join(f"{output}\n" for output in outputs).encode())
     sys.stdout.buffer.flush()
 
 
+def _as_line(result: str | list[Any], kind: str) -> str:
+    """A model can write a line break, which would shift every later line."""
+    text = result if isinstance(result, str) else " ".join(map(str, result))
+    if kind != "generate":
+        return _LINE_BREAKS.sub(" ", text)
+    escaped = text.replace("\\", "\\\\")
+    return _LINE_BREAKS.sub(lambda found: found[0].encode("unicode_escape").decode(), escaped)
+
+
 def evaluate(arguments: argparse.Namespace) -> None:
-    """score a run's translations with sacreBLEU's BLEU and chrF"""
-    pairs = read_pairs(*arguments.test, encoding=arguments.encoding)
-    results = load(arguments.run).evaluate(pairs, **_search(arguments))
+    """score a run on a test set"""
+    task = load(arguments.run)
+    options = _options(arguments, task, applies=task.kind == "translate")
+    results = task.evaluate(CORPORA[task.kind].read(arguments.test, arguments), **options)
     if arguments.json:
         print(json.dumps(results))
         return
-    for key, name in (("bleu", "BLEU"), ("chrf", "chrF")):
-        print(f"{name} {results[key]:.2f}  {results[f'{key}_signature']}")
+    for name, value in results.items():
+        if name in _SHOWN_AS:
+            print(f"{_SHOWN_AS[name]} {value:.2f}  {results[f'{name}_signature']}")
+        elif not isinstance(value, str):
+            print(f"{name} {value:.4f}")
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """write a SavedModel, text in and text out, for TF Serving"""
-    print(load(arguments.run).export(arguments.directory, **_search(arguments)))
+    """write a SavedModel for TF Serving, with text as its input"""
+    task = load(arguments.run)
+    print(task.export(arguments.directory, **_options(arguments, task)))
 
 
-def _search(arguments: argparse.Namespace) -> dict[str, Any]:
-    return given(arguments, "beams", "length_penalty", "max_new_tokens")
+def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
+    options = given(arguments, "n_best", *GeneratingTask._default_options)
+    for name in options:
+        if not applies or name not in task._default_options:
+            flag = name.replace("_", "-")
+            raise ValueError(f"`--{flag}` does not apply here: this is a run for {task.kind}.")
+    return options

@@ -17,16 +17,37 @@ _BYTE_ORDER_MARKS = {  # UTF-32 first, because its little-endian mark begins wit
 }
 
 
+def read_text(path: str | os.PathLike[str], *, encoding: str | None = None) -> str:
+    """Read a whole file, plain or gzipped, with every line end as `\\n`.
+
+    Args:
+        encoding: By default UTF-8, or what a byte-order mark says.
+
+    Example:
+        >>> _ = Path("play.txt").write_bytes(b"To be,\\r\\nor not")
+        >>> ktb.data.read_text("play.txt")
+        'To be,\\nor not'
+    """
+    text = _text_of(Path(path).read_bytes(), str(path), encoding)
+    if not text.strip():
+        raise ValueError(f"There is no text in {path}.")
+    return text
+
+
 def read_lines(path: str | os.PathLike[str], encoding: str | None = None) -> list[str]:
     return decode_lines(Path(path).read_bytes(), str(path), encoding)
 
 
 def decode_lines(content: bytes, name: str, encoding: str | None = None) -> list[str]:
     """The lines of a file's `content`, without their ends. Errors call the file `name`."""
-    text = _decode(_decompress(content, name), name, encoding).removeprefix("\ufeff")
     # Not `splitlines`: it also breaks at U+2028, form feeds and more, which shifts an alignment.
-    lines = re.split("\r*\n", text) if "\n" in text else text.split("\r")
+    lines = _text_of(content, name, encoding).split("\n")
     return lines if lines[-1] else lines[:-1]
+
+
+def _text_of(content: bytes, name: str, encoding: str | None) -> str:
+    text = _decode(_decompress(content, name), name, encoding).removeprefix("\ufeff")
+    return re.sub("\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
 
 
 def _decompress(content: bytes, name: str) -> bytes:

@@ -1,18 +1,21 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
-import inspect
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from keras_transformer_blocks.serving.graph_check import check_servable
-from keras_transformer_blocks.serving.warmup import Request, write_warmup_requests
+from keras_transformer_blocks.serving.warmup import write_warmup_requests
 
-# Each argument is a string tensor (batch,), and names an input of the signature.
-Signature = Callable[..., Mapping[str, tf.Tensor]]
+
+class Signature(NamedTuple):
+    function: Callable[..., Mapping[str, tf.Tensor]]
+    # Some rows for each input. They give its name and type, and are the warm-up request.
+    example: Mapping[str, Sequence[Any]]
 
 
 def export_version(
@@ -20,7 +23,6 @@ def export_version(
     signatures: Mapping[str, Signature],
     model: keras.Model,
     tokenizers: Sequence[tf.Module],
-    warmup: Iterable[Request],
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder."""
     if (directory / "saved_model.pb").exists():
@@ -32,21 +34,28 @@ def export_version(
     root.weights = [weight.value for weight in model.weights]
     root.tokenizers = list(tokenizers)
     functions = {name: _trace(signature) for name, signature in signatures.items()}
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
 
     directory.mkdir(parents=True, exist_ok=True)
     # The server polls for numbered folders, so a version gets its number only when complete.
     with tempfile.TemporaryDirectory(dir=directory, prefix=".unfinished-") as staging:
         draft = Path(staging, "model")
-        tf.saved_model.save(root, str(draft), functions)
+        tf.saved_model.save(root, str(draft), functions, options)
         check_servable(draft)
-        write_warmup_requests(draft, warmup)
+        write_warmup_requests(draft, {name: each.example for name, each in signatures.items()})
         return draft.rename(directory / str(_latest_version(directory) + 1))
 
 
 def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
-    names = inspect.signature(signature).parameters
-    specs = [tf.TensorSpec([None], tf.string, name=name) for name in names]
-    return tf.function(signature, autograph=False).get_concrete_function(*specs)
+    specs = {
+        name: tf.TensorSpec([None], tf.constant(rows).dtype, name=name)
+        for name, rows in signature.example.items()
+    }
+
+    def serve(**inputs: tf.Tensor) -> Mapping[str, tf.Tensor]:
+        return signature.function(**inputs)
+
+    return tf.function(serve, autograph=False).get_concrete_function(**specs)
 
 
 def _latest_version(directory: Path) -> int:

@@ -1,5 +1,6 @@
 """The recipe behind a task's `fit`: plain `compile()` and `fit()`, with fitting callbacks."""
 
+import dataclasses
 import math
 import warnings
 
@@ -8,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.models.token_model import TokenModel
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.text.vocabulary import GROWTH
 from keras_transformer_blocks.training import optimizers
 from keras_transformer_blocks.training.progress import ProgressBar
 from keras_transformer_blocks.training.schedules import BudgetSchedule
@@ -19,8 +21,24 @@ _FEWEST_STEPS, _MOST_STEPS = 50, 500
 _ENDLESS = 10**9
 
 
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A task's defaults for training."""
+
+    max_length: int = 256
+    vocabulary_growth: float = GROWTH
+    batch_tokens: int = 2048
+    rate_factor: float = 1.0  # times the rate that suits the model's width
+    most_passes: int | None = None  # when neither minutes nor epochs are given
+    monitor: str = "val_loss"  # the others are better when higher
+
+
 class _KeepBestWeights(keras.callbacks.Callback):
-    """Ends the run with the weights of the lowest validation loss, and stops it at a NaN."""
+    """Ends the run with the weights that validated best, and stops it at a NaN."""
+
+    def __init__(self, monitor: str) -> None:
+        super().__init__()
+        self.monitor = monitor
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
         self.best_loss, self.best_weights = math.inf, None
@@ -31,8 +49,9 @@ class _KeepBestWeights(keras.callbacks.Callback):
             self.diverged = self.model.stop_training = True
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        loss = logs.get("val_loss", -epoch)  # without validation, the latest is the best
-        if loss < self.best_loss and not self.diverged:
+        value = logs.get(self.monitor, 0.0)  # at a tie, or without validation, the latest wins
+        loss = value if self.monitor == "val_loss" else -value
+        if loss <= self.best_loss and not self.diverged:
             self.best_loss, self.best_weights = loss, self.model.get_weights()
 
     def on_train_end(self, logs: dict[str, float] | None = None) -> None:
@@ -41,9 +60,10 @@ class _KeepBestWeights(keras.callbacks.Callback):
 
 
 def fit_to_budget(
-    model: TokenModel,
+    model: BaseModel,
     training: tf.data.Dataset,
     validation: tf.data.Dataset | None,
+    recipe: Recipe,
     *,
     minutes: float | None,
     epochs: int | None,
@@ -56,23 +76,25 @@ def fit_to_budget(
         raise ValueError("Give `minutes` or `epochs`, not both.")
     shape = (model.hidden_dim, model.options.norm_placement)
     if learning_rate is None:
-        learning_rate = optimizers.peak_learning_rate(*shape)
+        learning_rate = recipe.rate_factor * optimizers.peak_learning_rate(*shape)
     steps_per_pass = len(training)
     if epochs is None:
+        steps, rounds = int(np.clip(steps_per_pass, _FEWEST_STEPS, _MOST_STEPS)), _ENDLESS
+        if minutes is None and recipe.most_passes is not None:
+            rounds = math.ceil(recipe.most_passes * max(steps_per_pass, _FEWEST_STEPS) / steps)
         minutes = DEFAULT_MINUTES if minutes is None else minutes
-        steps = int(np.clip(steps_per_pass, _FEWEST_STEPS, _MOST_STEPS))
-        training, length = training.repeat(), {"epochs": _ENDLESS, "steps_per_epoch": steps}
+        training, length = training.repeat(), {"epochs": rounds, "steps_per_epoch": steps}
     else:
         length = {"epochs": checks.check_count("epochs", epochs)}
 
     schedule = BudgetSchedule(minutes, warmup_steps=optimizers.warmup_steps(*shape))
-    keep_best = _KeepBestWeights()
+    keep_best = _KeepBestWeights(recipe.monitor)
     progress = [ProgressBar(schedule, steps_per_pass)] if verbose else []
     model.compile(optimizers.named_optimizer(optimizer, learning_rate))
     history = model.fit(
         training,
         validation_data=validation,
-        callbacks=[schedule, keep_best, *callbacks, *progress],
+        callbacks=[schedule, *callbacks, keep_best, *progress],
         shuffle=False,  # the dataset does
         verbose=0,
         **length,

@@ -2,14 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
+from keras_transformer_blocks import tasks
 from keras_transformer_blocks.tasks.run_folder import read_run
-from keras_transformer_blocks.tasks.translator import Translator
 
-_TASKS = {Translator.kind: Translator}
+_TASKS = {task.kind: task for task in (getattr(tasks, name) for name in tasks.__all__)}
 
 
-def load(folder: str | os.PathLike[str]) -> Translator:
+def load(folder: str | os.PathLike[str]) -> Any:
     """Load the task that `ktb train` or a task's `save` wrote to `folder`.
 
     Its `model` is a plain float32 `keras.Model`; compile it to train further.

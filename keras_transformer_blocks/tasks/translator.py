@@ -1,39 +1,37 @@
 """Translation: an encoder-decoder model and its tokenizers."""
 
-import functools
-import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-import keras
-import numpy as np
 import sacrebleu
 import tensorflow as tf
 
-from keras_transformer_blocks.data.packing import packed_dataset
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.packing import packed_pairs
 from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.models.generation import Search
-from keras_transformer_blocks.serving.export import export_version
-from keras_transformer_blocks.tasks import batches, fitting
-from keras_transformer_blocks.tasks.run_folder import Run, write_run
-from keras_transformer_blocks.tasks.translation_graph import TranslationGraph, tokenize_sentences
+from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.tasks import inputs, prediction
+from keras_transformer_blocks.tasks.generating_task import GeneratingTask
+from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
+from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
 from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.training.loss import cross_entropy
 
-_WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
 
-
-class Translator:
+class Translator(GeneratingTask):
     """Joins a `Transformer` and a tokenizer: it trains on text, translates text and exports.
+
+    Examples are `(source, target)` strings. `predict` gives a translation for each text, and an
+    empty one for a blank text. Its options are those of `Transformer.generate`, each with one value
+    for all rows, and with 4 `beams` unless it samples.
 
     Args:
         model: A `ktb.models.Transformer` with the tokenizer's `vocabulary_size`.
         tokenizer: For the source and, unless it has its own, the target.
         target_tokenizer: For a model with a `target_vocabulary_size`.
-        max_length: The most tokens in a sentence, its end token included. Longer pairs are left
-            out of training, and a longer source is cut; both are reported.
+        max_length: The most tokens in a sentence, its end token included; by default 256. Longer
+            pairs are left out of training, and a longer source is cut; both are reported.
 
     Example:
         >>> pairs = [("A dog runs.", "Ein Hund rennt."), ("A cat sits.", "Eine Katze sitzt.")]
@@ -47,6 +45,12 @@ class Translator:
     """
 
     kind = "translate"
+    _model_kind = Transformer
+    _default_beams = 4
+    _truncation_cause = (
+        "the source has more than {max_length} tokens, or the translation met its length limit. "
+        "Split long texts into sentences, or raise `max_new_tokens`."
+    )
 
     def __init__(
         self,
@@ -54,193 +58,85 @@ class Translator:
         tokenizer: SentencePieceTokenizer,
         target_tokenizer: SentencePieceTokenizer | None = None,
         *,
-        max_length: int = 256,
+        max_length: int | None = None,
     ) -> None:
-        checks.check_tensorflow_backend("Translator")
-        self.model = model
-        self.tokenizer = tokenizer
+        super().__init__(model, tokenizer, max_length=max_length)
         self.target_tokenizer = tokenizer if target_tokenizer is None else target_tokenizer
-        self.max_length = checks.check_count("max_length", max_length, minimum=2)
-        self._check_parts_fit()
+        self._check_tokenizer(self.target_tokenizer, model.output_vocabulary_size, "target")
 
-    def _check_parts_fit(self) -> None:
-        if not isinstance(self.model, Transformer):
-            raise ValueError(f"`model` must be a Transformer; got {type(self.model).__name__}.")
-        sides = [
-            ("source", self.tokenizer, self.model.vocabulary_size),
-            ("target", self.target_tokenizer, self.model.output_vocabulary_size),
-        ]
-        for side, tokenizer, size in sides:
-            if tokenizer.vocabulary_size != size:
-                raise ValueError(
-                    f"The model has {size} {side} ids but the tokenizer has "
-                    f"{tokenizer.vocabulary_size}. Take the model's size from "
-                    "`tokenizer.vocabulary_size`, which is smaller than asked for a small corpus."
-                )
-            for name in ("padding_id", "start_id", "end_id"):
-                if getattr(tokenizer, name) != getattr(self.model, name):
-                    raise ValueError(f"The model and the {side} tokenizer differ in `{name}`.")
+    @classmethod
+    def _texts_of(cls, examples: list[Pair]) -> Iterable[str]:
+        return (text for pair in zip(*inputs.text_pairs(examples), strict=True) for text in pair)
 
-    def dataset(
-        self,
-        pairs: Iterable[Pair],
-        *,
-        batch_tokens: int = 2048,
-        shuffle: bool = True,
-        seed: int | None = None,
-    ) -> tf.data.Dataset:
-        """Packed batches of one shape for `model.fit` and `model.evaluate`.
+    def _tokenizers(self) -> dict[str, SentencePieceTokenizer]:
+        shared = self.target_tokenizer is self.tokenizer
+        own = {} if shared else {"target_tokenizer": self.target_tokenizer}
+        return {**super()._tokenizers(), **own}
 
-        A pair with an empty or over-long side is left out, with a warning that counts them.
-
-        Args:
-            pairs: `(source, target)` strings.
-            batch_tokens: Rows times row length, on each side.
-            shuffle: Give the rows in a new order on each pass.
-            seed: Of the packing and the order.
-        """
-        sources, targets = batches.unzip(pairs)
-        source_ids = self._training_ids(self.tokenizer, sources)
-        labels = self._training_ids(self.target_tokenizer, targets)
-        usable = batches.usable_pairs(source_ids, labels, self.max_length)
-        return packed_dataset(
+    def _dataset(self, examples: Iterable[Pair], batching: Batching) -> tf.data.Dataset:
+        sources, targets = inputs.text_pairs(inputs.at_least_one(examples))
+        source_ids = inputs.sentence_ids(self.tokenizer, sources, self.max_length)
+        labels = inputs.sentence_ids(self.target_tokenizer, targets, self.max_length)
+        usable = inputs.usable_pairs(source_ids, labels, self.max_length)
+        return packed_pairs(
             [source_ids[index] for index in usable],
             [labels[index] for index in usable],
+            batching,
             start_id=self.model.start_id,
             padding_id=self.model.padding_id,
-            batch_tokens=checks.check_count("batch_tokens", batch_tokens),
-            shuffle=shuffle,
-            seed=seed,
         )
 
-    def _training_ids(
-        self, tokenizer: SentencePieceTokenizer, texts: list[str]
-    ) -> list[np.ndarray]:
-        # One more than the limit, so that an over-long sentence shows in its length.
-        return batches.tokenize_all(
-            lambda chunk: tokenize_sentences(tokenizer, chunk, self.max_length + 1)[0], texts
-        )
+    def _write(
+        self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
+    ) -> Outputs:
+        source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
+        lengths = lengths_of(source)
+        blank = lengths == 1
+        limits = tf.where(max_new_tokens > 0, max_new_tokens, self.model._default_limits(lengths))
+        limits = tf.where(blank, 1, tf.minimum(limits, ceiling))
+        found = self.model.generate(source, max_new_tokens=limits, **search)
+        return {
+            "text": tf.where(blank, "", self.target_tokenizer.detokenize(found["ids"])),
+            "score": tf.where(blank, 0.0, finite(found["log_probabilities"])),
+            "truncated": ~blank & (was_cut | found["truncated"]),
+        }
 
-    def fit(
-        self,
-        pairs: Iterable[Pair],
-        validation_pairs: Iterable[Pair] | None = None,
-        *,
-        minutes: float | None = None,
-        epochs: int | None = None,
-        optimizer: str = "adamw",
-        learning_rate: float | None = None,
-        batch_tokens: int = 2048,
-        seed: int | None = None,
-        callbacks: Sequence[keras.callbacks.Callback] = (),
-        verbose: bool = True,
-    ) -> keras.callbacks.History:
-        """Train as `ktb train` does: `model.compile` and `model.fit`, with a fitted schedule.
-
-        Args:
-            pairs, batch_tokens, seed: As in `dataset`.
-            validation_pairs: Scored during the run, which ends with the weights that did best.
-            minutes, epochs: The length of the run; give one. By default ten minutes.
-            optimizer: "adamw" or "muon".
-            learning_rate: The peak of the schedule. By default it follows the model's width.
-            callbacks: More Keras callbacks.
-            verbose: Show a progress bar on standard error.
-        """
-        training = self.dataset(pairs, batch_tokens=batch_tokens, seed=seed)
-        validation = None
-        if validation_pairs is not None:
-            validation = self.dataset(validation_pairs, batch_tokens=batch_tokens, shuffle=False)
-        return fitting.fit_to_budget(
-            self.model,
-            training,
-            validation,
-            minutes=minutes,
-            epochs=epochs,
-            optimizer=optimizer,
-            learning_rate=learning_rate,
-            callbacks=list(callbacks),
-            verbose=verbose,
-        )
-
-    def predict(self, texts: Iterable[str], **search: Any) -> list[str]:
-        """Translate each text. A warning names the rows that were cut at a length limit.
-
-        Args:
-            texts: Strings. A blank one gives an empty string.
-            **search: `beams` (4 by default), `length_penalty` and one `max_new_tokens` for all
-                rows, as in `Transformer.generate`.
-        """
-        rows = self.predict_details(texts, **search)
-        batches.warn_of_truncation(rows, self.max_length)
-        return [row["text"] for row in rows]
-
-    def predict_details(self, texts: Iterable[str], **search: Any) -> list[dict[str, Any]]:
-        """As `predict`, but each row is what an export returns: `text`, `score`, `truncated`."""
-        return batches.map_rows(
-            self._translate_function(self.model, search), batches.as_list(texts)
-        )
-
-    def score(self, pairs: Iterable[Pair]) -> list[float]:
+    def score(self, examples: Iterable[Pair]) -> list[float]:
         """The natural log of the probability that the model gives each target, for its source."""
-        rows = batches.map_rows(self._graph(self.model).score, *batches.unzip(pairs))
-        batches.warn_of_truncation(rows, self.max_length)
+        rows = prediction.map_rows(self._score, *inputs.text_pairs(examples))
+        self._warn_of_truncation(rows)
         return [row["score"] for row in rows]
 
-    def evaluate(self, pairs: Iterable[Pair], **search: Any) -> dict[str, Any]:
+    def _score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
+        source_ids, source_was_cut = tokenize_sentences(self.tokenizer, source, self.max_length)
+        # Long enough for whatever `predict` writes by default.
+        longest = self.model._default_limits(self.max_length)
+        longest = min(longest, self.model._position_limit or longest)
+        labels, target_was_cut = tokenize_sentences(self.target_tokenizer, target, longest)
+        starts = tf.fill([labels.nrows(), 1], self.model.start_id)
+        target_ids = tf.concat([starts, labels[:, :-1]], axis=1)
+
+        padding_id = self.model.padding_id
+        pair = (source_ids.to_tensor(padding_id), target_ids.to_tensor(padding_id))
+        losses = cross_entropy(labels.to_tensor(padding_id), self.model(pair, training=False))
+        real = tf.sequence_mask(labels.row_lengths(), tf.shape(losses)[1])
+        totals = -tf.reduce_sum(tf.where(real, losses, 0.0), axis=1)
+        blank = (source_ids.row_lengths() == 1) & (labels.row_lengths() == 1)
+        return {
+            "score": tf.where(blank, 0.0, finite(totals)),
+            "truncated": source_was_cut | target_was_cut,
+        }
+
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        score = Signature(self._score, {"source": WARMUP_TEXTS, "target": WARMUP_TEXTS})
+        return {**super()._signatures(options), "score": score}
+
+    def evaluate(self, examples: Iterable[Pair], **options: Any) -> dict[str, Any]:
         """sacreBLEU's `bleu` and `chrf` of `predict`, with `bleu_signature`, `chrf_signature`."""
-        sources, references = batches.unzip(pairs)
-        if not sources:
-            raise ValueError("There are no pairs to evaluate.")
-        translations = self.predict(sources, **search)
+        sources, references = inputs.text_pairs(inputs.at_least_one(examples))
+        translations = self.predict(sources, **options)
         results: dict[str, Any] = {}
         for name, metric in (("bleu", sacrebleu.BLEU()), ("chrf", sacrebleu.CHRF())):
             results[name] = metric.corpus_score(translations, [references]).score
             results[f"{name}_signature"] = str(metric.get_signature())
         return results
-
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a run folder for `ktb.load`. It holds no optimizer state."""
-        tokenizers = {"tokenizer": self.tokenizer}
-        if self.target_tokenizer is not self.tokenizer:
-            tokenizers["target_tokenizer"] = self.target_tokenizer
-        run = Run(self.kind, _in_float32(self.model), tokenizers, {"max_length": self.max_length})
-        write_run(Path(folder), run, overwrite)
-
-    def export(self, directory: str | os.PathLike[str], **search: Any) -> Path:
-        """Write a SavedModel for TF Serving to `directory/1`, then `/2`, and return that folder.
-
-        `serving_default` maps `text` to `text`, `score` and `truncated`, with the `search`
-        options of `predict`. `score` maps `source` and `target` to `score` and `truncated`.
-        """
-        model = _in_float32(self.model)
-        translate = self._translate_function(model, search)
-        return export_version(
-            Path(directory),
-            {"serving_default": lambda text: translate(text), "score": self._graph(model).score},
-            model,
-            [self.tokenizer, self.target_tokenizer],
-            warmup=[
-                ("serving_default", {"text": _WARMUP_TEXTS}),
-                ("score", {"source": _WARMUP_TEXTS, "target": _WARMUP_TEXTS}),
-            ],
-        )
-
-    def _graph(self, model: Transformer) -> TranslationGraph:
-        return TranslationGraph(model, self.tokenizer, self.target_tokenizer, self.max_length)
-
-    def _translate_function(
-        self, model: Transformer, search: dict[str, Any]
-    ) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
-        defaults: dict[str, Any] = {"beams": 4, "length_penalty": 1.0, "max_new_tokens": None}
-        checks.check_known_options("The search", search, defaults)
-        options = {**defaults, **search}
-        Search(options["beams"], options["length_penalty"])  # checks them before any work
-        checks.check_optional_count("max_new_tokens", options["max_new_tokens"])
-        return functools.partial(self._graph(model).translate, **options)
-
-
-def _in_float32(model: Transformer) -> Transformer:
-    """A copy without the optimizer. Mixed precision is for training on a GPU; a CPU is slower."""
-    copy = type(model).from_config({**model.get_config(), "dtype": "float32"})
-    copy.set_weights(model.get_weights())
-    return copy

@@ -40,6 +40,7 @@ class SentencePieceTokenizer(tf.Module):
         self.padding_id: int = processor.pad_id()
         self.start_id: int = processor.bos_id()
         self.end_id: int = processor.eos_id()
+        self._unknown_id: int = processor.unk_id()
         pieces = [_bytes_of(processor, index) for index in range(self.vocabulary_size)]
         self._longest_piece = max(map(len, pieces))
         self._pieces = tf.constant(pieces)
@@ -78,12 +79,16 @@ class SentencePieceTokenizer(tf.Module):
         """
         return self._tokenizer.tokenize(repair_utf8(as_strings(texts)))
 
-    def _tokenize_prefix(
-        self, texts: tf.Tensor, max_length: int
-    ) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        """Each text's first `max_length` ids, and whether it had more. Huge texts cost no more."""
-        ids = self.tokenize(tf.strings.substr(texts, 0, (max_length + 2) * self._longest_piece))
-        return ids[:, :max_length], ids.row_lengths() > max_length
+    def _enough_of(self, texts: tf.Tensor, tokens: int, from_end: bool = False) -> tf.Tensor:
+        """Each text, or a part of it that has more than so many tokens. Huge texts cost no more."""
+        size = (tokens + 2) * self._longest_piece
+        sizes = tf.fill(tf.shape(texts), size)
+        starts = tf.maximum(tf.strings.length(texts) - size, 0) if from_end else 0 * sizes
+        return repair_utf8(tf.strings.substr(texts, starts, sizes))
+
+    def _tokenize_after_line_break(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """A line break's id, then each text's ids as in a stream: with no space put in front."""
+        return self.tokenize("\n" + texts)[:, 1:]
 
     def detokenize(self, ids: Any) -> tf.Tensor:
         """Ids `(batch, length)`, padded or ragged, to valid UTF-8 strings `(batch,)`.
@@ -92,9 +97,12 @@ class SentencePieceTokenizer(tf.Module):
         """
         if isinstance(ids, list | tuple):
             ids = tf.ragged.constant(ids, tf.int32)
+        texts = self._detokenize_continuation(ids)
+        return tf.strings.regex_replace(texts, "^ ", "")  # tokenizing put one space in front
+
+    def _detokenize_continuation(self, ids: Any) -> tf.Tensor:
         # Not tensorflow-text's op, which drops every leading space and spells out unknown ids.
         texts = repair_utf8(tf.strings.reduce_join(tf.gather(self._pieces, ids), axis=-1))
-        texts = tf.strings.regex_replace(texts, "^ ", "")  # tokenizing put one space in front
         for character, escaped in ESCAPES.items():
             texts = tf.strings.regex_replace(texts, escaped, character)
         return texts

@@ -17,6 +17,8 @@ SPACE_MARK = "\u2581"  # SentencePiece's sign for a space
 # noncharacter, as is that noncharacter itself. Undo these in order.
 ESCAPES = {SPACE_MARK: "\ufdd0\ufdd1", "\ufdd0": "\ufdd0\ufdd2"}
 
+GROWTH = 2.0  # pieces, over the square root of the characters: 4,000 for four million
+
 _FIXED_PIECES = 4 + 256  # the special ids, and a piece for each byte
 _SMALLEST = _FIXED_PIECES + 2
 _LARGEST_AUTOMATIC = 32_000
@@ -24,14 +26,16 @@ _CHUNK_CHARACTERS = 1000  # the trainer skips longer lines
 _MOST_CHUNKS = 1_000_000  # more would add memory and time, not better pieces
 
 
-def learn_vocabulary(texts: Iterable[str], vocabulary_size: int | None) -> bytes:
-    """A serialized BPE model of at most `vocabulary_size` pieces."""
+def learn_vocabulary(
+    texts: Iterable[str], vocabulary_size: int | None, growth: float = GROWTH
+) -> bytes:
+    """A serialized BPE model of at most `vocabulary_size` pieces, or else as `growth` gives."""
     chunks = _chunks(texts)
     counts = collections.Counter("".join(chunks))
     if not any(not character.isspace() for character in counts):
         raise ValueError("There is no text to train the tokenizer on.")
     if vocabulary_size is None:
-        vocabulary_size = _size_for(counts)
+        vocabulary_size = _size_for(counts, growth)
     vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size, _SMALLEST)
 
     model = io.BytesIO()
@@ -49,6 +53,8 @@ def learn_vocabulary(texts: Iterable[str], vocabulary_size: int | None) -> bytes
             # In place of the default rules, which turn `½ m²` into `1⁄2 m2`.
             normalization_rule_tsv=str(rules),
             remove_extra_whitespaces=False,
+            # A piece that is never merged, so that words are learned as they begin a line too.
+            user_defined_symbols=["\n"] if "\n" in counts and vocabulary_size > _SMALLEST else [],
             pad_id=0,
             unk_id=1,
             bos_id=2,
@@ -69,9 +75,8 @@ def _chunks(texts: Iterable[str]) -> list[str]:
     return chunks if len(chunks) <= _MOST_CHUNKS else random.Random(0).sample(chunks, _MOST_CHUNKS)
 
 
-def _size_for(counts: collections.Counter[str]) -> int:
-    """Grows with the square root of the corpus: about 4,000 for four million characters."""
-    by_length = round(2 * math.sqrt(counts.total()))
+def _size_for(counts: collections.Counter[str], growth: float) -> int:
+    by_length = round(growth * math.sqrt(counts.total()))
     return min(max(by_length, _FIXED_PIECES + 2 * len(counts)), _LARGEST_AUTOMATIC)
 
 
@@ -79,9 +84,12 @@ def _without_rare_characters(
     chunks: list[str], counts: collections.Counter[str], vocabulary_size: int
 ) -> list[str]:
     """Leave to the byte pieces the characters that do not fit, or that the trainer rejects."""
-    room = max((vocabulary_size - _FIXED_PIECES) * 3 // 4, 1)  # a quarter stays for merges
+    # A quarter stays for merges, and two pieces for the space and the line break.
+    free = vocabulary_size - _FIXED_PIECES
+    room = max(min(free * 3 // 4, free - 2), 1)
     usable = [character for character, _ in counts.most_common() if _is_usable(character)]
-    hidden = dict.fromkeys(map(ord, counts.keys() - set(usable[:room])), " ")
+    kept = {*usable[:room], *(["\n"] if vocabulary_size > _SMALLEST else [])}
+    hidden = dict.fromkeys(map(ord, counts.keys() - kept), " ")
     return [chunk.translate(hidden) for chunk in chunks]
 
 

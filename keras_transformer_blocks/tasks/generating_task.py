@@ -1,0 +1,94 @@
+"""What translation and generation share: the search's options, also row by row in an export."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from keras_transformer_blocks.models import row_options
+from keras_transformer_blocks.models.generation import Search
+from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Task
+
+# One client's row must not hold up a shared batch without end.
+MOST_SERVED_TOKENS = 2048
+# The inputs of `with_options`, each with the value that leaves it off. A REST client has to send
+# them all, so a new option needs a new signature.
+_SERVED_OPTIONS = {
+    "max_new_tokens": 0,
+    "temperature": 0.0,
+    "top_k": 0,
+    "top_p": 1.0,
+    "seed": 0,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+}
+
+
+class GeneratingTask(Task):
+    _default_beams: ClassVar[int]
+    _default_options: ClassVar[Mapping[str, Any]] = {
+        "beams": None,
+        "length_penalty": 1.0,
+        **dict.fromkeys(row_options.ROW_OPTIONS),
+    }
+
+    def _write(
+        self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
+    ) -> Outputs:
+        """`text`, `score` and `truncated`. A row's `max_new_tokens` is 0 for the default.
+
+        A row that would go on past `ceiling` tokens is truncated.
+        """
+        raise NotImplementedError
+
+    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        options = super()._checked_options(options)
+        for name in row_options.ROW_OPTIONS:
+            if options[name] is not None:
+                row_options.check_value(name, options[name])
+        if options["temperature"] == 0:  # the usual search, as in `with_options`
+            options.update(dict.fromkeys(row_options.SAMPLING_OPTIONS))
+        if options["beams"] is None:
+            samples = any(options[name] is not None for name in row_options.SAMPLING_OPTIONS)
+            options["beams"] = 1 if samples else self._default_beams
+        Search(options["beams"], options["length_penalty"])  # checks them before any work
+        per_row = {name: options[name] for name in row_options.ROW_OPTIONS}
+        row_options.check_row_options(per_row, options["beams"])
+        return options
+
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        options["max_new_tokens"] = tf.fill(tf.shape(text), int(options["max_new_tokens"] or 0))
+        if options["seed"] is not None:
+            # The same for every row, so that no result depends on its place in the batch.
+            options["seed"] = tf.fill(tf.shape(text), int(options["seed"]))
+        return self._write(text, ceiling=tf.int32.max, **options)
+
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        example = {name: [off, off] for name, off in _SERVED_OPTIONS.items()}
+        example["temperature"] = [0.0, 1.0]  # a row for each search
+        run = functools.partial(self._run_with_options, options)
+        with_options = Signature(run, {"text": WARMUP_TEXTS, **example})
+        return {**super()._signatures(options), "with_options": with_options}
+
+    def _run_with_options(self, fixed: dict[str, Any], text: tf.Tensor, **rows: Any) -> Outputs:
+        asked = rows.pop("max_new_tokens")
+        rows = {name: row_options.repaired(name, values) for name, values in rows.items()}
+        own_limit = int(fixed["max_new_tokens"] or 0)
+        rows["max_new_tokens"] = tf.where(asked > 0, asked, own_limit)
+        ceiling = max(MOST_SERVED_TOKENS, own_limit)
+        write = functools.partial(
+            self._write, ceiling=ceiling, length_penalty=fixed["length_penalty"]
+        )
+        if fixed["beams"] == 1:
+            return write(text, **rows)
+        samples = tf.cast(rows["temperature"] > 0, tf.int32)
+        places = tf.dynamic_partition(tf.range(tf.size(text)), samples, 2)
+        searched, sampled = (
+            {name: tf.gather(values, place) for name, values in {"text": text, **rows}.items()}
+            for place in places
+        )
+        searched.update(dict.fromkeys(row_options.SAMPLING_OPTIONS), beams=fixed["beams"])
+        parts = (write(**searched), write(**sampled))
+        return tf.nest.map_structure(lambda *both: tf.dynamic_stitch(places, both), *parts)

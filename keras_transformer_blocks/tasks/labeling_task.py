@@ -1,0 +1,70 @@
+"""What classification and tagging share: labels that keep their names."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer_blocks.tasks.task import Task
+from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.strings import as_strings, repair_utf8
+
+
+class LabelingTask(Task):
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: SentencePieceTokenizer,
+        labels: Iterable[str],
+        *,
+        max_length: int | None = None,
+    ) -> None:
+        super().__init__(model, tokenizer, max_length=max_length)
+        self.labels = label_names(labels)
+        if len(set(self.labels)) < len(self.labels):
+            raise ValueError("`labels` must name each class once, as `sorted(set(labels))` does.")
+        if len(self.labels) != model.num_classes:
+            raise ValueError(
+                f"There are {len(self.labels)} labels but the model has `num_classes="
+                f"{model.num_classes}`."
+            )
+
+    @classmethod
+    def _labels_of(cls, examples: list[Any]) -> Iterable[str]:
+        raise NotImplementedError
+
+    @classmethod
+    def _for_examples(cls, examples: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        labels = sorted(set(cls._labels_of(examples)))
+        if len(labels) < 2:
+            raise ValueError(f"Training needs at least two labels; there is only {labels}.")
+        return {"num_classes": len(labels)}, {"labels": labels}
+
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "labels": self.labels}
+
+    def _class_numbers(self, labels: Iterable[Any]) -> np.ndarray:
+        number_of = {name: number for number, name in enumerate(self.labels)}
+        try:
+            return np.array([number_of[name] for name in label_names(labels)], "int32")
+        except KeyError as error:
+            raise ValueError(
+                f"The label {error} is not one of the task's, which are {self.labels}. "
+                "Correct it, or add it to the training examples."
+            ) from None
+
+    def _best_labels(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.gather(repair_utf8(as_strings(self.labels)), tf.argmax(logits, axis=-1))
+
+
+def label_names(labels: Iterable[Any]) -> list[str]:
+    """A whole number names a label too, by its digits."""
+    if isinstance(labels, str):
+        raise ValueError(f"Expected a list of labels; got the string {labels!r}.")
+    names = list(labels)
+    for name in names:
+        if not isinstance(name, str | numbers.Integral):
+            raise ValueError(f"A label must be a string or a whole number; got {name!r}.")
+    return list(map(str, names))

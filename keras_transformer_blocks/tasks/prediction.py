@@ -1,0 +1,58 @@
+"""From Python lists of text through a TensorFlow function, in batches, and back."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from keras_transformer_blocks.text.strings import as_strings
+
+_MOST_ROWS = 64
+_MOST_CHARACTERS = 8192  # rows times the longest row, which bounds a batch's memory
+
+
+def map_rows(
+    function: Callable[..., Mapping[str, tf.Tensor]], *columns: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Apply `function` to batches of rows of like length. Results keep the rows' order."""
+    lengths = [max(map(len, row)) for row in zip(*columns, strict=True)]
+    results: list[dict[str, Any]] = [{} for _ in lengths]
+    for batch in _batches_by_length(lengths):
+        outputs = function(*(as_strings([column[index] for index in batch]) for column in columns))
+        for name, values in outputs.items():
+            for index, value in zip(batch, values.numpy().tolist(), strict=True):
+                results[index][name] = _decoded(value)
+    return list(map(_without_padding, results))
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _without_padding(row: dict[str, Any]) -> dict[str, Any]:
+    length = row.get("length")
+    return {name: v[:length] if isinstance(v, list) else v for name, v in row.items()}
+
+
+def _batches_by_length(lengths: Sequence[int]) -> list[list[int]]:
+    batches: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        room = min(_MOST_ROWS, _MOST_CHARACTERS // max(lengths[index], 1))
+        if not batches or len(batches[-1]) >= room:
+            batches.append([])
+        batches[-1].append(index)
+    return batches
+
+
+def warn_of_truncation(rows: Sequence[Mapping[str, Any]], cause: str) -> None:
+    numbers = [str(number) for number, row in enumerate(rows, 1) if row["truncated"]]
+    if numbers:
+        listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
+        warnings.warn(
+            f"{len(numbers)} of {len(rows)} lines were truncated (counting from 1: {listed}): "
+            f"{cause}",
+            stacklevel=4,
+        )

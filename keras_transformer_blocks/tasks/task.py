@@ -1,0 +1,293 @@
+"""What every task does in the same way: train, predict, save and export."""
+
+import copy
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import keras
+import tensorflow as tf
+
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.encoder_only import EncoderOnly
+from keras_transformer_blocks.serving.export import Signature, export_version
+from keras_transformer_blocks.tasks import inputs, prediction
+from keras_transformer_blocks.tasks.fitting import Recipe, fit_to_budget
+from keras_transformer_blocks.tasks.run_folder import Run, write_run
+from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.vocabulary import learn_vocabulary
+
+WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
+Outputs = dict[str, tf.Tensor]
+SomeTask = TypeVar("SomeTask", bound="Task")
+
+
+class Task:
+    """A model and a tokenizer. `predict` and the export run the same TensorFlow function.
+
+    No op of that function may fail on a row's content, or let one row change another's result.
+    """
+
+    kind: ClassVar[str]
+    _model_kind: ClassVar[type[BaseModel]]
+    _recipe: ClassVar[Recipe] = Recipe()
+    _default_options: ClassVar[Mapping[str, Any]] = {}
+    _main_output: ClassVar[str] = "text"
+    _truncation_cause: ClassVar[str] = (
+        "only the first {max_length} tokens of a text are read. Split long texts."
+    )
+
+    def __init__(
+        self, model: Any, tokenizer: SentencePieceTokenizer, *, max_length: int | None = None
+    ) -> None:
+        checks.check_tensorflow_backend(type(self).__name__)
+        if not isinstance(model, self._model_kind):
+            raise ValueError(
+                f"{type(self).__name__} needs a {self._model_kind.__name__} as its `model`; got "
+                f"{type(model).__name__}."
+            )
+        self.model: Any = model
+        self.tokenizer = tokenizer
+        limit = model._position_limit
+        if max_length is None:
+            max_length = self._default_max_length()
+        self.max_length = checks.check_count("max_length", max_length, minimum=2)
+        if limit is not None and self.max_length > limit:
+            raise ValueError(
+                f"`max_length={max_length}` is more than the model's {limit} learned positions."
+            )
+        self._check_tokenizer(tokenizer, model.vocabulary_size, "input")
+
+    def _default_max_length(self) -> int:
+        return min(self._recipe.max_length, self.model._position_limit or self._recipe.max_length)
+
+    @classmethod
+    def from_examples(
+        cls: type[SomeTask],
+        examples: Iterable[Any],
+        *,
+        preset: str = "tiny",
+        vocabulary_size: int | None = None,
+        max_length: int | None = None,
+        **model_options: Any,
+    ) -> SomeTask:
+        """The untrained task that `ktb train` makes: a tokenizer for `examples`, and a new model.
+
+        Args:
+            examples: In the form that the task's class describes. They also give its labels.
+            preset, **model_options: As in the model's `from_preset`.
+            vocabulary_size: The most pieces to have. By default what suits the task and the text.
+            max_length: As in the task's constructor.
+        """
+        examples = inputs.at_least_one(examples)
+        length = cls._recipe.max_length if max_length is None else max_length
+        checks.check_count("max_length", length, minimum=2)
+        options, settings = cls._for_examples(examples)
+        texts, growth = cls._texts_of(examples), cls._recipe.vocabulary_growth
+        tokenizer = SentencePieceTokenizer(learn_vocabulary(texts, vocabulary_size, growth))
+        if model_options.get("position") == "learned":
+            options["max_length"] = length
+        options = {**options, **cls._for_length(length), **model_options}
+        model = cls._model_kind.from_preset(
+            preset, vocabulary_size=tokenizer.vocabulary_size, **options
+        )
+        return cls(model, tokenizer, max_length=length, **settings)
+
+    @classmethod
+    def from_task(
+        cls: type[SomeTask],
+        start: "Task",
+        examples: Iterable[Any],
+        *,
+        max_length: int | None = None,
+        **model_options: Any,
+    ) -> SomeTask:
+        """The task that `ktb train --from` makes: a copy of a trained one, to train on `examples`.
+
+        A task of the same kind gives its whole model, if it has the examples' labels. Otherwise one
+        encoder-only task gives its encoder to another, under a new head.
+
+        Args:
+            start: The trained task, which is not changed.
+            examples, max_length: As in `from_examples`; the length is by default that of `start`.
+            **model_options: Changes that keep the weights' shapes, such as `dropout` or `dtype`.
+        """
+        length = start.max_length if max_length is None else max_length
+        options, settings = cls._for_examples(inputs.at_least_one(examples))
+        own = start._settings()
+        if isinstance(start, cls) and all(set(v) <= set(own[k]) for k, v in settings.items()):
+            if start.model.options.sliding_window == start.max_length:
+                model_options = {**cls._for_length(length), **model_options}
+            model, settings = start.model._copy(**model_options), own
+        elif issubclass(cls._model_kind, EncoderOnly) and isinstance(start.model, EncoderOnly):
+            model = cls._model_kind.from_encoder(start.model, **{**options, **model_options})
+        else:
+            raise ValueError(
+                f"A run for {start.kind} cannot start one for {cls.kind}. Start from the same "
+                "task, or carry an encoder among fill-mask, classify, tag and embed."
+            )
+        arguments: dict[str, Any] = {**start._tokenizers(), **settings, "max_length": length}
+        return cls(model, **arguments)
+
+    @classmethod
+    def _texts_of(cls, examples: list[Any]) -> Iterable[str]:
+        """What the tokenizer learns from."""
+        return examples
+
+    @classmethod
+    def _for_examples(cls, examples: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Arguments for a new model, and for the task."""
+        return {}, {}
+
+    @classmethod
+    def _for_length(cls, max_length: int) -> dict[str, Any]:
+        """Arguments for the model."""
+        return {}
+
+    def _check_tokenizer(self, tokenizer: SentencePieceTokenizer, size: int, side: str) -> None:
+        if tokenizer.vocabulary_size != size:
+            raise ValueError(
+                f"The model has {size} {side} ids but the tokenizer has "
+                f"{tokenizer.vocabulary_size}. Take the model's size from "
+                "`tokenizer.vocabulary_size`, which is smaller than asked for a small corpus."
+            )
+        for name in ("padding_id", "start_id", "end_id"):
+            if getattr(self.model, name, None) not in (None, getattr(tokenizer, name)):
+                raise ValueError(f"The model and the {side} tokenizer differ in `{name}`.")
+
+    def dataset(
+        self,
+        examples: Iterable[Any],
+        *,
+        batch_tokens: int | None = None,
+        shuffle: bool = True,
+        seed: int | None = None,
+    ) -> tf.data.Dataset:
+        """Batches for `model.fit` and `model.evaluate`.
+
+        Args:
+            examples: In the form that the task's class describes.
+            batch_tokens: Rows times row length. By default what suits the task on a CPU.
+            shuffle: Give other batches on each pass. Turn it off for validation.
+            seed: Of the batches.
+        """
+        tokens = self._recipe.batch_tokens if batch_tokens is None else batch_tokens
+        batching = Batching(checks.check_count("batch_tokens", tokens), shuffle, seed)
+        return self._dataset(examples, batching)
+
+    def _dataset(self, examples: Iterable[Any], batching: Batching) -> tf.data.Dataset:
+        raise NotImplementedError
+
+    def fit(
+        self,
+        examples: Iterable[Any],
+        validation_examples: Iterable[Any] | None = None,
+        *,
+        minutes: float | None = None,
+        epochs: int | None = None,
+        optimizer: str = "adamw",
+        learning_rate: float | None = None,
+        batch_tokens: int | None = None,
+        seed: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        verbose: bool = True,
+    ) -> keras.callbacks.History:
+        """Train as `ktb train` does: `model.compile` and `model.fit`, with a fitted schedule.
+
+        Args:
+            examples, batch_tokens, seed: As in `dataset`.
+            validation_examples: Scored during the run, which ends with the weights that did best.
+            minutes, epochs: The length of the run; give one. By default ten minutes, or less
+                where more passes over a small labeled set would not help.
+            optimizer: "adamw" or "muon".
+            learning_rate: The peak of the schedule. By default it follows the model's width.
+            callbacks: More Keras callbacks.
+            verbose: Show a progress bar on standard error.
+        """
+        training = self.dataset(examples, batch_tokens=batch_tokens, seed=seed)
+        validation, scoring = None, []
+        if validation_examples is not None:
+            if not isinstance(validation_examples, str):
+                validation_examples = list(validation_examples)
+            validation = self.dataset(validation_examples, batch_tokens=batch_tokens, shuffle=False)
+            scoring = self._scoring_callbacks(validation_examples)
+        return fit_to_budget(
+            self.model,
+            training,
+            validation,
+            self._recipe,
+            minutes=minutes,
+            epochs=epochs,
+            optimizer=optimizer,
+            learning_rate=learning_rate,
+            callbacks=[*scoring, *callbacks],
+            verbose=verbose,
+        )
+
+    def _scoring_callbacks(self, examples: Iterable[Any]) -> list[keras.callbacks.Callback]:
+        """Callbacks that add to the logs what the model's own metrics cannot measure."""
+        return []
+
+    def predict(self, texts: Iterable[str], **options: Any) -> list[Any]:
+        """One result for each text. A warning names the rows that were cut at a length limit.
+
+        The task's class describes the results and the `options`.
+        """
+        rows = self.predict_details(texts, **options)
+        self._warn_of_truncation(rows)
+        return [row[self._main_output] for row in rows]
+
+    def predict_details(self, texts: Iterable[str], **options: Any) -> list[dict[str, Any]]:
+        """As `predict`, but each row is a dict of all that an export returns, without padding."""
+        run = functools.partial(self._run, **self._checked_options(options))
+        return prediction.map_rows(run, inputs.as_list(texts))
+
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        raise NotImplementedError
+
+    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        checks.check_known_options(type(self).__name__, options, self._default_options)
+        return {**self._default_options, **options}
+
+    def _warn_of_truncation(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        prediction.warn_of_truncation(
+            rows, self._truncation_cause.format(max_length=self.max_length)
+        )
+
+    def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
+        """The task's scores, by name."""
+        raise NotImplementedError
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a run folder for `ktb.load`. It holds no optimizer state."""
+        run = Run(self.kind, self._in_float32().model, self._tokenizers(), self._settings())
+        write_run(Path(folder), run, overwrite)
+
+    def _tokenizers(self) -> dict[str, SentencePieceTokenizer]:
+        return {"tokenizer": self.tokenizer}
+
+    def _settings(self) -> dict[str, Any]:
+        return {"max_length": self.max_length}
+
+    def export(self, directory: str | os.PathLike[str], **options: Any) -> Path:
+        """Write a SavedModel for TF Serving to `directory/1`, then `/2`, and return that folder.
+
+        Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
+        """
+        options, task = self._checked_options(options), self._in_float32()
+        tokenizers = list(self._tokenizers().values())
+        return export_version(Path(directory), task._signatures(options), task.model, tokenizers)
+
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        run = functools.partial(self._run, **options)
+        return {"serving_default": Signature(run, {"text": WARMUP_TEXTS})}
+
+    def _in_float32(self: SomeTask) -> SomeTask:
+        """Without the optimizer. Mixed precision is for training on a GPU; a CPU is slower."""
+        task = copy.copy(self)
+        task.model = self.model._copy(dtype="float32")
+        return task

@@ -1,0 +1,83 @@
+"""Classification: one label for each text."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.bucketing import bucketed
+from keras_transformer_blocks.models import SequenceClassifier
+from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
+from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
+from keras_transformer_blocks.tasks.task import Outputs
+
+Example = tuple[str, str]
+
+
+class TextClassifier(LabelingTask):
+    """Joins a `SequenceClassifier`, a tokenizer and the names of the classes.
+
+    Examples are `(text, label)`. `predict` gives a label for each text, and `predict_details`
+    adds its probability as `score`.
+
+    Args:
+        model: A `ktb.models.SequenceClassifier` with the tokenizer's `vocabulary_size`.
+        tokenizer: A `ktb.text.SentencePieceTokenizer`.
+        labels: The name of each of the model's classes, in order.
+        max_length: Of a longer text only so many tokens are read, which is reported. Default 256.
+
+    Example:
+        >>> examples = [("a fine film", "good"), ("a dull film", "bad")]
+        >>> tokenizer = ktb.text.SentencePieceTokenizer.train(text for text, _ in examples)
+        >>> model = ktb.models.SequenceClassifier(tokenizer.vocabulary_size, 32, 1, 4, 64)
+        >>> task = ktb.tasks.TextClassifier(model, tokenizer, ["bad", "good"])
+        >>> history = task.fit(examples * 50, epochs=40, verbose=False)
+        >>> task.predict(["a dull film"])
+        ['bad']
+    """
+
+    kind = "classify"
+    _model_kind = SequenceClassifier
+    # A large vocabulary, because whole words tell a class sooner than their parts do.
+    _recipe = Recipe(
+        vocabulary_growth=10,
+        batch_tokens=1024,
+        most_passes=5,
+        monitor="val_accuracy",
+        rate_factor=0.25,
+    )
+    _main_output = "label"
+
+    @classmethod
+    def _texts_of(cls, examples: list[Example]) -> Iterable[str]:
+        return (text for text, _ in examples)
+
+    @classmethod
+    def _labels_of(cls, examples: list[Example]) -> Iterable[str]:
+        return label_names(inputs.unzip(examples, "(text, label)")[1])
+
+    def _dataset(self, examples: Iterable[Example], batching: Batching) -> tf.data.Dataset:
+        texts, labels = inputs.unzip(inputs.at_least_one(examples), "(text, label)")
+        ids = inputs.cut_sentence_ids(self.tokenizer, inputs.as_list(texts), self.max_length)
+        return bucketed(ids, self._class_numbers(labels), batching, self.model.padding_id)
+
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
+        logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
+        score = finite(tf.reduce_max(tf.nn.softmax(logits), axis=1))
+        return {"label": self._best_labels(logits), "score": score, "truncated": was_cut}
+
+    def evaluate(self, examples: Iterable[Example]) -> dict[str, float]:
+        """`accuracy`, and `f1`, the mean over the labels of each one's F1. Both run from 0 to 1."""
+        texts, labels = inputs.unzip(inputs.at_least_one(examples), "(text, label)")
+        labels = label_names(labels)
+        if unknown := sorted(set(labels) - set(self.labels)):
+            warnings.warn(
+                f"The labels {unknown[:10]} count as errors: the task has only {self.labels}.",
+                stacklevel=2,
+            )
+        return scores.label_scores(labels, self.predict(texts))

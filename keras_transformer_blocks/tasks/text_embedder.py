@@ -1,0 +1,77 @@
+"""Sentence embeddings: one vector for each text."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.bucketing import bucketed_pairs
+from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.models import TextEncoder
+from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
+from keras_transformer_blocks.tasks.task import Outputs, Task
+from keras_transformer_blocks.text import SentencePieceTokenizer
+
+
+class TextEmbedder(Task):
+    """Joins a pooling `TextEncoder` and a tokenizer: texts of like meaning get near vectors.
+
+    Examples are pairs of texts that belong together, such as a question and its answer. The other
+    texts in a batch serve as those that do not. `predict` gives a list of floats for each text.
+
+    Args:
+        model: A `ktb.models.TextEncoder` with `pooling`, and the tokenizer's `vocabulary_size`.
+        tokenizer, max_length: As in `TextClassifier`.
+
+    Example:
+        >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["a dog", "ein Hund"])
+        >>> model = ktb.models.TextEncoder(tokenizer.vocabulary_size, 32, 1, 4, 64, pooling="mean")
+        >>> np.shape(ktb.tasks.TextEmbedder(model, tokenizer).predict(["a dog", "ein Hund"]))
+        (2, 32)
+    """
+
+    kind = "embed"
+    _model_kind = TextEncoder
+    _recipe = Recipe(batch_tokens=4096, most_passes=10, rate_factor=0.5)
+    _main_output = "embedding"
+
+    def __init__(
+        self,
+        model: TextEncoder,
+        tokenizer: SentencePieceTokenizer,
+        *,
+        max_length: int | None = None,
+    ) -> None:
+        super().__init__(model, tokenizer, max_length=max_length)
+        if model.pooling is None:
+            raise ValueError('For one vector a text, the model needs `pooling`, such as "mean".')
+
+    @classmethod
+    def _texts_of(cls, examples: list[Pair]) -> Iterable[str]:
+        return (text for pair in zip(*inputs.text_pairs(examples), strict=True) for text in pair)
+
+    @classmethod
+    def _for_examples(cls, examples: list[Pair]) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"pooling": "mean", "normalize": True}, {}
+
+    def _dataset(self, examples: Iterable[Pair], batching: Batching) -> tf.data.Dataset:
+        firsts, seconds = inputs.text_pairs(inputs.at_least_one(examples))
+        ids = inputs.cut_sentence_ids(self.tokenizer, firsts + seconds, self.max_length)
+        count = len(firsts)
+        return bucketed_pairs(ids[:count], ids[count:], batching, self.model.padding_id)
+
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
+        vectors = self.model(ids.to_tensor(self.model.padding_id), training=False)
+        return {"embedding": finite(vectors), "truncated": was_cut}
+
+    def evaluate(self, examples: Iterable[Pair]) -> dict[str, float]:
+        """`accuracy`: the share of first texts whose nearest second text, by cosine, is theirs."""
+        firsts, seconds = inputs.text_pairs(inputs.at_least_one(examples))
+        nearest = scores.nearest(np.array(self.predict(firsts)), np.array(self.predict(seconds)))
+        right = [seconds[found] == own for found, own in zip(nearest, seconds, strict=True)]
+        return {"accuracy": float(np.mean(right))}

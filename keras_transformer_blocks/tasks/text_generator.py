@@ -1,0 +1,115 @@
+"""Text generation: a decoder-only model over a stream of text."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
+from keras_transformer_blocks.models import CausalLM
+from keras_transformer_blocks.tasks import inputs
+from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.generating_task import GeneratingTask
+from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
+from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.training.loss import cross_entropy
+
+_SCORED_AT_ONCE = 4096  # tokens
+
+
+class TextGenerator(GeneratingTask):
+    """Joins a `CausalLM` and a tokenizer: it trains on plain text, and continues prompts.
+
+    The examples are one string, or a list of documents whose ends the model then learns. Line
+    breaks count as characters. `predict` gives each prompt's continuation, without the prompt. Its
+    options are those of `CausalLM.generate`, each with one value for all rows.
+
+    A prompt is read as the start of a line, so an empty one begins a new line of text.
+
+    Args:
+        model: A `ktb.models.CausalLM` with the tokenizer's `vocabulary_size`.
+        tokenizer: Best trained on the text with its line breaks.
+        max_length: The context in tokens; by default 128, or the model's learned table or longer
+            window. A longer prompt keeps its end, and is reported.
+            The continuation has to fit the context too, unless the model has a
+            `sliding_window` and relative positions; to make room, it may take up to half.
+
+    Example:
+        >>> text = "one two three four five\\n" * 50
+        >>> tokenizer = ktb.text.SentencePieceTokenizer.train([text], vocabulary_size=400)
+        >>> model = ktb.models.CausalLM(tokenizer.vocabulary_size, 32, 1, 4, 64)
+        >>> task = ktb.tasks.TextGenerator(model, tokenizer, max_length=16)
+        >>> history = task.fit(text, epochs=100, verbose=False)
+        >>> task.predict(["one two"], max_new_tokens=2)
+        [' three four']
+    """
+
+    kind = "generate"
+    _model_kind = CausalLM
+    _recipe = Recipe(max_length=128, vocabulary_growth=1)
+    _default_beams = 1
+    _truncation_cause = (
+        "the prompt and its continuation do not fit the context of {max_length} tokens. Shorten "
+        "the prompt, or lower `max_new_tokens`."
+    )
+
+    def _default_max_length(self) -> int:
+        window = self.model.options.sliding_window
+        return self.model._position_limit or max(window or 0, self._recipe.max_length)
+
+    @classmethod
+    def _for_length(cls, max_length: int) -> dict[str, Any]:
+        # It then writes on past its context, over distances that it was trained for.
+        return {"sliding_window": max_length}
+
+    def _documents(self, examples: str | Iterable[str]) -> tuple[list[str], list[np.ndarray]]:
+        texts = inputs.as_list([examples] if isinstance(examples, str) else examples)
+        if not any(texts):
+            raise ValueError("There is no text.")
+        return texts, inputs.tokenize_all(self.tokenizer._tokenize_after_line_break, texts)
+
+    def _dataset(self, examples: Iterable[str], batching: Batching) -> tf.data.Dataset:
+        _, documents = self._documents(examples)
+        stream = np.concatenate([np.append(ids, self.model.end_id) for ids in documents])
+        return stream_windows(stream, self.max_length, batching, self.model.padding_id)
+
+    def _write(
+        self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
+    ) -> Outputs:
+        ending = self.tokenizer._enough_of(text, self.max_length, from_end=True)
+        ids = self.tokenizer._tokenize_after_line_break(ending)
+        lengths = lengths_of(ids)
+        asked = tf.where(max_new_tokens > 0, max_new_tokens, self.model._default_limits(lengths))
+        if self.model._slides():
+            kept, limits = tf.minimum(lengths, self.max_length), asked
+        else:  # the last new token is never read, so it needs no room
+            kept = tf.minimum(
+                lengths, tf.maximum(self.max_length + 1 - asked, self.max_length // 2)
+            )
+            limits = tf.minimum(asked, self.max_length + 1 - kept)
+        limits = tf.minimum(limits, ceiling)
+        prompts = tf.gather(ids, tf.ragged.range(lengths - kept, lengths), batch_dims=1)
+        found = self.model.generate(prompts, max_new_tokens=limits, **search)
+        return {
+            "text": self.tokenizer._detokenize_continuation(found["ids"]),
+            "score": finite(found["log_probabilities"]),
+            "truncated": (kept < lengths) | (found["truncated"] & (limits < asked)),
+        }
+
+    def evaluate(self, examples: str | Iterable[str]) -> dict[str, float]:
+        """`nats_per_char`: the negative log-probability of the text, over its characters.
+
+        Every token is scored once, after at least half a context of the tokens before it.
+        """
+        texts, documents = self._documents(examples)
+        padding_id = self.model.padding_id
+        windows = [overlapping_windows(ids, self.max_length, padding_id) for ids in documents]
+        ids, labels = map(np.concatenate, zip(*windows, strict=True))
+        rows, nats = max(_SCORED_AT_ONCE // self.max_length, 1), 0.0
+        for start in range(0, len(ids), rows):
+            batch = slice(start, start + rows)
+            losses = cross_entropy(labels[batch], self.model(ids[batch], training=False)).numpy()
+            nats += losses[labels[batch] != padding_id].sum(dtype="float64")
+        return {"nats_per_char": float(nats) / sum(map(len, texts))}

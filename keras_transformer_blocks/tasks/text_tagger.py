@@ -1,0 +1,122 @@
+"""Tagging: one label for each word."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.conll import Sentence
+from keras_transformer_blocks.data.packing import packed_sequences
+from keras_transformer_blocks.models import TokenClassifier
+from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
+from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.graph_parts import SPACES, cut_and_end, lengths_of
+from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
+from keras_transformer_blocks.tasks.task import Outputs
+
+
+class TextTagger(LabelingTask):
+    """Joins a `TokenClassifier`, a tokenizer and the names of the tags.
+
+    Examples are `(words, labels)`, two lists of equal length. `predict` splits each text at white
+    space and gives a list with a label for each word; `predict_details` adds the `words`. A word's
+    label is that of its first piece.
+
+    Args:
+        model: A `ktb.models.TokenClassifier` with the tokenizer's `vocabulary_size`.
+        tokenizer, labels: As in `TextClassifier`.
+        max_length: Words after so many tokens get no label, which is reported. In training, a
+            longer sentence is split. Default 256.
+
+    Example:
+        >>> examples = [(["Ada", "writes"], ["B-person", "O"])]
+        >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["Ada writes"])
+        >>> model = ktb.models.TokenClassifier(tokenizer.vocabulary_size, 32, 1, 4, 64)
+        >>> task = ktb.tasks.TextTagger(model, tokenizer, ["B-person", "O"])
+        >>> history = task.fit(examples * 50, epochs=40, verbose=False)
+        >>> task.predict(["Ada writes"])
+        [['B-person', 'O']]
+    """
+
+    kind = "tag"
+    _model_kind = TokenClassifier
+    _recipe = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
+    _main_output = "labels"
+
+    @classmethod
+    def _texts_of(cls, examples: list[Sentence]) -> Iterable[str]:
+        return (" ".join(words) for words, _ in examples)
+
+    @classmethod
+    def _labels_of(cls, examples: list[Sentence]) -> Iterable[str]:
+        return (label for labels in _words_and_labels(examples)[1] for label in labels)
+
+    def _dataset(self, examples: Iterable[Sentence], batching: Batching) -> tf.data.Dataset:
+        sentences, labels = _words_and_labels(examples)
+        words = [word for sentence in sentences for word in sentence]
+        pieces = iter(inputs.tokenize_all(self.tokenizer.tokenize, words))
+        all_ids, all_labels = [], []
+        for names in labels:
+            own = [*(next(pieces) for _ in names), np.array([self.tokenizer.end_id])]
+            ids = np.concatenate(own)
+            classes = np.full(len(ids), IGNORED_LABEL)
+            classes[np.cumsum([0, *map(len, own)])[: len(names)]] = self._class_numbers(names)
+            all_ids += inputs.in_parts(ids, self.max_length)
+            all_labels += inputs.in_parts(classes, self.max_length)
+        return packed_sequences(all_ids, all_labels, batching, self.model.padding_id, IGNORED_LABEL)
+
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        text = tf.strings.regex_replace(text, SPACES, " ")
+        words = tf.strings.split(self.tokenizer._enough_of(text, self.max_length))
+        pieces = self.tokenizer.tokenize(words.values)
+        of_rows = tf.RaggedTensor.from_row_splits(
+            pieces.values, tf.gather(pieces.row_splits, words.row_splits)
+        )
+        ids, was_cut = cut_and_end(of_rows, self.max_length, self.tokenizer.end_id)
+        logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
+
+        starts = words.with_values(pieces.row_starts()) - of_rows.row_starts()[:, None]
+        was_read = starts < self.max_length - 1
+        words, starts = (tf.ragged.boolean_mask(each, was_read) for each in (words, starts))
+        places = tf.stack([starts.value_rowids(), starts.values], axis=1)
+        labels = words.with_values(self._best_labels(tf.gather_nd(logits, places)))
+        return {
+            "words": words.to_tensor(),
+            "labels": labels.to_tensor(),
+            "length": lengths_of(words),
+            "truncated": was_cut,
+        }
+
+    def evaluate(self, examples: Iterable[Sentence]) -> dict[str, float]:
+        """`accuracy` over words; `f1`, `precision` and `recall` over entities. All from 0 to 1.
+
+        An entity is right if its type and both its ends are, as in the CoNLL shared tasks.
+        """
+        sentences, labels = _words_and_labels(examples)
+        return scores.entity_scores(labels, self.predict(map(" ".join, sentences)))
+
+    def _scoring_callbacks(self, examples: Iterable[Any]) -> list[keras.callbacks.Callback]:
+        # The loss is lowest early on, when the model still tags almost nothing.
+        def add_f1(epoch: int, logs: dict[str, float]) -> None:
+            logs["val_f1"] = self.evaluate(examples)["f1"]
+
+        return [keras.callbacks.LambdaCallback(on_epoch_end=add_f1)]
+
+
+def _words_and_labels(examples: Iterable[Sentence]) -> tuple[list[list[str]], list[list[str]]]:
+    sentences, labels = inputs.unzip(inputs.at_least_one(examples), "(words, labels)")
+    labels = list(map(label_names, labels))
+    for index, (words, names) in enumerate(zip(sentences, labels, strict=True)):
+        if isinstance(words, str) or len(words) != len(names):
+            raise ValueError(f"Row {index} needs a list of words, one for each of its labels.")
+    return list(map(_without_spaces, sentences)), labels
+
+
+def _without_spaces(words: Sequence[str]) -> list[str]:
+    """So that each stays one word when the sentence is joined and split again."""
+    return [re.sub(r"\s|^$", "_", word) for word in inputs.as_list(words)]
