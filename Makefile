@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed-test
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadfile
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -9,6 +9,8 @@ import keras
 import pytest
 from hypothesis import HealthCheck, settings
 
+import keras_transformer_blocks as ktb
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -25,6 +27,44 @@ def seed():
     keras.utils.set_random_seed(0)
 
 
+def optimize_graphs(patch, wanted):
+    """XLA and Grappler take seconds over a step that most tests then run a few times."""
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not wanted})
+        patch.undo()
+        if not wanted:
+            target = "keras_transformer_blocks.training.tensorflow_step.with_xla_if_fixed"
+            patch.setattr(target, lambda step, data: step)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiler_patch():
+    with pytest.MonkeyPatch.context() as patch:
+        optimize_graphs(patch, False)
+        yield patch
+
+
+@pytest.fixture(autouse=True)
+def xla_where_marked(request, compiler_patch):
+    wanted = request.node.get_closest_marker("xla")
+    if wanted:
+        optimize_graphs(compiler_patch, True)
+    yield
+    if wanted:
+        optimize_graphs(compiler_patch, False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each costly fixture is made by one worker only."""
+    translating = {item.path for item in items if "translator" in item.fixturenames}
+    for item in items:
+        group = "translator" if item.path in translating else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def pairs():
     from keras_transformer_blocks.data.synthetic import synthetic_pairs
@@ -33,12 +73,14 @@ def pairs():
 
 
 @pytest.fixture(scope="session")
-def translator(pairs):
-    """Trained on all but the last 100 synthetic pairs, well enough to get most of those right."""
-    import keras_transformer_blocks as ktb
+def tokenizer(pairs):
+    return ktb.text.SentencePieceTokenizer.train(text for pair in pairs for text in pair)
 
+
+@pytest.fixture(scope="session")
+def translator(pairs, tokenizer):
+    """Trained on all but the last 100 synthetic pairs, well enough to get most of those right."""
     keras.utils.set_random_seed(0)
-    tokenizer = ktb.text.SentencePieceTokenizer.train(text for pair in pairs for text in pair)
     model = ktb.models.Transformer.from_preset(
         "tiny",
         vocabulary_size=tokenizer.vocabulary_size,

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.models.presets import PRESETS
+from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES, ENCODER_CHANGES, PRESETS
 from tests.helpers import ROOT
 
 PACKAGES = [name for name in ktb.__all__ if name != "load"]
@@ -23,7 +23,9 @@ PUBLIC = [f"{package}.{name}" for package in PACKAGES for name in getattr(ktb, p
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(PRESETS["tiny"], "num_layers", 1)  # four take XLA half a minute to compile
+    monkeypatch.setitem(PRESETS["tiny"], "num_layers", 1)  # tracing takes seconds for each
+    monkeypatch.setitem(ENCODER_CHANGES["tiny"], "num_layers", 1)
+    monkeypatch.setitem(CLASSIFIER_CHANGES["tiny"], "num_layers", 1)
 
 
 def write_corpus(pairs, source_name, target_name):
@@ -43,7 +45,13 @@ def test_docstring_examples(path):
         assert runner.run(test).failed == 0
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/layers.md", "docs/model.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("layers", "positions", "scaling", "models", "tasks")),
+    ],
+)
 def test_python_blocks(page, pairs):
     write_corpus(pairs[:60], "train.en", "train.de")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
@@ -64,3 +72,21 @@ def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "multi30k.py"), run_name="__main__")
     assert "BLEU on test2016" in capsys.readouterr().out
     assert Path("runs/multi30k/serving/1/saved_model.pb").is_file()
+
+
+@pytest.mark.parametrize(
+    ("command", "score"),
+    [
+        ("generate.py text.en --minutes 0.01", "nats_per_char"),
+        ("pretrain_and_classify.py labeled.tsv labeled.tsv", "f1"),
+        ("tag.py tags.conll tags.conll", "recall"),
+        ("embed.py text.en text.de", "accuracy"),
+    ],
+)
+def test_the_short_examples_run_on_stand_in_corpora(pairs, monkeypatch, capsys, command, score):
+    write_corpus(pairs[:20], "text.en", "text.de")
+    Path("labeled.tsv").write_text("a fine film\tgood\na dull film\tbad\n")
+    Path("tags.conll").write_text("Ada B-person\nwrites O\n")
+    monkeypatch.setattr(sys, "argv", command.split())
+    runpy.run_path(str(ROOT / "examples" / sys.argv[0]), run_name="__main__")
+    assert f"'{score}': " in capsys.readouterr().out.splitlines()[-1]

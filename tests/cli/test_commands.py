@@ -107,6 +107,7 @@ def test_export_prints_the_new_version(saved, capsys):
     assert Path("serving/1/saved_model.pb").is_file()
 
 
+@pytest.mark.xla
 def test_the_demo_translates_unseen_sentences(capsys):
     assert call("demo --out demo") == 0
     output = capsys.readouterr().out

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_transformer_blocks.data.packing import assign_rows, packed_dataset
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.packing import assign_rows, packed_pairs
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
 
 sentences = st.lists(st.integers(4, 99), max_size=40).map(lambda ids: [*ids, 3])
@@ -10,14 +11,8 @@ sentences = st.lists(st.integers(4, 99), max_size=40).map(lambda ids: [*ids, 3])
 
 def dataset(examples, batch_tokens=128, seed=0):
     sources, labels = ([np.array(example[side]) for example in examples] for side in (0, 1))
-    return packed_dataset(
-        sources,
-        labels,
-        start_id=2,
-        padding_id=0,
-        batch_tokens=batch_tokens,
-        shuffle=True,
-        seed=seed,
+    return packed_pairs(
+        sources, labels, Batching(batch_tokens, True, seed), start_id=2, padding_id=0
     )
 
 

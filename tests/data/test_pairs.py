@@ -74,7 +74,7 @@ def test_an_encoding_can_be_named(tmp_path):
     [
         (["a\nb\nc\n", "x\ny\n"], "first.txt has 3 lines but .*second.txt has 2"),
         (["a\tx\nb\n"], "first.txt, line 2: there is no tab"),
-        (["a\tx\n\nb\ty\tz\n"], "line 3: there are 3 tab-separated columns"),
+        (["a\tx\n\nb\ty\tz\n"], "line 3: there are 3 columns"),
         (["a\tb\ndoor\tTür".encode("cp1252")], "line 2: the text is not utf-8.*--encoding"),
         (["a\tb".encode("utf-16-le")], "--encoding utf-16-le"),
         ([gzip.compress(b"a\tb\n" * 99)[:-9]], "damaged gzip"),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from keras_transformer_blocks.decoding.beam import beam_search
 from keras_transformer_blocks.decoding.greedy import greedy_search
+from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.state import SpecialIds, State
 from tests.helpers import assert_close, log_softmax
 
@@ -31,6 +32,10 @@ def table_model(tables):
     return step, State(tf.constant(tables), tf.zeros(len(tables), tf.int32))
 
 
+def request(limits, penalty):
+    return Request(tf.constant(limits), SPECIAL, penalty, tf.fill([len(limits), 1], SPECIAL.start))
+
+
 def log_probability(table, output):
     history = [0, SPECIAL.start, *output]
     return sum(log_softmax(table[tuple(history[i : i + 2])])[t] for i, t in enumerate(output))
@@ -39,7 +44,7 @@ def log_probability(table, output):
 @given(seeds, penalties, st.lists(st.integers(2, 4), min_size=1, max_size=3))
 def test_a_wide_beam_finds_each_rows_best_outputs(seed, penalty, limits):
     tables = random_tables(seed, len(limits))
-    found = beam_search(*table_model(tables), tf.constant(limits), SPECIAL, penalty, 120, 3)
+    found = beam_search(*table_model(tables), request(limits, penalty), 120, 3)
     for row, (table, limit) in enumerate(zip(tables, limits, strict=True)):
         outputs = [
             (*start, 3) for n in range(limit) for start in itertools.product(WORDS, repeat=n)
@@ -59,12 +64,7 @@ def test_a_wide_beam_finds_each_rows_best_outputs(seed, penalty, limits):
 
 @given(seeds, penalties, st.lists(st.integers(1, 8), min_size=1, max_size=4))
 def test_one_beam_equals_greedy(seed, penalty, limits):
-    arguments = (
-        *table_model(random_tables(seed, len(limits))),
-        tf.constant(limits),
-        SPECIAL,
-        penalty,
-    )
+    arguments = (*table_model(random_tables(seed, len(limits))), request(limits, penalty))
     for greedy, beam in zip(greedy_search(*arguments), beam_search(*arguments, 1, 1), strict=True):
         assert_close(greedy, beam)
 
@@ -74,7 +74,7 @@ def test_the_length_penalty_decides_between_a_short_and_a_long_output():
     table[0, 0, 2, [3, 4]] = np.log([0.6, 0.4])
     table[0, 2, 4, 5] = table[0, 4, 5, 3] = 0
     outputs = [
-        beam_search(*table_model(table), tf.constant([9]), SPECIAL, penalty, 2, 1).ids[0, 0]
+        beam_search(*table_model(table), request([9], penalty), 2, 1).ids[0, 0]
         for penalty in (0.0, 1.0)
     ]
     assert [output.numpy().tolist() for output in outputs] == [[3], [4, 5, 3]]
@@ -86,5 +86,5 @@ def test_a_cheap_repetition_loop_does_not_beat_finished_outputs():
     table[0, 2, 4, 3] = table[0, 2, 1, 3] = table[0, :, 5, 5] = 0
     table[0, 2, 4, 1] = table[0, 2, 1, 1] = -2
     table[0, :, 1, 3] = 0
-    found = beam_search(*table_model(table), tf.constant([50]), SPECIAL, 1.0, 3, 1)
+    found = beam_search(*table_model(table), request([50], 1.0), 3, 1)
     assert found.ids[0, 0].numpy().tolist() == [4, 3]

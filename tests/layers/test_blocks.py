@@ -1,5 +1,7 @@
 """Add & Norm, the feed-forward network, and the blocks and stacks that are made of them."""
 
+import math
+
 import keras
 import numpy as np
 import pytest
@@ -85,7 +87,7 @@ def test_dropout_acts_only_in_training(option):
     ("call", "message"),
     [
         (lambda: L.EncoderBlock(2, 8, dropuot=0.1), "no option `dropuot`. Did you mean `dropout`"),
-        (lambda: L.Encoder(1, 2, 8, norm_placement="mid"), "one of 'post', 'pre'; got 'mid'"),
+        (lambda: L.Encoder(1, 2, 8, norm_placement="mid"), "'pre', 'deep'; got 'mid'"),
         (lambda: L.Encoder(1, 2, 8, attention_dropout=2), "`attention_dropout` must be"),
         (lambda: L.Decoder(0, 2, 8), "`num_layers` must be"),
         (lambda: L.EncoderBlock(2, 8, activation="rleu"), "`activation` must be"),
@@ -98,3 +100,40 @@ def test_dropout_acts_only_in_training(option):
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("activation", "gate"),
+    [
+        ("swiglu", lambda h: h / (1 + np.exp(-h))),
+        ("geglu", lambda h: h * (1 + np.vectorize(math.erf)(h / 2**0.5)) / 2),
+    ],
+)
+def test_a_gated_feed_forward_equals_the_formula(activation, gate):
+    layer = built(L.FeedForward(12, activation=activation), X)
+    w1, b1, v, c, w2, b2 = layer.get_weights()
+    assert_close(layer(X), (gate(X @ w1 + b1) * (X @ v + c)) @ w2 + b2)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1 / 300), ("mixed_float16", 1000)])
+def test_rms_normalization_equals_the_formula(dtype, scale):
+    layer, x = built(L.AddNorm(normalization="rms", dtype=dtype), X, X), X * scale
+    expected = layer.get_weights()[0] * 2 * x / np.sqrt((4 * x**2).mean(-1, keepdims=True) + 1e-5)
+    assert_close(layer(x, x), expected, tolerance=2e-3)
+
+
+def test_deepnorm_has_the_papers_weight_and_first_weights():
+    """Figure 2 of Wang et al. 2022, for N encoder and M decoder layers."""
+    n, m = 3, 2
+    model = ktb.models.Transformer(9, 64, n, 2, 64, num_decoder_layers=m, norm_placement="deep")
+    alone, x = L.Encoder(n, 2, 64, norm_placement="deep"), floats(1, 2, 64)
+    alone.build(x.shape)
+    for stack, alpha, beta in [
+        (alone, (2 * n) ** 0.25, (8 * n) ** -0.25),
+        (model.encoder, 0.81 * (n**4 * m) ** (1 / 16), 0.87 * (n**4 * m) ** (-1 / 16)),
+        (model.decoder, (3 * m) ** 0.25, (12 * m) ** -0.25),
+    ]:
+        add_norm, attention = stack.blocks[0].feed_forward_norm, stack.blocks[0].self_attention
+        assert_close(add_norm(x, np.tanh(x)), formulas.layer_norm(add_norm, alpha * x + np.tanh(x)))
+        for dense, gain in [(attention.value_dense, beta), (attention.query_dense, 1)]:
+            assert dense.get_weights()[0].std() == pytest.approx(gain / 8, rel=0.04)

@@ -14,16 +14,30 @@ pytestmark = [pytest.mark.any_backend, pytest.mark.filterwarnings("error::UserWa
 L = ktb.layers
 WIDTH, VOCABULARY = 8, 10
 BLOCK = {"dropout": 0.1, "attention_dropout": 0.1, "activation_dropout": 0.1}
+MODERN = {
+    "position": "rotary",
+    "normalization": "rms",
+    "activation": "swiglu",
+    "num_key_value_heads": 1,
+    "sliding_window": 2,
+    "norm_placement": "deep",
+}
 ONE_INPUT = {
     "positions": lambda **k: L.SinusoidalPositionalEncoding(max_wavelength=50, **k),
-    "self_attention": lambda **k: L.MultiHeadSelfAttention(2, dropout=0.1, **k),
-    "masked_attention": lambda **k: L.MaskedSelfAttention(3, head_dim=5, use_bias=False, **k),
+    "learned": lambda **k: L.LearnedPositionalEncoding(9, **k),
+    "rotary": lambda **k: L.RotaryPositionalEncoding(pairing="interleaved", **k),
+    "self_attention": lambda **k: L.MultiHeadSelfAttention(
+        2, dropout=0.1, position=L.ALiBiBias(), **k
+    ),
+    "masked_attention": lambda **k: L.MaskedSelfAttention(
+        3, head_dim=5, use_bias=False, position="relative", **k
+    ),
     "feed_forward": lambda **k: L.FeedForward(12, activation="gelu", dropout=0.1, **k),
     "add_norm_around": lambda **k: L.AddNorm(
         L.MultiHeadSelfAttention(2, **k), norm_placement="pre", **k
     ),
     "encoder_block": lambda **k: L.EncoderBlock(2, 12, **BLOCK, **k),
-    "decoder_only_block": lambda **k: L.DecoderBlock(2, 12, cross_attention=False, **k),
+    "decoder_only_block": lambda **k: L.DecoderBlock(2, 12, cross_attention=False, **MODERN, **k),
     "encoder": lambda **k: L.Encoder(2, 2, 12, norm_placement="pre", activation="silu", **k),
 }
 TWO_INPUTS = {
@@ -68,7 +82,11 @@ def functional(case, dtype=None):
 
 
 def test_every_public_layer_has_a_case():
-    assert {type(make()).__name__ for make in CASES.values()} == set(L.__all__)
+    layers = [make() for make in CASES.values()]
+    layers += filter(
+        None, [getattr(layer, "position", None) for layer in layers]
+    )  # they take logits
+    assert {type(layer).__name__ for layer in layers} == set(L.__all__)
 
 
 @each_layer

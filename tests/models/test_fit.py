@@ -139,6 +139,7 @@ def test_regularizers_add_to_the_loss(model):
         (None, "mixed_float16"),
     ],
 )
+@pytest.mark.xla
 def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
     model = small_transformer(dtype=dtype, dropout=0.1, target_vocabulary_size=12)
     # XLA is slow to compile, so it runs only where a GPU would use it.
@@ -157,6 +158,7 @@ def test_stock_callbacks_work_after_a_bare_compile(tmp_path):
         keras.callbacks.ModelCheckpoint(
             tmp_path / "best.keras", "val_perplexity", save_best_only=True
         ),
+        keras.callbacks.EarlyStopping("val_accuracy", patience=9),
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
     ]
     model.fit(*reversal_task(80), epochs=2, validation_split=0.2, callbacks=callbacks, verbose=0)

@@ -16,6 +16,7 @@ LABELS = pad([[4, 5, 6, 3], [8, 3]])
 
 
 @pytest.mark.parametrize("options", [{}, {"target_vocabulary_size": 9, "tie_embeddings": False}])
+@pytest.mark.xla
 def test_the_fused_xla_step_equals_the_plain_step(options):
     fast, plain = (randomize(small_transformer(**options)) for _ in range(2))
     fast.compile(keras.optimizers.SGD(0.5))
@@ -29,6 +30,7 @@ def test_the_fused_xla_step_equals_the_plain_step(options):
         assert_close(ours, expected)
 
 
+@pytest.mark.xla
 def test_varying_lengths_compile_one_shape_with_xla(monkeypatch):
     compiled = []
     original = tensorflow_step.with_xla_if_fixed

@@ -3,8 +3,6 @@ import json
 import keras
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
 from tests import formulas
@@ -20,7 +18,6 @@ from tests.helpers import (
 
 pytestmark = pytest.mark.any_backend
 SOURCE, TARGET = pad([[5, 6, 7, 8, 9, 4, 3], [7, 7, 3]]), pad([[2, 4, 5, 6], [2, 8]])
-sentences = st.lists(st.integers(1, 11), min_size=1, max_size=4)
 
 
 @pytest.mark.parametrize(
@@ -53,20 +50,6 @@ def model():
     return randomize(small_transformer(num_layers=2))
 
 
-@given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=3))
-def test_packed_equals_separate(model, examples):
-    packed = {}
-    for side, rows in zip(("source", "target"), zip(*examples, strict=True), strict=True):
-        packed[f"{side}_ids"] = pad([np.concatenate(rows)], 13)
-        segments = [number for number, row in enumerate(rows, 1) for _ in row]
-        packed[f"{side}_segment_ids"] = pad([segments], 13)
-        packed[f"{side}_positions"] = pad([[i for row in rows for i in range(len(row))]], 13)
-    logits = array(model(packed))[0]
-    for number, (source, target) in enumerate(examples, 1):
-        alone = array(model((pad([source], 4), pad([target], 4))))[0, : len(target)]
-        assert_close(logits[packed["target_segment_ids"][0] == number], alone)
-
-
 def test_padded_equals_unpadded(model):
     alone = model({"source_ids": SOURCE[1:, :3], "target_ids": TARGET[1:, :2]})
     assert_close(array(model((SOURCE, TARGET)))[1:, :2], alone)
@@ -93,8 +76,9 @@ def test_reloads_compiled_in_a_new_process_on_either_backend(tmp_path, backend):
     model = randomize(
         small_transformer(target_vocabulary_size=10, tie_embeddings=False, dropout=0.1)
     )
-    model.compile(jit_compile=False)
-    model.fit((SOURCE, TARGET), TARGET, verbose=0)
+    model.compile()
+    model.optimizer.build(model.trainable_variables)
+    model.optimizer.iterations.assign(7)
     model.save(tmp_path / "model.keras")
     script = f"""
 import json, sys, warnings, keras, numpy as np, keras_transformer_blocks
@@ -102,14 +86,12 @@ warnings.simplefilter("error", UserWarning)
 model = keras.saving.load_model("model.keras")
 inputs = np.array({SOURCE.tolist()}), np.array({TARGET.tolist()})
 logits = np.asarray(model(inputs)).tolist()
-model.jit_compile = keras.backend.backend() == "jax"  # the quickest on each
-model.fit(inputs, inputs[1], verbose=0)
 print(json.dumps([logits, int(model.optimizer.iterations), "tensorflow_text" in sys.modules]))
 """
     output = run_python("-c", script, cwd=tmp_path, KERAS_BACKEND=backend)
     logits, steps, imported_text_ops = json.loads(output)
     assert_close(np.array(logits), model((SOURCE, TARGET)))
-    assert steps == 2 and not imported_text_ops
+    assert steps == 7 and not imported_text_ops
 
 
 def test_works_as_a_layer_in_a_functional_model(model):

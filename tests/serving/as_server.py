@@ -1,8 +1,8 @@
-"""Runs a SavedModel under TF Serving's conditions: `python as_server.py EXPORT < in > out`.
+"""Runs SavedModels under TF Serving's conditions: `python as_server.py < in > out`.
 
 As in the server, XLA is off, this package is never imported, and the graph runs in a Session.
-The input is a JSON list of `[signature, {input: rows}]`; the output has `{output: rows}` for each.
-A lone surrogate in the input stands for a byte that is not UTF-8.
+The input is JSON: for each export's path, a list of `[signature, {input: rows}]`. The output has
+`{output: rows}` in place of each. A lone surrogate in the input is a byte that is not UTF-8.
 """
 
 import ctypes
@@ -20,22 +20,28 @@ def disable_xla():
     library._ZN10tensorflow21DisableXlaCompilationEv()
 
 
+def encoded(row):
+    return row.encode("utf-8", "surrogateescape") if isinstance(row, str) else row
+
+
 def answer(session, signature, inputs):
     feeds = {
-        signature.inputs[name].name: np.array(
-            [row.encode("utf-8", "surrogateescape") for row in rows], object
-        )
+        signature.inputs[name].name: np.array(list(map(encoded, rows)), object)
         for name, rows in inputs.items()
     }
     outputs = session.run({name: info.name for name, info in signature.outputs.items()}, feeds)
     return {name: rows.tolist() for name, rows in outputs.items()}
 
 
+def answer_all(folder, requests):
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signatures = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def
+        return [answer(session, signatures[name], rows) for name, rows in requests]
+
+
 def main():
     disable_xla()
-    with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        signatures = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1]).signature_def
-        replies = [answer(session, signatures[name], rows) for name, rows in json.load(sys.stdin)]
+    replies = {folder: answer_all(folder, own) for folder, own in json.load(sys.stdin).items()}
     assert "keras_transformer_blocks" not in sys.modules
     # As strict as a REST client: valid UTF-8, and no NaN or infinity.
     json.dump(replies, sys.stdout, default=bytes.decode, allow_nan=False)

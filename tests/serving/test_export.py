@@ -1,59 +1,21 @@
-import json
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow_serving.apis import prediction_log_pb2
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.serving import graph_check
-from keras_transformer_blocks.serving.export import export_version
+from keras_transformer_blocks.serving.export import Signature, export_version
 from tests.helpers import small_transformer
+from tests.serving.client import BAD, rows_of, serve, warmup_requests
 
 GOOD = [
     "The dog sees a cat.",
     "I know that two small birds have fed the king.",
     "A cow can call a man.",
 ]
-BAD = {
-    "empty": "",
-    "blank": " \t\u00a0\n",
-    "invalid": "The dog\udcff\udcc3 sees a cat.",
-    "long": "the dog " * 500,
-    "huge": "x" * 3_000_000,
-    "foreign": "猫\0🙂",
-}
-
-
-def serve(folder, requests):
-    done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("as_server.py"), folder],
-        input=json.dumps(requests),
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return json.loads(done.stdout)
-
-
-def rows_of(reply):
-    return [dict(zip(reply, row, strict=True)) for row in zip(*reply.values(), strict=True)]
-
-
-def warmup_requests(folder):
-    records = tf.data.TFRecordDataset(str(folder / "assets.extra" / "tf_serving_warmup_requests"))
-    for record in records.as_numpy_iterator():
-        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
-        inputs = {
-            name: [row.decode() for row in t.string_val] for name, t in request.inputs.items()
-        }
-        yield request.model_spec.signature_name, inputs
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +39,7 @@ def replies(translator, exported):
         **{text: ("serving_default", {"text": [text]}) for text in sources},
         **{f"warm-up {request[0]}": request for request in warmup_requests(exported)},
     }
-    answers = serve(exported, list(requests.values()))
-    return dict(zip(requests, map(rows_of, answers), strict=True))
+    return {name: rows_of(reply) for name, reply in serve({exported: requests})[exported].items()}
 
 
 def test_the_server_answers_as_the_task_does(translator, replies):
@@ -127,14 +88,22 @@ def test_a_mixed_precision_model_exports_in_float32_with_greedy_search(translato
         {**translator.model.get_config(), "dtype": "mixed_float16"}
     )
     model.set_weights(translator.model.get_weights())
-    folder = ktb.tasks.Translator(model, translator.tokenizer).export(tmp_path, beams=1)
-    (reply,) = serve(folder, [("serving_default", {"text": GOOD})])
+    loaded = tf.saved_model.load(
+        ktb.tasks.Translator(model, translator.tokenizer).export(tmp_path, beams=1)
+    )
+    outputs = loaded.signatures["serving_default"](text=tf.constant(GOOD))
+    reply = {
+        **{name: rows.numpy() for name, rows in outputs.items()},
+        "text": map(bytes.decode, outputs["text"].numpy()),
+    }
     for served, own in zip(rows_of(reply), translator.predict_details(GOOD, beams=1), strict=True):
         assert served == pytest.approx(own, abs=1e-4)
 
 
 def export_function(directory, function):
-    return export_version(directory, {"serving_default": function}, keras.Sequential(), [], [])
+    return export_version(
+        directory, {"serving_default": Signature(function, {"text": ["a"]})}, keras.Sequential(), []
+    )
 
 
 def lengths(text):
@@ -195,4 +164,4 @@ def test_the_stand_in_fails_on_xla_as_the_server_does(tmp_path):
     function = tf.function(with_xla).get_concrete_function(tf.TensorSpec([None], tf.string, "text"))
     tf.saved_model.save(tf.Module(), tmp_path, function)
     with pytest.raises(RuntimeError, match="XLA compilation disabled"):
-        serve(tmp_path, [("serving_default", {"text": ["a"]})])
+        serve({tmp_path: {"one": ("serving_default", {"text": ["a"]})}})

@@ -125,10 +125,10 @@ def test_a_damaged_or_newer_run_is_named(translator, tmp_path, name, content, me
         (lambda task: task.predict(["a", None]), "Row 1 is not text"),
         (lambda task: task.predict(["a"], num_beams=2), "Did you mean `beams`"),
         (lambda task: task.dataset(["ab", "cd"]), "Row 0 is not a `.source, target.` pair"),
-        (lambda task: task.dataset([]), "no pairs"),
+        (lambda task: task.dataset([]), "no examples"),
         (lambda task: task.dataset([("a", "")]), "None of the 1 pairs"),
         (lambda task: task.fit([("a", "b")], minutes=1, epochs=1), "not both"),
-        (lambda task: ktb.tasks.Translator(small_transformer(), task.tokenizer), "12 source ids"),
+        (lambda task: ktb.tasks.Translator(small_transformer(), task.tokenizer), "12 input ids"),
     ],
 )
 def test_mistakes_are_named(translator, call, message):

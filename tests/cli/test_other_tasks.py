@@ -1,0 +1,87 @@
+"""`ktb train`, `predict` and `evaluate` for the tasks besides translation."""
+
+import io
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+from tests.cli.test_commands import SMALL, call
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory, pairs):
+    folder, texts = tmp_path_factory.mktemp("corpus"), [text for text, _ in pairs[:100]]
+    (folder / "plain.txt").write_text("\n".join(texts))
+    rows = (json.dumps({"text": text, "label": text.split()[0]}) for text in texts)
+    (folder / "labeled.jsonl").write_text("\n".join(rows))
+    tags = ("".join(f"{w} {'O' if w.islower() else 'B-x'}\n" for w in t.split()) for t in texts)
+    (folder / "tags.conll").write_text("\n".join(tags))
+    command = f"train fill-mask --train {folder}/plain.txt --position alibi --out {folder}/encoder"
+    assert call(f"{command} --epochs 1 {SMALL}") == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_corpus(corpus, monkeypatch):
+    monkeypatch.chdir(corpus)
+
+
+@pytest.fixture
+def output_of(monkeypatch, capsys):
+    def run(command, text=""):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        assert call(command) == 0
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def test_generate_writes_a_line_for_each_prompt(output_of, monkeypatch):
+    assert (
+        call(f"train generate --train plain.txt --epochs 1 --max-length 16 --out lm {SMALL}") == 0
+    )
+    task, options = ktb.load("lm"), {"seed": 1, "top_k": 9, "max_new_tokens": 30}
+    lines = output_of("predict lm --json --seed 1 --top-k 9 --max-new-tokens 30", "The\n\n")
+    assert list(map(json.loads, lines)) == task.predict_details(["The", ""], **options)
+    expected = task.evaluate(Path("plain.txt").read_text())["nats_per_char"]
+    assert output_of("evaluate lm --test plain.txt") == [f"nats_per_char {expected:.4f}"]
+    monkeypatch.setattr(ktb.tasks.TextGenerator, "predict", lambda *_: ["é\n\\n\u2028"])
+    assert output_of("predict lm", "a") == [r"é\n\\n\u2028"]
+
+
+@pytest.mark.parametrize(("kind", "file"), [("classify", "labeled.jsonl"), ("tag", "tags.conll")])
+def test_a_pretrained_encoder_is_carried_into_a_labeling_task(output_of, kind, file):
+    command = f"train {kind} --train {file} --from encoder --learning-rate 1e-9 --epochs 1"
+    assert call(f"{command} --out {kind}") == 0
+    start, task = ktb.load("encoder"), ktb.load(kind)
+    for old, new in zip(start.model.get_weights(), task.model.get_weights(), strict=False):
+        np.testing.assert_allclose(old, new, atol=1e-6)
+    first, _ = output_of(f"predict {kind}", "The dog\n\n")
+    assert set(first.split()) <= set(task.labels) and len(first.split()) == 1 + (kind == "tag")
+    results = json.loads(*output_of(f"evaluate {kind} --test {file} --json"))
+    assert 0 <= results["f1"] <= 1 and 0 <= results["accuracy"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (
+            "train generate --train plain.txt --from encoder --out a",
+            "cannot start one for generate",
+        ),
+        ("train tag --train tags.conll --from encoder --num-heads 2 --out a", "`--num-heads`"),
+        ("train tag --train tags.conll --from encoder --out encoder --overwrite", "never changed"),
+        ("train tag --train tags.conll --columns a b --out a", "`--columns` does not apply"),
+        ("train classify --train plain.txt --out a", "line 1: there is no tab"),
+        ("export encoder a --beams 2", "`--beams` does not apply here"),
+    ],
+)
+def test_a_mistake_gives_one_line_and_status_2(capsys, command, message):
+    assert call(command) == 2
+    error = capsys.readouterr().err
+    assert message in error and error.count("\n") == 1 and not Path("a").exists()

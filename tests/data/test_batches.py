@@ -1,0 +1,62 @@
+"""Windows of a stream, batches by length, and hidden tokens."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.bucketing import bucketed
+from keras_transformer_blocks.data.masking import with_hidden_tokens
+from keras_transformer_blocks.data.packing import packed_sequences
+from keras_transformer_blocks.data.splitting import hold_out_ends
+from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
+
+
+def joined(dataset):
+    return [np.concatenate(part) for part in zip(*dataset.as_numpy_iterator(), strict=True)]
+
+
+@given(st.integers(2, 60), st.integers(2, 12))
+def test_windows_for_scoring_have_each_next_token_once(size, length):
+    stream = np.arange(1, size + 1)
+    in_order = joined(stream_windows(stream, length, Batching(30, False, None), 0))
+    for ids, labels in (in_order, overlapping_windows(stream, length, 0)):
+        assert labels[labels != 0].tolist() == stream[1:].tolist()
+        assert (labels == ids + 1)[labels != 0].all()
+
+
+def test_training_windows_move_on_each_pass_and_the_seed_fixes_them():
+    first, again = (stream_windows(np.arange(1, 101), 10, Batching(50, True, 3), 0) for _ in "ab")
+    (ids, labels), (later, _) = joined(first), joined(first)
+    assert (labels == ids % 100 + 1).all() and len(first) == 2
+    assert set(ids[:, 0]) != set(later[:, 0]) and (ids == joined(again)[0]).all()
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=40), st.integers(1, 300))
+def test_buckets_give_each_example_once_within_the_token_budget(lengths, tokens):
+    rows = [np.full(length, 5) for length in lengths]
+    dataset = bucketed(rows, np.arange(len(rows)), Batching(tokens, True, 0), 0)
+    batches = list(dataset.as_numpy_iterator())
+    found = [pair for ids, labels in batches for pair in zip(labels, ids.sum(1) // 5, strict=True)]
+    assert sorted(found) == list(enumerate(lengths)) and len(batches) == len(dataset)
+    assert all(ids.size <= tokens or len(ids) == 1 for ids, _ in batches)
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_tokens_are_hidden_at_berts_rates(shuffle):
+    rows, batching = [np.array([7] * 30 + [3])] * 1000, Batching(10**6, shuffle, None)
+    packed = packed_sequences(rows, rows, batching, 0, 0)
+    dataset = with_hidden_tokens(packed, batching, np.arange(500) > 3, 1, 0)
+    ((inputs, labels),), ((_, later),) = (dataset.as_numpy_iterator() for _ in range(2))
+    chosen, shown = labels != 0, inputs["ids"][labels != 0]
+    assert set(labels[chosen]) == {7} and set(inputs["ids"][~chosen]) == {0, 3, 7}
+    assert chosen[:, :30].mean() == pytest.approx(0.15, abs=0.01)
+    assert [(shown == 1).mean(), (shown == 7).mean()] == pytest.approx([0.8, 0.1], abs=0.02)
+    assert (labels == later).all() != shuffle
+
+
+@given(st.text("ab\n", min_size=40, max_size=300))
+def test_holding_out_a_streams_end_loses_nothing(text):
+    (body,), (end,) = hold_out_ends([text])
+    assert body + end == text and len(end) <= len(text) / 20

@@ -1,0 +1,47 @@
+"""Sends requests to `as_server.py`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+BAD = {
+    "empty": "",
+    "blank": " \t\u00a0\n",
+    "invalid": "The dog\udcff\udcc3 sees a cat.",
+    "long": "the dog " * 500,
+    "huge": "x" * 3_000_000,
+    "foreign": "猫\0🙂",
+}
+
+
+def serve(requests):
+    """`{export: {name: (signature, inputs)}}` to `{export: {name: outputs}}`."""
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("as_server.py")],
+        input=json.dumps({str(folder): [*own.values()] for folder, own in requests.items()}),
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    replies = json.loads(done.stdout)
+    return {f: dict(zip(own, replies[str(f)], strict=True)) for f, own in requests.items()}
+
+
+def rows_of(reply):
+    return [dict(zip(reply, row, strict=True)) for row in zip(*reply.values(), strict=True)]
+
+
+def warmup_requests(folder):
+    records = tf.data.TFRecordDataset(str(folder / "assets.extra" / "tf_serving_warmup_requests"))
+    for record in records.as_numpy_iterator():
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+        inputs = {name: tf.make_ndarray(proto).tolist() for name, proto in request.inputs.items()}
+        yield (
+            request.model_spec.signature_name,
+            json.loads(json.dumps(inputs, default=bytes.decode)),
+        )

@@ -1,0 +1,116 @@
+"""Exported equals in-process, for each task with random options, under the server's conditions."""
+
+import random
+
+import keras
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.tasks import generating_task
+from tests.helpers import randomize
+from tests.options import POSITIONS, draw_options
+from tests.serving.as_server import encoded
+from tests.serving.client import BAD, rows_of, serve, warmup_requests
+
+M, T = ktb.models, ktb.tasks
+TEXTS = ["The [MASK] sees a [MASK].", "I know that two birds have fed the king.", *BAD.values()]
+NEUTRAL = {
+    "max_new_tokens": 0,
+    "temperature": 0.0,
+    "top_k": 0,
+    "top_p": 1.0,
+    "seed": 0,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+}
+CHANGES = [
+    {},
+    {"max_new_tokens": 3},
+    {"temperature": 1.3, "top_k": 40, "top_p": 0.9, "seed": 5},
+    {"repetition_penalty": 2.0, "no_repeat_ngram_size": 2},
+]
+INVALID = dict.fromkeys(NEUTRAL, -7) | {"top_p": float("nan"), "no_repeat_ngram_size": 10**9}
+CEILING = 70  # in place of 2,048 tokens, which take long to write
+LABELS = {"labels": ["ja", "nö"]}
+CASES = {
+    "translate": (T.Translator, M.Transformer, {}, {}),
+    "generate": (T.TextGenerator, M.CausalLM, {}, {}),
+    "generate with a table": (T.TextGenerator, M.CausalLM, {"position": "learned"}, {}),
+    "classify": (T.TextClassifier, M.SequenceClassifier, {}, LABELS),
+    "tag": (T.TextTagger, M.TokenClassifier, {}, LABELS),
+    "fill-mask": (T.MaskFiller, M.MaskedLM, {}, {}),
+    "embed": (T.TextEmbedder, M.TextEncoder, {"pooling": "mean"}, {}),
+}
+
+
+def with_options(changes):
+    rows = [{"text": TEXTS[1], **NEUTRAL, **change} for change in changes]
+    return "with_options", {name: [row[name] for row in rows] for name in rows[0]}
+
+
+@pytest.fixture(scope="module")
+def served(tokenizer, tmp_path_factory):
+    """For each case, the task and its export's replies by name."""
+    keras.utils.set_random_seed(0)
+    rng, tasks, requests = random.Random(0), {}, {}
+    positions = rng.sample(POSITIONS, 5) * 2
+    for (case, (kind, model, changes, settings)), position in zip(
+        CASES.items(), positions[:7], strict=True
+    ):
+        options = {**draw_options(rng, position), "num_layers": 1, "max_length": 20, **changes}
+        model = randomize(model(tokenizer.vocabulary_size, **options))
+        task = kind(model, tokenizer, **settings, max_length=20)
+        own = {
+            "mixed": ("serving_default", {"text": TEXTS}),
+            "no rows": ("serving_default", {"text": []}),
+            **{text: ("serving_default", {"text": [text]}) for text in TEXTS},
+        }
+        if hasattr(model, "generate"):
+            own["options"] = with_options([*CHANGES, INVALID])
+            own["endless"] = with_options([{"max_new_tokens": 2**31 - 1}])
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(generating_task, "MOST_SERVED_TOKENS", CEILING)
+            folder = task.export(tmp_path_factory.mktemp("export"))
+        own.update({f"warm-up {request[0]}": request for request in warmup_requests(folder)})
+        tasks[case], requests[folder] = task, own
+    replies = serve(requests)
+    return {case: (tasks[case], each) for case, each in zip(CASES, replies.values(), strict=True)}
+
+
+def assert_same_row(served, own):
+    assert served.keys() == own.keys()
+    for name, expected in own.items():
+        found = (
+            served[name][: served["length"]]
+            if name != "embedding" and isinstance(expected, list)
+            else served[name]
+        )
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-4)
+        else:
+            assert found == expected, name
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_exported_equals_in_process_and_no_row_changes_another(served, case):
+    task, replies = served[case]
+    for text, row, own in zip(
+        TEXTS, rows_of(replies["mixed"]), task.predict_details(map(encoded, TEXTS)), strict=True
+    ):
+        assert_same_row(row, own)
+        assert_same_row(*rows_of(replies[text]), own)
+        assert row["truncated"] or text not in (BAD["long"], BAD["huge"])
+    assert rows_of(replies["no rows"]) == [] and rows_of(replies["warm-up serving_default"])
+
+
+@pytest.mark.parametrize("case", ["translate", "generate"])
+def test_each_row_gets_its_own_options_and_a_bad_one_is_repaired(served, case):
+    task, replies = served[case]
+    *rows, repaired = rows_of(replies["options"])
+    for row, change in zip(rows, CHANGES, strict=True):
+        assert_same_row(row, *task.predict_details(TEXTS[1:2], **change))
+    assert len({row["text"] for row in rows}) == len(rows) and np.isfinite(repaired["score"])
+    (endless,) = rows_of(replies["endless"])
+    assert endless["truncated"] and len(endless["text"].split()) <= CEILING
+    assert rows_of(replies["warm-up with_options"])
