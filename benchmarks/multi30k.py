@@ -32,9 +32,9 @@ def translate_as_server(export: Path, sources: list[str]) -> list[str]:
         for start in range(0, len(sources), REQUEST_ROWS)
     ]
     replies = subprocess.check_output(
-        [sys.executable, AS_SERVER, export], input=json.dumps(requests), text=True
+        [sys.executable, AS_SERVER], input=json.dumps({str(export): requests}), text=True
     )
-    return [text for reply in json.loads(replies) for text in reply["text"]]
+    return [text for reply in json.loads(replies)[str(export)] for text in reply["text"]]
 
 
 def main() -> None:
