@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/installed
 	$(BIN)/ktb demo
 
+CONTRACT := tests/layers/test_contract.py
+
 test: .venv/installed-test
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadgroup
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 $(CONTRACT)
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadgroup -m "not slow"
+
+test-slow: .venv/installed-test
+	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend --ignore $(CONTRACT)
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES, ENCODER_CHANGES, PRESETS
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
 PACKAGES = [name for name in ktb.__all__ if name != "load"]
 PUBLIC = [f"{package}.{name}" for package in PACKAGES for name in getattr(ktb, package).__all__]
 

@@ -1,6 +1,7 @@
 """Scaled dot-product attention: whole, and block by block for long inputs."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import keras
@@ -67,11 +68,13 @@ class DotProduct:
         # An `attention_mask` is itself quadratic in the length.
         if self.blockwise_threshold is None or self.attention_mask is not None:
             return whole()
-        size = min(self.blockwise_threshold, _LARGEST_BLOCK)
-        is_long = ops.shape(queries)[2] > self.blockwise_threshold
-        if isinstance(is_long, bool):
-            return self._blockwise(size, queries, memory) if is_long else whole()
-        return ops.cond(is_long, lambda: self._blockwise(size, queries, memory), whole)
+        size, length = min(self.blockwise_threshold, _LARGEST_BLOCK), ops.shape(queries)[2]
+        blockwise = functools.partial(self._blockwise, size, queries, memory)
+        if ops.is_tensor(length):
+            return ops.cond(length > self.blockwise_threshold, blockwise, whole)
+        # JAX infers shapes with a length that is neither a tensor nor a number.
+        is_long = isinstance(length, int) and length > self.blockwise_threshold
+        return blockwise() if is_long else whole()
 
     def with_scores(self, queries: Tensor, memory: KeysValues) -> tuple[Tensor, Tensor]:
         return self._attend(self.queries, queries, *memory, *self._bias_weights())

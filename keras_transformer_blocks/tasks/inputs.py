@@ -70,6 +70,8 @@ def cut_sentence_ids(
     tokenizer: SentencePieceTokenizer, texts: Sequence[str], max_length: int
 ) -> list[np.ndarray]:
     sequences = sentence_ids(tokenizer, texts, max_length)
+    if empty := sum(len(ids) == 1 for ids in sequences):
+        warnings.warn(f"{empty} of {len(texts)} texts are empty, and are used so.", stacklevel=4)
     if too_long := sum(len(ids) > max_length for ids in sequences):
         warnings.warn(
             f"Of {too_long} of {len(texts)} texts, only the first {max_length} tokens are used. "

@@ -1,6 +1,8 @@
 """What classification and tagging share: labels that keep their names."""
 
 import numbers
+import unicodedata
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -40,6 +42,7 @@ class LabelingTask(Task):
         labels = sorted(set(cls._labels_of(examples)))
         if len(labels) < 2:
             raise ValueError(f"Training needs at least two labels; there is only {labels}.")
+        _warn_of_near_doubles(labels)
         return {"num_classes": len(labels)}, {"labels": labels}
 
     def _settings(self) -> dict[str, Any]:
@@ -57,6 +60,18 @@ class LabelingTask(Task):
 
     def _best_labels(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.gather(repair_utf8(as_strings(self.labels)), tf.argmax(logits, axis=-1))
+
+
+def _warn_of_near_doubles(labels: list[str]) -> None:
+    first_spelling: dict[str, str] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", label).casefold().strip(". ") or label
+        if first_spelling.setdefault(plain, label) != label:
+            warnings.warn(
+                f"The labels {first_spelling[plain]!a} and {label!a} are two classes. If they mean "
+                "the same, spell them alike.",
+                stacklevel=4,
+            )
 
 
 def label_names(labels: Iterable[Any]) -> list[str]:

@@ -58,6 +58,7 @@ def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
     assert first.max_length == 99
 
 
+@pytest.mark.slow
 def test_the_installed_command_trains_for_some_minutes_without_noise():
     done = installed(
         f"train translate --train test.tsv --valid test.tsv --minutes 0.03 --out a {SMALL}"
@@ -108,6 +109,7 @@ def test_export_prints_the_new_version(saved, capsys):
 
 
 @pytest.mark.xla
+@pytest.mark.slow
 def test_the_demo_translates_unseen_sentences(capsys):
     assert call("demo --out demo") == 0
     output = capsys.readouterr().out

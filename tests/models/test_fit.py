@@ -140,6 +140,7 @@ def test_regularizers_add_to_the_loss(model):
     ],
 )
 @pytest.mark.xla
+@pytest.mark.slow
 def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
     model = small_transformer(dtype=dtype, dropout=0.1, target_vocabulary_size=12)
     # XLA is slow to compile, so it runs only where a GPU would use it.

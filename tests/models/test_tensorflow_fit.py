@@ -11,6 +11,7 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.training import tensorflow_step
 from tests.helpers import ROOT, assert_close, pad, randomize, run_python, small_transformer
 
+pytestmark = pytest.mark.slow
 INPUTS = (pad([[5, 6, 3], [7, 3]]), pad([[2, 4, 5, 6], [2, 8]]))
 LABELS = pad([[4, 5, 6, 3], [8, 3]])
 

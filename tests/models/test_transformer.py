@@ -72,6 +72,7 @@ def test_summary_shows_each_part_before_any_call():
 
 @tensorflow_only
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+@pytest.mark.slow
 def test_reloads_compiled_in_a_new_process_on_either_backend(tmp_path, backend):
     model = randomize(
         small_transformer(target_vocabulary_size=10, tie_embeddings=False, dropout=0.1)

@@ -87,6 +87,14 @@ def test_a_task_keeps_its_head_for_known_labels_and_gets_a_new_one_for_others():
     assert T.TextClassifier.from_task(start, [("a", "c"), ("b", "d")]).labels == ["c", "d"]
 
 
+def test_signs_of_a_damaged_table_get_a_warning():
+    examples = [("a dog", "good"), (" ", "Good."), ("a cow", "bad")]
+    with pytest.warns(UserWarning, match="'Good.' and 'good' are two classes"):
+        task = T.TextClassifier.from_examples(examples, hidden_dim=8, num_layers=1)
+    with pytest.warns(UserWarning, match="1 of 3 texts are empty"):
+        task.dataset(examples)
+
+
 def classifier(tokenizer, labels=("a", "b"), **options):
     return T.TextClassifier(small(M.SequenceClassifier, tokenizer), tokenizer, labels, **options)
 
