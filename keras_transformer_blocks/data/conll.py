@@ -34,6 +34,9 @@ def read_conll(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
             sentences[-1][1].append(cells[-1])
     if width is None:
         raise ValueError(f"There is no text in {path}.")
+    words = [word for sentence, _ in sentences for word in sentence]
+    if sum(word.count(" ") for word in words) > len(words):
+        raise ValueError(f"{path} has whole texts in its first column. CoNLL has one word a line.")
     return [sentence for sentence in sentences if sentence[0]]
 
 

@@ -81,7 +81,7 @@ class BlockOptions:
             parameter.name
             for kind in ours
             for parameter in inspect.signature(kind).parameters.values()
-            if parameter.kind is parameter.KEYWORD_ONLY
+            if parameter.kind is parameter.KEYWORD_ONLY or parameter.annotation is int
         ]
         known = dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])
         checks.check_known_options(owner.__name__, kwargs, known)

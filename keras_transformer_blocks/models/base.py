@@ -1,5 +1,6 @@
 """What every model has: its sizes and options, presets, saving and export."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 import keras
@@ -15,6 +16,16 @@ from keras_transformer_blocks.models.inputs import Side, single_side
 from keras_transformer_blocks.models.presets import PRESETS
 
 Model = TypeVar("Model", bound="BaseModel")
+# Options that trained weights do not depend on.
+_FREE_OPTIONS = (
+    "dtype",
+    "dropout",
+    "attention_dropout",
+    "activation_dropout",
+    "sliding_window",
+    "recompute",
+    "blockwise_threshold",
+)
 
 
 class BaseModel(keras.Model):
@@ -113,6 +124,14 @@ class BaseModel(keras.Model):
         copy = type(self).from_config({**self.get_config(), **changes})
         copy.set_weights(self.get_weights())
         return copy
+
+    def _check_weights_carry_over(self, changes: Mapping[str, Any]) -> None:
+        for name, value in self._shared_config().items():
+            if name not in _FREE_OPTIONS and changes.get(name, value) != value:
+                raise ValueError(
+                    f"The weights were trained with `{name}={value!r}`, so that cannot change. "
+                    f"These can: {', '.join(_FREE_OPTIONS)}."
+                )
 
     def _is_real(self, ids: Tensor) -> Tensor:
         return ops.not_equal(ids, self.padding_id)

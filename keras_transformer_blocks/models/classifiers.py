@@ -88,7 +88,22 @@ class SequenceClassifier(Classifier, RowModel):
         return None
 
     def _default_loss_and_metrics(self) -> tuple[Any, list[str]]:
+        if self.num_classes == 1:
+            raise ValueError(
+                "With `num_classes=1` there is no default loss. For two classes use 2, or give "
+                "`compile()` a loss for one logit."
+            )
         return "sparse_categorical_crossentropy", ["accuracy"]
+
+    def _id_labels(self, labels: Any) -> list[tuple[str, Any, int]]:
+        sparse = isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy)
+        checked = sparse and labels is not None and self.loss.get_config()["ignore_class"] is None
+        return [("labels", labels, self.num_classes)] if checked else []
+
+    def _metric(self, identifier: Any) -> Any:
+        if self.num_classes == 1 and identifier in ("accuracy", "acc", "binary_accuracy"):
+            return keras.metrics.BinaryAccuracy(identifier, threshold=0.0)  # it gets a logit
+        return identifier
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "pooling": self.pooling}

@@ -53,6 +53,7 @@ class EncoderOnly(BaseModel):
                 f"An encoder can be carried over only from an encoder-only model, such as one "
                 f"trained for fill-mask; got {type(source).__name__}."
             )
+        source._check_weights_carry_over(arguments)
         model = cls(**{**source._shared_config(), **arguments})
         model.embedding.set_weights(source.embedding.get_weights())
         model.encoder.set_weights(source.encoder.get_weights())

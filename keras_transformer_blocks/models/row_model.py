@@ -15,6 +15,13 @@ class RowModel(BaseModel):
     def _default_loss_and_metrics(self) -> tuple[Any, list[str] | None]:
         raise NotImplementedError
 
+    def _id_labels(self, labels: Any) -> list[tuple[str, Any, int]]:
+        """As `_id_inputs`, if the labels are class numbers."""
+        return []
+
+    def _metric(self, identifier: Any) -> Any:
+        return identifier
+
     def compile(
         self,
         optimizer: Any = None,
@@ -42,8 +49,8 @@ class RowModel(BaseModel):
             optimizer,
             keras.tree.map_structure(get_loss, loss),
             loss_weights,
-            metrics,
-            weighted_metrics,
+            keras.tree.map_structure(self._metric, metrics),
+            keras.tree.map_structure(self._metric, weighted_metrics),
             run_eagerly,
             steps_per_execution,
             jit_compile,
@@ -56,5 +63,6 @@ class RowModel(BaseModel):
         from keras_transformer_blocks.training.tensorflow_step import after_checking_ids
 
         (data,) = args
-        inputs, _, _ = keras.utils.unpack_x_y_sample_weight(data)
-        return super().train_step(after_checking_ids(data, self._id_inputs(inputs)))
+        inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
+        ids = [*self._id_inputs(inputs), *self._id_labels(labels)]
+        return super().train_step(after_checking_ids(data, ids))

@@ -13,6 +13,8 @@ from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 
+_MANY_LABELS = 20
+
 
 class LabelingTask(Task):
     def __init__(
@@ -42,6 +44,11 @@ class LabelingTask(Task):
         labels = sorted(set(cls._labels_of(examples)))
         if len(labels) < 2:
             raise ValueError(f"Training needs at least two labels; there is only {labels}.")
+        if len(labels) > max(sum(1 for _ in cls._labels_of(examples)) / 2, _MANY_LABELS):
+            warnings.warn(
+                f"Most of the {len(labels)} labels occur once. Are texts and labels swapped?",
+                stacklevel=3,
+            )
         _warn_of_near_doubles(labels)
         return {"num_classes": len(labels)}, {"labels": labels}
 
@@ -57,6 +64,13 @@ class LabelingTask(Task):
                 f"The label {error} is not one of the task's, which are {self.labels}. "
                 "Correct it, or add it to the training examples."
             ) from None
+
+    def _warn_of_unknown(self, labels: Iterable[str]) -> None:
+        if unknown := sorted(set(labels) - set(self.labels)):
+            warnings.warn(
+                f"The labels {unknown[:10]} count as errors: the task has only {self.labels}.",
+                stacklevel=3,
+            )
 
     def _best_labels(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.gather(repair_utf8(as_strings(self.labels)), tf.argmax(logits, axis=-1))

@@ -22,7 +22,9 @@ MASK = "[MASK]"
 class MaskFiller(Task):
     """Joins a `MaskedLM` and a tokenizer: it learns from plain text, and fills in `[MASK]`.
 
-    Examples are strings, such as a file's lines. `predict` gives each text with the likeliest
+    Examples are a list of strings, or one string of lines.
+
+    `predict` gives each text with the likeliest
     piece in place of each `[MASK]`. `predict_details` adds, for each mask, the `n_best` (5)
     `candidates` and their probabilities as `scores`. The mask is the tokenizer's unknown id, which
     no text gives.
@@ -48,6 +50,7 @@ class MaskFiller(Task):
 
     def _dataset(self, examples: Iterable[str], batching: Batching) -> tf.data.Dataset:
         tokenizer = self.tokenizer
+        examples = examples.split("\n") if isinstance(examples, str) else examples
         texts = inputs.tokenize_all(
             lambda chunk: tokenizer.tokenize(stripped(chunk)), inputs.as_list(examples)
         )

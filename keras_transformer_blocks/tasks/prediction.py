@@ -47,12 +47,14 @@ def _batches_by_length(lengths: Sequence[int]) -> list[list[int]]:
     return batches
 
 
-def warn_of_truncation(rows: Sequence[Mapping[str, Any]], cause: str) -> None:
+def warn_of_truncation(texts: Sequence[str], rows: Sequence[Mapping[str, Any]], cause: str) -> None:
     numbers = [str(number) for number, row in enumerate(rows, 1) if row["truncated"]]
     if numbers:
         listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
+        # Python shows a message only once, so the text makes each call's its own.
+        first = texts[int(numbers[0]) - 1][:40]
         warnings.warn(
             f"{len(numbers)} of {len(rows)} lines were truncated (counting from 1: {listed}): "
-            f"{cause}",
+            f"{cause} The first begins {first!r}.",
             stacklevel=4,
         )

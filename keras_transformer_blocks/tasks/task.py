@@ -114,8 +114,11 @@ class Task:
         Args:
             start: The trained task, which is not changed.
             examples, max_length: As in `from_examples`; the length is by default that of `start`.
-            **model_options: Changes that keep the weights' shapes, such as `dropout` or `dtype`.
+            **model_options: Changes that keep the weights' meaning, such as `dropout` or `dtype`.
         """
+        if not isinstance(start, Task):
+            raise ValueError(f"`start` must be a task, as from `ktb.load(folder)`; got {start!r}.")
+        start.model._check_weights_carry_over(model_options)
         length = start.max_length if max_length is None else max_length
         options, settings = cls._for_examples(inputs.at_least_one(examples))
         own = start._settings()
@@ -232,19 +235,23 @@ class Task:
         """Callbacks that add to the logs what the model's own metrics cannot measure."""
         return []
 
-    def predict(self, texts: Iterable[str], **options: Any) -> list[Any]:
+    def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
         """One result for each text. A warning names the rows that were cut at a length limit.
 
         The task's class describes the results and the `options`.
         """
+        texts = self._as_texts(texts)
         rows = self.predict_details(texts, **options)
-        self._warn_of_truncation(rows)
+        self._warn_of_truncation(texts, rows)
         return [row[self._main_output] for row in rows]
 
-    def predict_details(self, texts: Iterable[str], **options: Any) -> list[dict[str, Any]]:
+    def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
         run = functools.partial(self._run, **self._checked_options(options))
-        return prediction.map_rows(run, inputs.as_list(texts))
+        return prediction.map_rows(run, self._as_texts(texts))
+
+    def _as_texts(self, texts: Iterable[Any]) -> list[str]:
+        return inputs.as_list(texts)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         raise NotImplementedError
@@ -253,10 +260,9 @@ class Task:
         checks.check_known_options(type(self).__name__, options, self._default_options)
         return {**self._default_options, **options}
 
-    def _warn_of_truncation(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        prediction.warn_of_truncation(
-            rows, self._truncation_cause.format(max_length=self.max_length)
-        )
+    def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
+        cause = self._truncation_cause.format(max_length=self.max_length)
+        prediction.warn_of_truncation(texts, rows, cause)
 
     def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
         """The task's scores, by name."""

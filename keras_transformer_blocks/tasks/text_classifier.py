@@ -1,6 +1,5 @@
 """Classification: one label for each text."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,9 +74,5 @@ class TextClassifier(LabelingTask):
         """`accuracy`, and `f1`, the mean over the labels of each one's F1. Both run from 0 to 1."""
         texts, labels = inputs.unzip(inputs.at_least_one(examples), "(text, label)")
         labels = label_names(labels)
-        if unknown := sorted(set(labels) - set(self.labels)):
-            warnings.warn(
-                f"The labels {unknown[:10]} count as errors: the task has only {self.labels}.",
-                stacklevel=2,
-            )
+        self._warn_of_unknown(labels)
         return scores.label_scores(labels, self.predict(texts))

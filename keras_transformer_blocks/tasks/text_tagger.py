@@ -23,9 +23,9 @@ from keras_transformer_blocks.tasks.task import Outputs
 class TextTagger(LabelingTask):
     """Joins a `TokenClassifier`, a tokenizer and the names of the tags.
 
-    Examples are `(words, labels)`, two lists of equal length. `predict` splits each text at white
-    space and gives a list with a label for each word; `predict_details` adds the `words`. A word's
-    label is that of its first piece.
+    Examples are `(words, labels)`, two lists of equal length. `predict` takes lists of words, or
+    splits texts at white space. It gives a list with a label for each word; `predict_details`
+    adds the `words`. A word's label is that of its first piece.
 
     Args:
         model: A `ktb.models.TokenClassifier` with the tokenizer's `vocabulary_size`.
@@ -70,6 +70,13 @@ class TextTagger(LabelingTask):
             all_labels += inputs.in_parts(classes, self.max_length)
         return packed_sequences(all_ids, all_labels, batching, self.model.padding_id, IGNORED_LABEL)
 
+    def _as_texts(self, texts: Iterable[Any]) -> list[str]:
+        if not isinstance(texts, str):
+            texts = (
+                " ".join(_without_spaces(t)) if isinstance(t, list | tuple) else t for t in texts
+            )
+        return super()._as_texts(texts)
+
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         text = tf.strings.regex_replace(text, SPACES, " ")
         words = tf.strings.split(self.tokenizer._enough_of(text, self.max_length))
@@ -98,7 +105,8 @@ class TextTagger(LabelingTask):
         An entity is right if its type and both its ends are, as in the CoNLL shared tasks.
         """
         sentences, labels = _words_and_labels(examples)
-        return scores.entity_scores(labels, self.predict(map(" ".join, sentences)))
+        self._warn_of_unknown(label for row in labels for label in row)
+        return scores.entity_scores(labels, self.predict(sentences))
 
     def _scoring_callbacks(self, examples: Iterable[Any]) -> list[keras.callbacks.Callback]:
         # The loss is lowest early on, when the model still tags almost nothing.

@@ -103,8 +103,9 @@ class Translator(GeneratingTask):
 
     def score(self, examples: Iterable[Pair]) -> list[float]:
         """The natural log of the probability that the model gives each target, for its source."""
-        rows = prediction.map_rows(self._score, *inputs.text_pairs(examples))
-        self._warn_of_truncation(rows)
+        sources, targets = inputs.text_pairs(examples)
+        rows = prediction.map_rows(self._score, sources, targets)
+        self._warn_of_truncation(sources, rows)
         return [row["score"] for row in rows]
 
     def _score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:

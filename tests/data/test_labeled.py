@@ -91,6 +91,7 @@ def test_conll_gives_words_and_labels(tmp_path, text):
     [
         ("a\tO\nb\n", "line 2: expected a word and its label"),
         ("a O\nb c O\n", "line 2: there are 3 columns"),
+        ("a fine film\tgood\n", "whole texts"),
         ("1\tAda" + "\t_" * 8, "CoNLL-U"),
         ("\n", "no text in"),
     ],

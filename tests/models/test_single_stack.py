@@ -61,6 +61,26 @@ def test_mixed_precision_gives_float32_near_the_exact_result(kind):
     assert_close(mixed(IDS), exact(IDS), tolerance=0.1)
 
 
+def test_one_logit_is_read_as_a_logit():
+    model = randomize(M.SequenceClassifier(*SIZE, num_classes=1), scale=0)
+    model.head.bias.assign([0.3])
+    model.compile(loss="binary_crossentropy", metrics=["accuracy"])
+    expected = [np.log1p(np.exp(-0.3)), 1]
+    assert model.evaluate(IDS, np.ones(4), verbose=0) == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(ValueError, match="no default loss"):
+        model.compile()
+
+
+@tensorflow_only
+def test_a_class_number_out_of_range_is_named():
+    import tensorflow as tf
+
+    model = M.SequenceClassifier(*SIZE)
+    model.compile("sgd")
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"`labels` .* 0 to 1"):
+        model.fit(IDS, np.array([1, 2, 1, 2]), verbose=0)
+
+
 def test_class_zero_counts_for_a_users_loss_and_metric():
     make, labels = KINDS["tokens"]
     model, labels = randomize(make()), np.where(IDS == 0, 2, labels)
@@ -91,6 +111,8 @@ def test_an_encoder_is_carried_over_as_a_copy():
     hidden = array(M.TextEncoder.from_encoder(classifier)(IDS))
     randomize(classifier, scale=0)
     assert_close(hidden @ source.embedding.get_weights()[0].T, source(IDS))
+    with pytest.raises(ValueError, match="trained with `num_heads=2`"):
+        M.SequenceClassifier.from_encoder(source, num_heads=4)
     with pytest.raises(ValueError, match="only from an encoder-only model"):
         M.SequenceClassifier.from_encoder(M.CausalLM(*SIZE))
 

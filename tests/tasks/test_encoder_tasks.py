@@ -44,7 +44,8 @@ def test_the_tagger_labels_words_and_ends_with_its_best_f1(pairs, tokenizer, tmp
     row, empty = task.predict_details([" Zürich\u00a0sees  two dogs", ""])
     assert row["words"] == ["Zürich", "sees", "two", "dogs"] and empty["labels"] == []
     assert row["labels"][1:] == ["O", "B-many", "I-many"]
-    with pytest.warns(UserWarning, match="first 40 tokens"):
+    assert task.predict([["New York", "sees", "two", "dogs"]])[0][1:] == row["labels"][1:]
+    with pytest.warns(UserWarning, match="first 40 tokens.*begins 'king king"):
         assert len(task.predict(["king " * 99])[0]) == 39
     ((_, labels),) = task.dataset([(["king", "New York"] * 50, ["B-man", "O"] * 50)])
     assert np.bincount(labels[labels >= 0]).tolist() == [50, 0, 0, 50]
@@ -91,6 +92,8 @@ def test_signs_of_a_damaged_table_get_a_warning():
     examples = [("a dog", "good"), (" ", "Good."), ("a cow", "bad")]
     with pytest.warns(UserWarning, match="'Good.' and 'good' are two classes"):
         task = T.TextClassifier.from_examples(examples, hidden_dim=8, num_layers=1)
+    with pytest.warns(UserWarning, match="swapped"):
+        T.TextClassifier.from_task(task, [("good", f"text {index}") for index in range(30)])
     with pytest.warns(UserWarning, match="1 of 3 texts are empty"):
         task.dataset(examples)
 
@@ -107,6 +110,9 @@ def classifier(tokenizer, labels=("a", "b"), **options):
         (lambda t: classifier(t).dataset([("text", "c")]), "'c' is not one of"),
         (lambda t: classifier(t).dataset([("text", float("nan"))]), "string or a whole number"),
         (lambda t: classifier(t).predict(["a"], beams=2), "no option `beams`"),
+        (lambda t: T.TextClassifier.from_task("run", []), "ktb.load"),
+        (lambda t: T.TextClassifier.from_task(classifier(t), [], position="alibi"), "trained with"),
+        (lambda t: T.MaskFiller.from_examples("a b", hiden_dim=8), "Did you mean `hidden_dim`"),
         (lambda t: T.MaskFiller(small(M.CausalLM, t), t), "needs a MaskedLM"),
         (lambda t: T.TextEmbedder(small(M.TextEncoder, t), t), "needs `pooling`"),
         (
