@@ -77,7 +77,16 @@ class SentencePieceTokenizer(tf.Module):
 
         One string gives a vector. Bytes that are not UTF-8 become U+FFFD.
         """
+        self._revive()
         return self._tokenizer.tokenize(repair_utf8(as_strings(texts)))
+
+    def _revive(self) -> None:
+        """In tensorflow-text 2.20, setting a random seed destroys every tokenizer's resource."""
+        with tf.init_scope():
+            try:
+                self._tokenizer.vocab_size()
+            except tf.errors.NotFoundError:
+                self._tokenizer = tensorflow_text.SentencepieceTokenizer(self._model)
 
     def _enough_of(self, texts: tf.Tensor, tokens: int, from_end: bool = False) -> tf.Tensor:
         """Each text, or a part of it that has more than so many tokens. Huge texts cost no more."""

@@ -89,3 +89,10 @@ def test_runs_in_tf_data(tokenizer):
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_it_survives_setting_a_seed():
+    tokenizer = ktb.text.SentencePieceTokenizer.train(["a dog runs"])
+    before = tokenizer.tokenize(["a dog"]).to_list()
+    tf.random.set_seed(1)
+    assert tokenizer.tokenize(["a dog"]).to_list() == before
