@@ -13,7 +13,12 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES, ENCODER_CHANGES, PRESETS
+from keras_transformer_blocks.models.presets import (
+    CAUSAL_LM_CHANGES,
+    CLASSIFIER_CHANGES,
+    ENCODER_CHANGES,
+    PRESETS,
+)
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
@@ -25,6 +30,7 @@ PUBLIC = [f"{package}.{name}" for package in PACKAGES for name in getattr(ktb, p
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(PRESETS["tiny"], "num_layers", 1)  # tracing takes seconds for each
+    monkeypatch.setitem(CAUSAL_LM_CHANGES["tiny"], "num_layers", 1)
     monkeypatch.setitem(ENCODER_CHANGES["tiny"], "num_layers", 1)
     monkeypatch.setitem(CLASSIFIER_CHANGES["tiny"], "num_layers", 1)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_transformer_blocks import data, tasks
 from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.data.splitting import hold_out, hold_out_ends
+from keras_transformer_blocks.data.splitting import hold_out, hold_out_passages
 from keras_transformer_blocks.tasks.task import Task
 
 Examples = list[Any]
@@ -46,7 +46,7 @@ _ALL = [
         tasks.TextGenerator,
         "characters",
         _each(_stream),
-        hold_out=hold_out_ends,
+        hold_out=hold_out_passages,
         count=lambda texts: sum(map(len, texts)),
     ),
     Corpus(tasks.TextClassifier, "texts", _each(data.read_labeled), has_columns=True),

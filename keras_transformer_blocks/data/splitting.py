@@ -1,5 +1,6 @@
 """Holding out a validation set."""
 
+import itertools
 import random
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ Example = TypeVar("Example")
 _SHARE = 0.05
 _MOST_INPUTS = 1000
 _MOST_CHARACTERS = 20_000
+_PASSAGE_CHARACTERS = 2000
 
 
 def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
@@ -24,13 +26,17 @@ def _input_of(example: Any) -> str:
     return first if isinstance(first, str) else " ".join(first)
 
 
-def hold_out_ends(texts: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Split each stream into its body and its end, at a line break where there is one."""
+def hold_out_passages(texts: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Take evenly spread passages out of each stream, in whole lines where it has them."""
     share = min(_SHARE, _MOST_CHARACTERS / sum(map(len, texts)))
-    bodies, ends = [], []
+    bodies, passages = [], []
     for text in texts:
-        cut = len(text) - int(len(text) * share)
-        cut = text.find("\n", cut, (cut + len(text)) // 2) + 1 or cut
-        bodies.append(text[:cut])
-        ends.append(text[cut:])
-    return bodies, list(filter(None, ends))
+        count = max(int(len(text) * share) // _PASSAGE_CHARACTERS, 1)
+        size = int(len(text) * share) // count
+        starts = (len(text) * (2 * index + 1) // (2 * count) for index in range(count))
+        places = (place for start in starts for place in (start, start + size))
+        cuts = [0, *(text.find("\n", at, at + size // 2) + 1 or at for at in places), len(text)]
+        parts = [text[start:end] for start, end in itertools.pairwise(cuts)]
+        bodies.append("".join(parts[::2]))
+        passages += filter(None, parts[1::2])
+    return bodies, passages

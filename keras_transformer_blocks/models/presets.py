@@ -25,7 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # Where a kind of model trains better otherwise.
 _MODERN = {"position": "rotary", "normalization": "rms", "activation": "swiglu", "use_bias": False}
 CAUSAL_LM_CHANGES: dict[str, dict[str, Any]] = {
-    "tiny": {**_MODERN, "intermediate_dim": 384, "dropout": 0.2},
+    "tiny": {**_MODERN, "intermediate_dim": 384, "num_layers": 3},
     "small": {**_MODERN, "intermediate_dim": 768},
 }
 ENCODER_CHANGES: dict[str, dict[str, Any]] = {

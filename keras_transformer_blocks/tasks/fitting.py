@@ -29,6 +29,7 @@ class Recipe:
     vocabulary_growth: float = GROWTH
     batch_tokens: int = 2048
     rate_factor: float = 1.0  # times the rate that suits the model's width
+    decay_passes: float | None = None  # weight decay forgets in so many passes over the data
     most_passes: int | None = None  # when neither minutes nor epochs are given
     monitor: str = "val_loss"  # the others are better when higher
 
@@ -77,7 +78,10 @@ def fit_to_budget(
     shape = (model.hidden_dim, model.options.norm_placement)
     if learning_rate is None:
         learning_rate = recipe.rate_factor * optimizers.peak_learning_rate(*shape)
-    steps_per_pass = len(training)
+    learning_rate = checks.check_positive("learning_rate", learning_rate)
+    steps_per_pass, decay = len(training), None
+    if recipe.decay_passes is not None:
+        decay = optimizers.weight_decay_over(recipe.decay_passes * steps_per_pass, learning_rate)
     if epochs is None:
         steps, rounds = int(np.clip(steps_per_pass, _FEWEST_STEPS, _MOST_STEPS)), _ENDLESS
         if minutes is None and recipe.most_passes is not None:
@@ -90,7 +94,7 @@ def fit_to_budget(
     schedule = BudgetSchedule(minutes, warmup_steps=optimizers.warmup_steps(*shape))
     keep_best = _KeepBestWeights(recipe.monitor)
     progress = [ProgressBar(schedule, steps_per_pass)] if verbose else []
-    model.compile(optimizers.named_optimizer(optimizer, learning_rate))
+    model.compile(optimizers.named_optimizer(optimizer, learning_rate, decay))
     history = model.fit(
         training,
         validation_data=validation,

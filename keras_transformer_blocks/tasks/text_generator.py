@@ -48,7 +48,7 @@ class TextGenerator(GeneratingTask):
 
     kind = "generate"
     _model_kind = CausalLM
-    _recipe = Recipe(max_length=128, vocabulary_growth=1)
+    _recipe = Recipe(max_length=128, vocabulary_growth=1, decay_passes=2.5)
     _default_beams = 1
     _truncation_cause = (
         "the prompt and its continuation do not fit the context of {max_length} tokens. Shorten "

@@ -10,6 +10,7 @@ from keras_transformer_blocks.layers.base import Tensor, serializable
 
 OPTIMIZERS = ("adamw", "muon")
 _ADAMW = {"beta_2": 0.98, "weight_decay": 0.05, "global_clipnorm": 1.0}
+_STRONGEST_DECAY = 0.6
 
 
 @serializable
@@ -51,16 +52,27 @@ def default_optimizer(hidden_dim: int, norm_placement: str) -> keras.Optimizer:
     )
 
 
-def named_optimizer(name: str, learning_rate: float) -> keras.Optimizer:
-    """For a run in which `BudgetSchedule` gives the warm-up and the decay."""
-    learning_rate = checks.check_positive("learning_rate", learning_rate)
+def weight_decay_over(steps: float, learning_rate: float) -> float:
+    """The decay under which a weight forgets in about so many steps, within sound limits."""
+    return min(max(1 / (learning_rate * steps), _ADAMW["weight_decay"]), _STRONGEST_DECAY)
+
+
+def named_optimizer(
+    name: str, learning_rate: float, strong_decay: float | None = None
+) -> keras.Optimizer:
+    """For a run in which `BudgetSchedule` gives the warm-up and the decay of the rate."""
+    decay = _ADAMW["weight_decay"] if strong_decay is None else strong_decay
     if checks.check_choice("optimizer", name, OPTIMIZERS) == "adamw":
-        return keras.optimizers.AdamW(learning_rate, **_ADAMW)
-    return keras.optimizers.Muon(
-        learning_rate,
-        adam_beta_2=_ADAMW["beta_2"],
-        adam_lr_ratio=1.0,
-        weight_decay=_ADAMW["weight_decay"],
-        adam_weight_decay=_ADAMW["weight_decay"],
-        global_clipnorm=_ADAMW["global_clipnorm"],
-    )
+        optimizer = keras.optimizers.AdamW(learning_rate, **{**_ADAMW, "weight_decay": decay})
+    else:
+        optimizer = keras.optimizers.Muon(
+            learning_rate,
+            adam_beta_2=_ADAMW["beta_2"],
+            adam_lr_ratio=1.0,
+            weight_decay=decay,
+            adam_weight_decay=decay,
+            global_clipnorm=_ADAMW["global_clipnorm"],
+        )
+    if strong_decay is not None:  # it would shrink the norms' gains, and the logits with them
+        optimizer.exclude_from_weight_decay(var_names=["gamma", "beta", "bias"])
+    return optimizer

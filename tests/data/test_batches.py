@@ -9,7 +9,7 @@ from keras_transformer_blocks.data.batching import Batching
 from keras_transformer_blocks.data.bucketing import bucketed
 from keras_transformer_blocks.data.masking import with_hidden_tokens
 from keras_transformer_blocks.data.packing import packed_sequences
-from keras_transformer_blocks.data.splitting import hold_out_ends
+from keras_transformer_blocks.data.splitting import hold_out_passages
 from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
 
 
@@ -56,7 +56,12 @@ def test_tokens_are_hidden_at_berts_rates(shuffle):
     assert (labels == later).all() != shuffle
 
 
-@given(st.text("ab\n", min_size=40, max_size=300))
-def test_holding_out_a_streams_end_loses_nothing(text):
-    (body,), (end,) = hold_out_ends([text])
-    assert body + end == text and len(end) <= len(text) / 20
+@given(st.integers(10, 200_000))
+def test_passages_come_from_all_over_a_stream_and_nothing_is_lost(count):
+    text = "".join(f"{number}\n" for number in range(count))
+    (body,), passages = hold_out_passages([text])
+    assert len(body) + sum(map(len, passages)) == len(text) and len(body) > 0.9 * len(text)
+    if count > 50_000:
+        held = [int(line) for line in "".join(passages).split()]
+        assert sorted(held + list(map(int, body.split()))) == list(range(count))
+        assert min(held) < count / 4 and max(held) > count * 3 / 4

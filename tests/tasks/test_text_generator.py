@@ -56,6 +56,10 @@ def test_training_on_with_a_longer_context_widens_the_window(task):
     assert (longer.model.options.sliding_window, task.model.options.sliding_window) == (32, 8)
 
 
+def test_a_small_text_gets_strong_weight_decay(task):
+    assert task.model.optimizer.weight_decay == 0.6
+
+
 def test_a_seeded_sample_does_not_depend_on_its_batch(task):
     options = {"temperature": 9, "seed": 4, "max_new_tokens": 6}
     assert task.predict(["five", "one"], **options)[1:] == task.predict(["one"], **options)
