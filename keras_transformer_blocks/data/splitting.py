@@ -29,7 +29,8 @@ def _input_of(example: Any) -> str:
 def hold_out_passages(texts: Sequence[str]) -> tuple[list[str], list[str]]:
     """Take evenly spread passages out of each stream, in whole lines where it has them."""
     share = min(_SHARE, _MOST_CHARACTERS / sum(map(len, texts)))
-    bodies, passages = [], []
+    bodies: list[str] = []
+    passages: list[str] = []
     for text in texts:
         count = max(int(len(text) * share) // _PASSAGE_CHARACTERS, 1)
         size = int(len(text) * share) // count
