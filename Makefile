@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint compare
 
 demo: .venv/installed
 	$(BIN)/ktb demo
@@ -15,6 +15,10 @@ test: .venv/installed-test
 test-slow: .venv/installed-test
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend --ignore $(CONTRACT)
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
+
+# Real checkpoints against transformers. It downloads about 6 GB, and PyTorch.
+compare: .venv/installed-test .venv-reference/installed
+	$(BIN)/pytest -q -s tests/pretrained/compare_with_transformers.py
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -31,4 +35,9 @@ $(BIN)/pip:
 
 .venv/installed-%: setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-reference/installed: tests/pretrained/reference/requirements.txt
+	$(PYTHON) -m venv .venv-reference
+	.venv-reference/bin/pip install --quiet --requirement $<
 	touch $@

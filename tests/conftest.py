@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import keras_transformer_blocks as ktb
 
+pytest.register_assert_rewrite("tests.pretrained.agreement")
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -7,6 +7,7 @@ import sys
 _ARGUMENT = re.compile(
     r"`(batch_tokens|beams|dropout|epochs|hidden_dim|intermediate_dim|learning_rate|length_penalty"
     r"|max_length|max_new_tokens|minutes|num_heads|num_layers|vocabulary_size|columns|n_best"
+    r"|min_new_tokens|prefix|revision|split_sentences"
     r"|temperature|top_k|top_p|seed|repetition_penalty|no_repeat_ngram_size)\b(?!=`)"
 )
 
@@ -18,4 +19,5 @@ def say(message: str) -> None:
 def as_flags(message: str) -> str:
     """Respell `num_heads` as `--num-heads`."""
     message = message.replace(", or set `head_dim`", "")  # it has no flag
+    message = message.replace("`lora_rank", "`--lora")
     return _ARGUMENT.sub(lambda match: f"`--{match[1].replace('_', '-')}", message)

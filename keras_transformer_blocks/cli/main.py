@@ -21,7 +21,7 @@ def run(argv: Sequence[str]) -> int:
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the exit's flush
             return _PIPE_CLOSED
-        except (ValueError, OSError, FloatingPointError) as error:
+        except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
             say(f"ktb: error: {_one_line(error)}")
             return 2
         except KeyboardInterrupt:

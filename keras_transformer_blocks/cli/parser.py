@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from keras_transformer_blocks.cli import demo, train, use
+from keras_transformer_blocks.cli import demo, importing, train, use
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
 from keras_transformer_blocks.layers.position_option import POSITIONS
 from keras_transformer_blocks.models.presets import PRESETS
+from keras_transformer_blocks.tasks.paragraphs import SPLIT_CHOICES
 from keras_transformer_blocks.training.optimizers import OPTIMIZERS
 
 _CORPUS = (
@@ -36,12 +37,21 @@ def build_parser() -> argparse.ArgumentParser:
 
     def add(command: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
         summary = command.__doc__
-        subparser = commands.add_parser(command.__name__, help=summary, description=summary)
+        subparser = commands.add_parser(
+            command.__name__.rstrip("_"), help=summary, description=summary
+        )
         subparser.set_defaults(command=command)
         return subparser
 
     _add_out(add(demo.demo), required=False)
     _add_train_flags(add(train.train))
+
+    import_ = add(importing.import_)
+    flag = import_.add_argument
+    flag("name", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
+    flag("--prefix", metavar="TEXT", help='goes before each text, as "summarize:" does for T5')
+    flag("--revision", metavar="REV", help="a branch, tag or commit on the hub (default: main)")
+    _add_out(import_, required=True)
 
     predict = add(use.predict)
     _add_run_and_search(predict)
@@ -72,6 +82,13 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
 
     flag = parser.add_argument_group("model (default: as the preset)").add_argument
     flag("--from", dest="start", metavar="RUN", help="start from this run's model and tokenizer")
+    flag(
+        "--lora",
+        dest="lora_rank",
+        type=int,
+        metavar="RANK",
+        help="with --from: train adapters only",
+    )
     flag("--preset", choices=list(PRESETS), help="default: tiny")
     flag("--hidden-dim", type=int, metavar="N", help="width of the model")
     flag("--num-layers", type=int, metavar="N", help="blocks in each stack")
@@ -91,19 +108,27 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     length("--epochs", type=int, metavar="N", help="or for this many passes over the data")
     flag = training.add_argument
     flag("--optimizer", choices=OPTIMIZERS, help="default: adamw")
-    flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the width)")
+    flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
 
 
 def _add_run_and_search(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("run", metavar="RUN", help="a folder that `ktb train` wrote")
+    flag("run", metavar="RUN", help="a folder that `ktb train` or `ktb import` wrote")
     flag("--n-best", type=int, metavar="N", help="for fill-mask, candidates a mask (default: 5)")
-    flag = parser.add_argument_group("search, for translate and generate").add_argument
+    flag(
+        "--split-sentences",
+        choices=SPLIT_CHOICES,
+        help="for translate; auto splits a line that is longer than the training sources",
+    )
+    flag = parser.add_argument_group(
+        "search, for translate and generate", "An imported run has its checkpoint's defaults."
+    ).add_argument
     flag("--beams", type=int, metavar="K", help="1 is greedy (default: 4 to translate, else 1)")
     flag("--length-penalty", type=float, metavar="A", help="higher is longer (default: 1)")
     flag("--max-new-tokens", type=int, metavar="N", help="default: 2 x source + 10; generate 64")
+    flag("--min-new-tokens", type=int, metavar="N", help="no output ends sooner (default: 0)")
     flag("--temperature", type=float, metavar="T", help="sample; lower is more predictable")
     flag("--top-k", type=int, metavar="K", help="sample from this many tokens")
     flag("--top-p", type=float, metavar="P", help="sample from this share of the probability")

@@ -1,6 +1,7 @@
 """`ktb train`."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def train(arguments: argparse.Namespace) -> None:
         on_train_begin=lambda _: say(
             f"Training on {corpus.count(training):,} {corpus.unit} and validating on "
             f"{corpus.count(validation):,}; {task.tokenizer.vocabulary_size:,} pieces, "
-            f"{model.count_params():,} weights; {model.dtype_policy.name} on the "
+            f"{_weights(model)}; {model.dtype_policy.name} on the "
             f"{'GPU' if has_gpu() else 'CPU'}."
         )
     )
@@ -62,17 +63,25 @@ def train(arguments: argparse.Namespace) -> None:
     say(f"Saved the run in {arguments.out}.")
 
 
+def _weights(model: keras.Model) -> str:
+    trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    of_all = "" if model.lora_rank is None else f"{trained:,} of "
+    return f"{of_all}{model.count_params():,} weights"
+
+
 def _new_task(kind: type[Task], examples: list[Any], arguments: argparse.Namespace) -> Task:
     options = {"dtype": preferred_dtype(), **given(arguments, "max_length", "dropout")}
     shape = given(arguments, *_SHAPE_FLAGS)
     if arguments.start is None:
+        if arguments.lora_rank is not None:
+            raise ValueError("`--lora` adapts a trained model. Name its run with `--from RUN`.")
         return kind.from_examples(examples, **shape, **options)
     if shape:
         flags = ", ".join(f"`--{name.replace('_', '-')}`" for name in shape)
         raise ValueError(f"`--from` fixes the model and its tokenizer, so leave out {flags}.")
     if Path(arguments.start).resolve() == Path(arguments.out).resolve():
         raise ValueError("The run in `--from` is never changed. Give another folder to `--out`.")
-    return kind.from_task(load(arguments.start), examples, **options)
+    return kind.from_task(load(arguments.start), examples, lora_rank=arguments.lora_rank, **options)
 
 
 def _save_interrupted(task: Task, folder: Path) -> None:

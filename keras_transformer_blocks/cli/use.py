@@ -10,7 +10,7 @@ from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
 from keras_transformer_blocks.data.lines import decode_lines
-from keras_transformer_blocks.tasks.generating_task import GeneratingTask
+from keras_transformer_blocks.tasks import Translator
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task
 
@@ -64,7 +64,7 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "n_best", *GeneratingTask._default_options)
+    options = given(arguments, "n_best", *Translator._default_options)
     for name in options:
         if not applies or name not in task._default_options:
             flag = name.replace("_", "-")

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.state import (
+    IMPOSSIBLE,
     Hypotheses,
     State,
     Step,
@@ -14,8 +15,6 @@ from keras_transformer_blocks.decoding.state import (
     loop,
     penalized,
 )
-
-_IMPOSSIBLE = float("-inf")
 
 
 class _Beams(NamedTuple):
@@ -51,13 +50,15 @@ def beam_search(step: Step, state: State, request: Request, beams: int, n_best: 
         best = _merge(best, rows, closed, special.padding, beams)
 
         going_on = tf.where(
-            candidates.last_tokens == special.end, _IMPOSSIBLE, candidates.log_probabilities
+            candidates.last_tokens == special.end, IMPOSSIBLE, candidates.log_probabilities
         )
         live = _top(candidates._replace(log_probabilities=going_on), going_on, beams)
         leader, finished = live.log_probabilities[:, 0], tf.gather(best.ranking_scores, rows)
         # Log-probabilities only fall, and the penalty is mildest at the limit.
         can_overtake = penalized(leader, row_limits, length_penalty) > finished[:, n_best - 1]
         keeps_up = penalized(leader, tf.shape(live.ids)[2], length_penalty) > finished[:, -1]
+        if request.early_stopping:
+            keeps_up &= finished[:, -1] == IMPOSSIBLE
         unfinished = ~at_limit & can_overtake & keeps_up
         rows, live, per_row = keep_rows((rows, live, state.per_row), unfinished)
         return rows, live, state._replace(per_row=per_row), best
@@ -79,7 +80,7 @@ def _first_beams(tokens: tf.Tensor, beams: int) -> _Beams:
     return _Beams(
         ids=tf.zeros([batch, beams, 0], tf.int32),
         # The beams start alike, so only one may count.
-        log_probabilities=tf.tile([[0.0] + [_IMPOSSIBLE] * (beams - 1)], [batch, 1]),
+        log_probabilities=tf.tile([[0.0] + [IMPOSSIBLE] * (beams - 1)], [batch, 1]),
         last_tokens=tf.tile(tokens[:, None], [1, beams]),
         parents=tf.tile(tf.range(batch)[:, None], [1, beams]),
     )
@@ -89,8 +90,8 @@ def _no_results(batch: tf.Tensor, count: int) -> Hypotheses:
     return Hypotheses(
         ids=tf.zeros([batch, count, 0], tf.int32),
         lengths=tf.zeros([batch, count], tf.int32),
-        ranking_scores=tf.fill([batch, count], _IMPOSSIBLE),
-        log_probabilities=tf.fill([batch, count], _IMPOSSIBLE),
+        ranking_scores=tf.fill([batch, count], IMPOSSIBLE),
+        log_probabilities=tf.fill([batch, count], IMPOSSIBLE),
         truncated=tf.zeros([batch, count], tf.bool),
     )
 
@@ -109,7 +110,7 @@ def _close(
 ) -> Hypotheses:
     """The candidates as results. Those that have neither ended nor met the limit score -inf."""
     ended = candidates.last_tokens == end_id
-    totals = tf.where(ended | at_limit[:, None], candidates.log_probabilities, _IMPOSSIBLE)
+    totals = tf.where(ended | at_limit[:, None], candidates.log_probabilities, IMPOSSIBLE)
     lengths = tf.fill(tf.shape(totals), tf.shape(candidates.ids)[2])
     scores = penalized(totals, lengths, length_penalty)
     return Hypotheses(candidates.ids, lengths, scores, totals, truncated=~ended)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from keras_transformer_blocks.decoding.state import IMPOSSIBLE
 from keras_transformer_blocks.layers import hashing
 
 NO_TOKEN = -1  # pads a history on the left
-_IMPOSSIBLE = float("-inf")
 
 
 def penalize_repetition(logits: tf.Tensor, history: tf.Tensor, penalty: tf.Tensor) -> tf.Tensor:
@@ -30,7 +30,7 @@ def block_ngrams(
     repeats = tf.reduce_all(agrees | (back >= size[:, None, None]), axis=-1)
     repeats &= (size[:, None] > 0) & (history != NO_TOKEN) & (history != end_id)
     return tf.where(
-        _mark(history, repeats, tf.shape(log_probabilities)), _IMPOSSIBLE, log_probabilities
+        _mark(history, repeats, tf.shape(log_probabilities)), IMPOSSIBLE, log_probabilities
     )
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+IMPOSSIBLE = float("-inf")  # as a log-probability
+
 
 class State(NamedTuple):
     """Two nests of tensors. Keeping them apart spares the beams a copy of the encoder's output."""

@@ -29,6 +29,7 @@ class Attention(SequenceLayer):
         *,
         head_dim: int | None = None,
         num_key_value_heads: int | None = None,
+        attention_scale: float | None = None,
         dropout: float = 0.0,
         use_bias: bool = True,
         initializer_gain: float = 1.0,
@@ -46,6 +47,7 @@ class Attention(SequenceLayer):
             raise ValueError(
                 f"`num_key_value_heads={num_key_value_heads}` must divide `num_heads={num_heads}`."
             )
+        self.attention_scale = checks.check_optional_positive("attention_scale", attention_scale)
         self.dropout = checks.check_rate("dropout", dropout)
         self.use_bias = use_bias
         self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
@@ -88,8 +90,12 @@ class Attention(SequenceLayer):
             seed = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
             rules.update(dropout=self.dropout, seed=seed)
         rules.setdefault("blockwise_threshold", self.blockwise_threshold)
-        group_size = self.num_heads // self._key_heads
-        return DotProduct(group_size=group_size, inference=training is False, **rules)
+        return DotProduct(
+            scale=self.attention_scale or self._head_dim**-0.5,
+            group_size=self.num_heads // self._key_heads,
+            inference=training is False,
+            **rules,
+        )
 
     def _attend(
         self,
@@ -113,6 +119,7 @@ class Attention(SequenceLayer):
             "num_heads": self.num_heads,
             "head_dim": self.head_dim,
             "num_key_value_heads": self.num_key_value_heads,
+            "attention_scale": self.attention_scale,
             "dropout": self.dropout,
             "use_bias": self.use_bias,
             "initializer_gain": self.initializer_gain,
@@ -205,6 +212,7 @@ class MultiHeadSelfAttention(SelfAttention):
         head_dim: Width of one head. By default `features / num_heads`.
         num_key_value_heads: Fewer heads for keys and values, each shared by a group of
             neighbouring query heads. By default `num_heads`.
+        attention_scale: In place of `1 / sqrt(head_dim)`.
         position: "rotary", "alibi", "relative", or such a layer. By default none.
         max_wavelength: Of `position="rotary"`.
         sliding_window: A query sees only keys that are fewer than this many places away.

@@ -18,6 +18,7 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
+from keras_transformer_blocks.layers.dense import Projection, projections_of
 from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.feed_forward import FeedForward
@@ -76,6 +77,7 @@ class Block(SequenceLayer):
             self.options.num_heads,
             head_dim=self.options.head_dim,
             num_key_value_heads=self.options.num_key_value_heads,
+            attention_scale=self.options.attention_scale,
             dropout=self.options.attention_dropout,
             blockwise_threshold=self.options.blockwise_threshold,
             dtype=self.dtype_policy,
@@ -100,6 +102,11 @@ class Block(SequenceLayer):
         self.self_attention_norm.build(shape)
         self.feed_forward.build(shape)
         self.feed_forward_norm.build(shape)
+
+    def _projections(self) -> list[Projection]:
+        cross = [self.cross_attention] if self.has_cross_attention else []
+        sublayers = (self.self_attention, *cross, self.feed_forward)
+        return [each for sublayer in sublayers for each in projections_of(sublayer)]
 
     def _run(self, *sequences: Tensor, **arguments: Any) -> Tensor:
         forward = functools.partial(self._forward, **arguments)
@@ -165,8 +172,8 @@ class EncoderBlock(Block):
         num_heads: Number of attention heads.
         intermediate_dim: Inner width of the feed-forward network.
         **options: The block options, which stacks and models take too.
-            head_dim, num_key_value_heads, position, max_wavelength, sliding_window,
-                blockwise_threshold: As in `MultiHeadSelfAttention`.
+            head_dim, num_key_value_heads, attention_scale, position, max_wavelength,
+                sliding_window, blockwise_threshold: As in `MultiHeadSelfAttention`.
             activation: As in `FeedForward`. Default "relu".
             norm_placement, normalization, epsilon: As in `AddNorm`. Default post-norm.
             dropout: Rate on each sublayer's output, before the residual sum. Default 0.

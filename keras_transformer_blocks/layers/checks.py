@@ -28,6 +28,10 @@ def check_positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def check_optional_positive(name: str, value: Any) -> float | None:
+    return None if value is None else check_positive(name, value)
+
+
 def check_rate(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
         raise ValueError(f"`{name}` must be at least 0 and below 1; got {value!r}.")

@@ -1,8 +1,66 @@
 """The projections inside attention and the feed-forward network."""
 
+from collections.abc import MutableMapping
 from typing import Any
 
 import keras
+import numpy as np
+from keras import ops
+
+from keras_transformer_blocks.layers.base import Tensor
+
+
+class Projection(keras.layers.Dense):
+    """A `Dense` whose LoRA is cheap to train, and still learns after it was saved and loaded.
+
+    Keras saves an adapter merged and loads both of its factors as zeros, which get no gradient.
+    """
+
+    @property
+    def base_kernel(self) -> keras.Variable:
+        return next(weight for weight in self.weights if weight.name == "kernel")
+
+    @property
+    def adapter(self) -> list[keras.Variable]:
+        return [self.lora_kernel_a, self.lora_kernel_b] if self.lora_enabled else []
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not self.lora_enabled:
+            return super().call(inputs)
+        # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
+        first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)
+        update = ops.matmul(ops.matmul(inputs, first) * self._adapter_scale(), second)
+        outputs = ops.add(ops.matmul(inputs, self.base_kernel), update)
+        return self.activation(ops.add(outputs, self.bias) if self.use_bias else outputs)
+
+    def _adapter_scale(self) -> float:
+        return self.lora_alpha / self.lora_rank
+
+    def merged_kernel(self) -> np.ndarray:
+        """`W + A B` in float32. Keras's `kernel` would round it to the compute dtype."""
+        kernel, first, second = (each.numpy() for each in (self.base_kernel, *self.adapter))
+        return kernel + self._adapter_scale() * first @ second
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        if not self.lora_enabled:
+            return super().save_own_variables(store)
+        for weight in self.weights:
+            store[weight.name] = weight
+
+    def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        if self.lora_enabled and "lora_kernel_a" in store.keys():  # noqa: SIM118
+            for weight in self.weights:
+                weight.assign(store[weight.name])
+            return
+        drawn = [(factor, factor.numpy()) for factor in self.adapter[:1]]
+        super().load_own_variables(store)
+        for factor, value in drawn:
+            factor.assign(value)
+
+
+def projections_of(layer: keras.Layer) -> list[Projection]:
+    """Those of an attention layer or a feed-forward network."""
+    return [each for each in vars(layer).values() if isinstance(each, Projection)]
 
 
 def scaled_dense(
@@ -10,7 +68,7 @@ def scaled_dense(
 ) -> keras.Layer:
     """A built `Dense` with the `use_bias` and dtype of `owner`, and Glorot weights times `gain`."""
     # Not EinsumDense: Muon treats only 2-D kernels as matrices.
-    dense = keras.layers.Dense(
+    dense = Projection(
         outputs,
         activation=activation,
         use_bias=owner.use_bias,

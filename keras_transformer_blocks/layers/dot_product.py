@@ -23,9 +23,11 @@ class KeysValues(NamedTuple):
     values: Tensor
 
 
-def attention_scores(queries: Tensor, keys: Tensor, mask: Tensor, bias: Tensor) -> Tensor:
+def attention_scores(
+    queries: Tensor, keys: Tensor, scale: float, mask: Tensor, bias: Tensor
+) -> Tensor:
     """`softmax(Q Kᵀ / sqrt(head_dim) + mask)`, as (batch, heads, queries, keys)."""
-    logits = ops.einsum("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
+    logits = ops.einsum("bhqd,bhkd->bhqk", queries * scale, keys)
     # At least float32, where the mask's value cannot overflow.
     logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
     if bias is not None:
@@ -49,6 +51,7 @@ class DotProduct:
 
     queries: Places
     keys: Places
+    scale: float  # as a rule, 1 / sqrt(head_dim)
     group_size: int = 1  # query heads for each key head
     causal: bool = False
     window: int | None = None
@@ -98,7 +101,7 @@ class DotProduct:
         if self.bias is not None:
             distances = offsets(places.positions, self.keys.positions)
             bias = self.bias._bias(distances, heads, self.causal, *bias_weights)
-        scores = attention_scores(queries, keys, mask, bias)
+        scores = attention_scores(queries, keys, self.scale, mask, bias)
         return ops.matmul(self._drop_out(scores, places), values), scores
 
     def _drop_out(self, scores: Tensor, places: Places) -> Tensor:

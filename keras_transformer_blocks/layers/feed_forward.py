@@ -5,14 +5,14 @@ from typing import Any
 import keras
 
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
-from keras_transformer_blocks.layers.dense import scaled_dense
-from keras_transformer_blocks.layers.options import (
+from keras_transformer_blocks.layers.activations import (
     GATED_ACTIVATIONS,
     Activation,
     get_activation,
     serialize_activation,
 )
+from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
+from keras_transformer_blocks.layers.dense import scaled_dense
 
 
 @serializable
@@ -22,7 +22,8 @@ class FeedForward(SequenceLayer):
     Args:
         intermediate_dim: Width between the two projections.
         activation: A Keras activation or its name. "swiglu" and "geglu" add a gate:
-            `(silu(x W1 + b1) * (x V + c)) W2 + b2`, or the same with GELU.
+            `(silu(x W1 + b1) * (x V + c)) W2 + b2`, or the same with GELU. "gelu_approximate"
+            and "geglu_approximate" use GELU's tanh form.
         dropout: Rate of dropout after the activation.
         use_bias: Whether the biases exist.
         initializer_gain: Scales the first weights. Deep stacks set it.

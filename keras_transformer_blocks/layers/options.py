@@ -2,41 +2,20 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
 from typing import Any
 
-import keras
-
 from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers.activations import (
+    Activation,
+    get_activation,
+    serialize_activation,
+)
 
 NORM_PLACEMENTS = ("post", "pre", "deep")
 NORMALIZATIONS = ("layer", "rms")
-GATED_ACTIVATIONS = {"swiglu": "silu", "geglu": "gelu"}
-Activation = str | Callable[..., Any] | None
 
 _PACKAGE = __name__.partition(".")[0]
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "input_shape")
-
-
-def get_activation(activation: Activation | dict[str, Any]) -> Any:
-    """The function, or for a gated activation its name."""
-    if _is_gated(activation):
-        return activation
-    try:
-        return keras.activations.get(activation)
-    except (TypeError, ValueError):
-        raise ValueError(
-            "`activation` must be a function, the name of a Keras activation such as 'relu' or "
-            f"'gelu', or 'swiglu' or 'geglu'; got {activation!r}."
-        ) from None
-
-
-def serialize_activation(activation: Activation) -> Any:
-    return activation if _is_gated(activation) else keras.activations.serialize(activation)
-
-
-def _is_gated(activation: Any) -> bool:
-    return isinstance(activation, str) and activation in GATED_ACTIVATIONS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +26,7 @@ class BlockOptions:
     intermediate_dim: int
     head_dim: int | None = None
     num_key_value_heads: int | None = None
+    attention_scale: float | None = None
     sliding_window: int | None = None
     position: Any = None
     max_wavelength: float = 10000.0

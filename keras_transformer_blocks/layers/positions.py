@@ -11,6 +11,8 @@ from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, s
 from keras_transformer_blocks.layers.embedding import rows_or_nan
 from keras_transformer_blocks.layers.masks import Places
 
+_PAIRINGS = ("halves", "interleaved")
+
 
 def angles(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
     """`pos / max_wavelength^(2i/width)` for each pair `i` of features.
@@ -21,9 +23,11 @@ def angles(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
     return ops.cast(positions, "float32")[..., None] * frequencies.astype("float32")
 
 
-def sinusoids(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
+def sinusoids(positions: Tensor, width: int, max_wavelength: float, pairing: str) -> Tensor:
     """`PE[pos, 2i] = sin(angle)` and `PE[pos, 2i + 1] = cos(angle)`."""
     theta = angles(positions, width, max_wavelength)
+    if pairing == "halves":
+        return ops.concatenate([ops.sin(theta), ops.cos(theta)], axis=-1)[..., :width]
     pairs = ops.stack([ops.sin(theta), ops.cos(theta)], axis=-1)
     return ops.reshape(pairs, (*ops.shape(positions), width + width % 2))[..., :width]
 
@@ -42,6 +46,7 @@ class SinusoidalPositionalEncoding(AddedPositions):
     """Adds the paper's sines and cosines to a sequence. No weights, no length limit.
 
     Args:
+        pairing: "interleaved" is the paper's order. "halves" puts all sines first, as Marian does.
         max_wavelength: The 10000 of the formula.
 
     Call:
@@ -53,8 +58,11 @@ class SinusoidalPositionalEncoding(AddedPositions):
         array([0.84, 0.54, 0.01, 1.  ], dtype=float32)
     """
 
-    def __init__(self, *, max_wavelength: float = 10000.0, **kwargs: Any) -> None:
+    def __init__(
+        self, *, pairing: str = "interleaved", max_wavelength: float = 10000.0, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
+        self.pairing = checks.check_choice("pairing", pairing, _PAIRINGS)
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
 
     def build(self, input_shape: Shape) -> None:
@@ -62,11 +70,13 @@ class SinusoidalPositionalEncoding(AddedPositions):
 
     def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
         width = checks.check_sequence(self, inputs.shape)
-        encoding = sinusoids(_positions_of(inputs, positions), width, self.max_wavelength)
+        positions = _positions_of(inputs, positions)
+        encoding = sinusoids(positions, width, self.max_wavelength, self.pairing)
         return ops.add(inputs, ops.cast(encoding, self.compute_dtype))
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "max_wavelength": self.max_wavelength}
+        own = {"pairing": self.pairing, "max_wavelength": self.max_wavelength}
+        return {**super().get_config(), **own}
 
 
 @serializable
@@ -145,7 +155,7 @@ class RotaryPositionalEncoding(SequenceLayer):
         self, *, pairing: str = "halves", max_wavelength: float = 10000.0, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.pairing = checks.check_choice("pairing", pairing, ("halves", "interleaved"))
+        self.pairing = checks.check_choice("pairing", pairing, _PAIRINGS)
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
 
     def build(self, input_shape: Shape) -> None:

@@ -14,6 +14,7 @@ from keras_transformer_blocks.layers.base import (
     takes_keras_masks,
 )
 from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
+from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.masks import Places, count_positions
 from keras_transformer_blocks.layers.options import BlockOptions
@@ -32,7 +33,11 @@ class Stack(SequenceLayer):
         self.options = options
 
     def _add_layers(
-        self, kind: type[EncoderBlock | DecoderBlock], input_dropout: float, **extra: Any
+        self,
+        kind: type[EncoderBlock | DecoderBlock],
+        input_dropout: float,
+        normalize_input: bool,
+        **extra: Any,
     ) -> None:
         options = self.options
         # One object for all blocks, so that they share a relative bias, as T5's do.
@@ -51,7 +56,9 @@ class Stack(SequenceLayer):
             **extra,
         )
         self.blocks = [kind(**arguments, name=f"block_{index}") for index in range(self.num_layers)]
-        self.final_norm = self.blocks[-1].feed_forward_norm._new_final_norm()
+        add_norm = self.blocks[-1].feed_forward_norm
+        self.input_norm = add_norm._new_norm("input_norm") if normalize_input else None
+        self.final_norm = add_norm._new_final_norm()
 
     def _build_blocks(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         checks.check_sequence(self, inputs_shape)
@@ -59,12 +66,18 @@ class Stack(SequenceLayer):
             self.added_positions.build(inputs_shape)
         for block in self.blocks:
             block.build(inputs_shape, *context_shape)
-        if self.final_norm is not None:
-            self.final_norm.build(inputs_shape)
+        for norm in (self.input_norm, self.final_norm):
+            if norm is not None:
+                norm.build(inputs_shape)
+
+    def _projections(self) -> list[Projection]:
+        return [each for block in self.blocks for each in block._projections()]
 
     def _start(self, x: Tensor, positions: Tensor, training: bool | None) -> Tensor:
         if self.added_positions is not None:
             x = self.added_positions(x, positions=positions)
+        if self.input_norm is not None:
+            x = self.input_norm(x)
         return self.dropout_layer(x, training=training)
 
     def _run_blocks(self, x: Tensor, return_attention_scores: bool, **arguments: Any) -> Tensor:
@@ -86,6 +99,7 @@ class Stack(SequenceLayer):
             **super().get_config(),
             "num_layers": self.num_layers,
             "input_dropout": self.input_dropout,
+            "normalize_input": self.input_norm is not None,
             **self.options.get_config(),
         }
 
@@ -100,6 +114,7 @@ class Encoder(Stack):
             "sinusoidal" or "learned" (with `max_length`), which are added to the input. By
             default there are no positions.
         input_dropout: Rate of dropout on the input, after any added positions.
+        normalize_input: Normalize the input before that dropout, as BERT and BART do.
 
     Call: As `EncoderBlock`, from `(batch, length, features)` to the same shape. The attention
     scores are a list with one entry for each block.
@@ -116,10 +131,11 @@ class Encoder(Stack):
         intermediate_dim: int,
         *,
         input_dropout: float = 0.0,
+        normalize_input: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(num_layers, num_heads, intermediate_dim, options)
-        self._add_layers(EncoderBlock, input_dropout)
+        self._add_layers(EncoderBlock, input_dropout, normalize_input)
 
     def build(self, input_shape: Shape) -> None:
         self._build_blocks(input_shape)
@@ -152,7 +168,8 @@ class Decoder(Stack):
     """`num_layers` decoder blocks. With pre-norm, a layer normalization follows the last.
 
     Args:
-        num_layers, num_heads, intermediate_dim, input_dropout, **options: As in `Encoder`.
+        num_layers, num_heads, intermediate_dim, input_dropout, normalize_input, **options: As in
+            `Encoder`.
         cross_attention: As in `DecoderBlock`.
 
     Call: As `DecoderBlock`, from `(batch, length, features)` to the same shape. The attention
@@ -172,11 +189,14 @@ class Decoder(Stack):
         *,
         cross_attention: bool = True,
         input_dropout: float = 0.0,
+        normalize_input: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(num_layers, num_heads, intermediate_dim, options)
         self.has_cross_attention = bool(cross_attention)
-        self._add_layers(DecoderBlock, input_dropout, cross_attention=cross_attention)
+        self._add_layers(
+            DecoderBlock, input_dropout, normalize_input, cross_attention=cross_attention
+        )
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         self._build_blocks(inputs_shape, context_shape)

@@ -1,6 +1,6 @@
 """What every model has: its sizes and options, presets, saving and export."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import keras
@@ -8,17 +8,21 @@ from keras import ops
 
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.masks import count_positions
 from keras_transformer_blocks.layers.options import BlockOptions
 from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
+from keras_transformer_blocks.layers.stacks import Stack
 from keras_transformer_blocks.models.inputs import Side, single_side
 from keras_transformer_blocks.models.presets import PRESETS
+from keras_transformer_blocks.training.optimizers import Pace
 
 Model = TypeVar("Model", bound="BaseModel")
 # Options that trained weights do not depend on.
 _FREE_OPTIONS = (
     "dtype",
+    "fine_tuning_rate",
     "dropout",
     "attention_dropout",
     "activation_dropout",
@@ -47,7 +51,9 @@ class BaseModel(keras.Model):
         intermediate_dim: int,
         *,
         scale_embeddings: bool = False,
+        normalize_input: bool = False,
         padding_id: int = 0,
+        fine_tuning_rate: float | None = None,
         **options: Any,
     ) -> None:
         options.setdefault("position", "sinusoidal")
@@ -58,6 +64,9 @@ class BaseModel(keras.Model):
         self.hidden_dim = checks.check_count("hidden_dim", hidden_dim)
         self.num_layers = checks.check_count("num_layers", num_layers)
         self.scale_embeddings = scale_embeddings
+        self.normalize_input = normalize_input
+        self.fine_tuning_rate = checks.check_optional_positive("fine_tuning_rate", fine_tuning_rate)
+        self.lora_rank: int | None = None
         self.padding_id = self._check_special_id("padding_id", padding_id, vocabulary_size)
         self.embedding = self._new_embedding(vocabulary_size, "embedding")
 
@@ -102,6 +111,7 @@ class BaseModel(keras.Model):
             num_layers,
             **arguments,
             input_dropout=self.options.dropout,
+            normalize_input=self.normalize_input,
             dtype=self.dtype_policy,
             name=name,
         )
@@ -119,11 +129,55 @@ class BaseModel(keras.Model):
             return position.max_length
         return self.options.max_length if position == "learned" else None
 
+    def _projections(self) -> list[Projection]:
+        stacks = [layer for layer in self.layers if isinstance(layer, Stack)]
+        return [each for stack in stacks for each in stack._projections()]
+
+    def _head_weights(self) -> list[keras.Variable]:
+        """Those that may be new, and so train beside LoRA's adapters."""
+        return []
+
+    def enable_lora(self, rank: int) -> None:
+        """Freeze the weights, and give each projection in the blocks an adapter of this rank.
+
+        A classifier's head stays trainable. Call `compile()` afterwards.
+
+        Example:
+            >>> model = ktb.models.CausalLM(100, 32, 1, 4, 64)
+            >>> model.enable_lora(2)
+            >>> len(model.trainable_weights)  # two factors for each of six projections
+            12
+        """
+        rank = checks.check_count("lora_rank", rank)
+        if self.lora_rank is not None:
+            raise ValueError(f"This model already has adapters, of rank {self.lora_rank}.")
+        head = set(map(id, self._head_weights()))
+        for weight in self.weights:
+            weight.trainable = id(weight) in head
+        for projection in self._projections():
+            projection.enable_lora(rank)
+        self.lora_rank = rank
+
+    def _merged_weights(self, part: keras.Layer) -> Iterator[Tensor]:
+        """The values of the weights that `part` would have without adapters, with those merged."""
+        adapted = [each for each in self._projections() if each.lora_enabled]
+        owners = {id(each.base_kernel): each for each in adapted}
+        factors = {id(factor) for each in adapted for factor in each.adapter}
+        for weight in part.weights:
+            if id(weight) not in factors:
+                yield owners[id(weight)].merged_kernel() if id(weight) in owners else weight.numpy()
+
     def _copy(self: Model, **changes: Any) -> Model:
-        """The same weights, uncompiled, under options that do not change their shapes."""
-        copy = type(self).from_config({**self.get_config(), **changes})
-        copy.set_weights(self.get_weights())
+        """The same function, uncompiled and without adapters, under options that keep shapes."""
+        copy = type(self).from_config({**self.get_config(), "lora_rank": None, **changes})
+        for weight, value in zip(copy.weights, self._merged_weights(self), strict=True):
+            weight.assign(value)
         return copy
+
+    def _pace(self) -> Pace:
+        if self.fine_tuning_rate is None:
+            return Pace.from_scratch(self.hidden_dim, self.options.norm_placement)
+        return Pace.for_fine_tuning(self.fine_tuning_rate, with_lora=self.lora_rank is not None)
 
     def _check_weights_carry_over(self, changes: Mapping[str, Any]) -> None:
         for name, value in self._shared_config().items():
@@ -137,9 +191,15 @@ class BaseModel(keras.Model):
         return ops.not_equal(ids, self.padding_id)
 
     def _run_stack(
-        self, stack: keras.Layer, embedding: TokenEmbedding, side: Side, **arguments: Any
+        self,
+        stack: keras.Layer,
+        embedding: TokenEmbedding,
+        side: Side,
+        side_mask: Tensor = None,
+        **arguments: Any,
     ) -> Tensor:
-        real, positions = self._is_real(side.ids), side.positions
+        real = self._is_real(side.ids) if side_mask is None else side_mask
+        positions = side.positions
         if positions is None:
             # With known ids, the table checks the positions themselves.
             if self._position_limit is not None and checks.known_values(real) is None:
@@ -192,11 +252,20 @@ class BaseModel(keras.Model):
             "hidden_dim": self.hidden_dim,
             "num_layers": self.num_layers,
             "scale_embeddings": self.scale_embeddings,
+            "normalize_input": self.normalize_input,
             "padding_id": self.padding_id,
+            "fine_tuning_rate": self.fine_tuning_rate,
             **self.options.get_config(),
         }
 
     def get_config(self) -> dict[str, Any]:
         dtype = keras.dtype_policies.serialize(self.dtype_policy)
         own = {"name": self.name, "trainable": self.trainable, "dtype": dtype}
-        return {**own, **self._shared_config()}
+        return {**own, **self._shared_config(), "lora_rank": self.lora_rank}
+
+    @classmethod
+    def from_config(cls: type[Model], config: dict[str, Any]) -> Model:
+        model = cls(**{name: value for name, value in config.items() if name != "lora_rank"})
+        if config.get("lora_rank") is not None:
+            model.enable_lora(config["lora_rank"])
+        return model

@@ -55,6 +55,8 @@ class CausalLM(GeneratingModel):
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
+        if start_id == self.padding_id:
+            raise ValueError("`start_id` must differ from `padding_id`, which attention hides.")
         self.decoder = self._new_stack(Decoder, num_layers, "decoder", cross_attention=False)
         self._add_output(vocabulary_size, tie_embeddings, start_id, end_id)
 

@@ -6,7 +6,9 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.encoder_only import POOLINGS, EncoderOnly
 from keras_transformer_blocks.models.inputs import single_side
 from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES
@@ -30,20 +32,31 @@ class Classifier(EncoderOnly):
         intermediate_dim: int,
         *,
         num_classes: int = 2,
+        head_activation: Activation = None,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
         self.num_classes = checks.check_count("num_classes", num_classes)
+        self.head_hidden = heads.hidden_layer(self.hidden_dim, head_activation, "float32")
         self.head_dropout = keras.layers.Dropout(self.options.dropout, dtype="float32")
         self.head = keras.layers.Dense(self.num_classes, dtype="float32", name="head")
         self.head.build((None, self.hidden_dim))
 
     def _classify(self, vectors: Tensor, training: bool | None) -> Tensor:
+        if self.head_hidden is not None:
+            vectors = self.head_hidden(vectors)
         return self.head(self.head_dropout(vectors, training=training))
 
+    def _head_weights(self) -> list[keras.Variable]:
+        return [*self.head.weights, *([] if self.head_hidden is None else self.head_hidden.weights)]
+
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_classes": self.num_classes}
+        return {
+            **super().get_config(),
+            "num_classes": self.num_classes,
+            "head_activation": heads.activation_config(self.head_hidden),
+        }
 
 
 @serializable
@@ -55,6 +68,7 @@ class SequenceClassifier(Classifier, RowModel):
             `Transformer`.
         num_classes: Default 2.
         pooling: "mean" (default), "max" or "first", over the real tokens.
+        head_activation: Puts a dense layer with this activation before the output.
 
     Call: ids `(batch, length)` to float32 logits `(batch, num_classes)`. The labels for `fit()`
     are class numbers `(batch,)`.

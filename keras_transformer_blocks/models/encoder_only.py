@@ -5,8 +5,10 @@ from typing import Any, ClassVar, TypeVar
 from keras import ops
 
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
 from keras_transformer_blocks.layers.stacks import Encoder
+from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.inputs import single_side
 from keras_transformer_blocks.models.presets import ENCODER_CHANGES
@@ -56,7 +58,7 @@ class EncoderOnly(BaseModel):
         source._check_weights_carry_over(arguments)
         model = cls(**{**source._shared_config(), **arguments})
         model.embedding.set_weights(source.embedding.get_weights())
-        model.encoder.set_weights(source.encoder.get_weights())
+        model.encoder.set_weights(list(source._merged_weights(source.encoder)))
         return model
 
     def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
@@ -139,7 +141,10 @@ class TextEncoder(EncoderOnly, RowModel):
 class MaskedLM(EncoderOnly, TokenModel):
     """An encoder that says which token belongs at each position, through its tied embedding.
 
-    It is constructed like `TextEncoder`, without pooling.
+    Args:
+        vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, output_bias,
+            **options: As in `Transformer`.
+        head_activation: Puts a dense layer with this activation, and a norm, before the output.
 
     Call: ids `(batch, length)`, or packed as for `CausalLM`, to float32 logits `(batch, length,
     vocabulary_size)`. The labels for `fit()` are the true ids where they were hidden, and
@@ -152,5 +157,36 @@ class MaskedLM(EncoderOnly, TokenModel):
 
     _label_smoothing = 0.0
 
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        num_layers: int,
+        num_heads: int,
+        intermediate_dim: int,
+        *,
+        head_activation: Activation = None,
+        output_bias: bool = False,
+        **options: Any,
+    ) -> None:
+        size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
+        super().__init__(*size, **options)
+        self.head_hidden = heads.hidden_layer(self.hidden_dim, head_activation, self.dtype_policy)
+        if self.head_hidden is not None:
+            self.head_norm = self.encoder.blocks[-1].feed_forward_norm._new_norm("head_norm")
+            self.head_norm.build((None, None, self.hidden_dim))
+        self._add_output_bias(output_bias)
+
+    def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
+        hidden = super()._hidden_states(inputs, training)
+        return hidden if self.head_hidden is None else self.head_norm(self.head_hidden(hidden))
+
     def _output_table(self) -> Tensor:
         return self.embedding.embeddings
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "head_activation": heads.activation_config(self.head_hidden),
+            "output_bias": self.output_bias,
+        }

@@ -19,14 +19,19 @@ class GeneratingModel(TokenModel):
 
     _generator: "Generator | None" = None
 
-    def _add_output(self, size: int, tie_embeddings: bool, start_id: int, end_id: int) -> None:
+    def _add_output(
+        self, size: int, tie_embeddings: bool, start_id: int, end_id: int, output_bias: bool = False
+    ) -> None:
         self.output_vocabulary_size = size
         self.tie_embeddings = tie_embeddings
         self.start_id = self._check_special_id("start_id", start_id, size)
         self.end_id = self._check_special_id("end_id", end_id, size)
-        if start_id == self.padding_id:
-            raise ValueError("`start_id` must differ from `padding_id`, which attention hides.")
         self.head = None if tie_embeddings else self._new_embedding(size, "output_embedding")
+        self._add_output_bias(output_bias)
+
+    def _scaled(self, hidden: Tensor) -> Tensor:
+        """The decoder's output, as the output table reads it."""
+        return hidden
 
     def _target_embedding(self) -> keras.Layer:
         return self.embedding
@@ -51,7 +56,8 @@ class GeneratingModel(TokenModel):
             real = ops.concatenate([real, ops.ones_like(tokens[:, None], "bool")], axis=1)
             x = self._target_embedding()(tokens[:, None])
             x, caches = self.decoder._decode_step(x, caches, real, *state.per_row)
-            return ops.matmul(x[:, 0], projection), state._replace(per_beam=(caches, real))
+            logits = self._with_output_bias(ops.matmul(self._scaled(x[:, 0]), projection))
+            return logits, state._replace(per_beam=(caches, real))
 
         return step
 
@@ -61,7 +67,10 @@ class GeneratingModel(TokenModel):
         *,
         beams: int = 1,
         max_new_tokens: Any = None,
+        min_new_tokens: int = 0,
+        first_id: int | None = None,
         length_penalty: float = 1.0,
+        early_stopping: bool = False,
         n_best: int | None = None,
         temperature: Any = None,
         top_k: Any = None,
@@ -80,7 +89,10 @@ class GeneratingModel(TokenModel):
             beams: 1 is greedy search, or sampling.
             max_new_tokens: The end token counts. By default twice the source's length plus 10,
                 or 64 after a prompt. A learned position table ends the output sooner.
+            min_new_tokens: The end token cannot come before so many others.
+            first_id: Every output begins with this token.
             length_penalty: Outputs are ranked by `log_probability / length^length_penalty`.
+            early_stopping: End a row's beam search as soon as it has `beams` finished outputs.
             n_best: Return this many outputs for each row, best first, on a new second axis.
             temperature, top_k, top_p, seed: Any of these turns sampling on. Temperature 0 is
                 greedy; `top_k=0` and `top_p=1` keep all tokens. One seed gives row `i` the seed
@@ -112,7 +124,10 @@ class GeneratingModel(TokenModel):
             "repetition_penalty": repetition_penalty,
             "no_repeat_ngram_size": no_repeat_ngram_size,
         }
-        return self._generator(ids, Search(beams, length_penalty, n_best), row_options)
+        if first_id is not None:
+            self._check_special_id("first_id", first_id, self.output_vocabulary_size)
+        search = Search(beams, length_penalty, early_stopping, min_new_tokens, first_id, n_best)
+        return self._generator(ids, search, row_options)
 
     def get_config(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("tie_embeddings", "start_id", "end_id")}

@@ -29,10 +29,14 @@ class Search:
 
     beams: int
     length_penalty: float
+    early_stopping: bool = False
+    min_new_tokens: int = 0
+    first_id: int | None = None
     n_best: int | None = None
 
     def __post_init__(self) -> None:
         checks.check_count("beams", self.beams)
+        checks.check_count("min_new_tokens", self.min_new_tokens, minimum=0)
         penalty = self.length_penalty
         if not isinstance(penalty, numbers.Real) or not 0 <= penalty < math.inf:
             raise ValueError(f"`length_penalty` must be a number of at least 0; got {penalty!r}.")
@@ -66,17 +70,22 @@ class Generator:
     def _search(self, search: Search, ids: tf.Tensor, rows: dict[str, tf.Tensor]) -> Hypotheses:
         model, options = self._model, dict(rows)
         prompts, state = model._start_decoding(ids)
+        # The last column is never padding, though it may have that id, as T5's start token does.
+        in_prompt = tf.pad(model._is_real(prompts[:, :-1]), [[0, 0], [0, 1]], constant_values=True)
         limits = options.pop("max_new_tokens", None)
         if limits is None:
             limits = model._default_limits(self._lengths(ids))
         if model._position_limit is not None:  # the last new token needs no position
-            limits = tf.minimum(limits, model._position_limit + 1 - self._lengths(prompts))
+            limits = tf.minimum(limits, model._position_limit + 1 - _count(in_prompt))
         request = Request(
             limits,
             SpecialIds(model.start_id, model.end_id, model.padding_id),
             search.length_penalty,
-            tf.where(model._is_real(prompts), prompts, NO_TOKEN),
+            tf.where(in_prompt, prompts, NO_TOKEN),
             options,
+            search.early_stopping,
+            search.min_new_tokens,
+            search.first_id,
         )
         if search.beams == 1:
             found = greedy_search(model._new_step(), state, request)
@@ -85,7 +94,7 @@ class Generator:
         return found if search.n_best else Hypotheses(*(field[:, 0] for field in found))
 
     def _lengths(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(tf.cast(self._model._is_real(ids), tf.int32), axis=1)
+        return _count(self._model._is_real(ids))
 
     def _as_matrix(self, ids: Any) -> tf.Tensor:
         if any(isinstance(leaf, str) for leaf in tf.nest.flatten(ids)):
@@ -104,3 +113,7 @@ class Generator:
                 f"`max_length={limit}`. Shorten it; a task's `predict` does so and says so."
             )
         return ids
+
+
+def _count(mask: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(mask, tf.int32), axis=1)

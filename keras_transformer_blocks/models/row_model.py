@@ -39,7 +39,7 @@ class RowModel(BaseModel):
         On TensorFlow, `jit_compile="auto"` leaves XLA off, which would compile each length anew.
         """
         if optimizer is None:
-            optimizer = default_optimizer(self.hidden_dim, self.options.norm_placement)
+            optimizer = default_optimizer(self._pace())
         if loss is None:
             loss, default_metrics = self._default_loss_and_metrics()
             metrics = default_metrics if metrics is None else metrics

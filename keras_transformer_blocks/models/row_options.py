@@ -39,13 +39,18 @@ def check_row_options(options: Mapping[str, Any], beams: int) -> None:
     for name, values in options.items():
         if values is None:
             continue
-        if beams > 1 and name in SAMPLING_OPTIONS:
-            raise ValueError(f"`{name}` is for sampling, which needs `beams=1`; got {beams} beams.")
+        _check_suits_search(name, beams)
         for value in [] if tf.is_symbolic_tensor(values) else np.ravel(values).tolist():
-            check_value(name, value)
+            check_value(name, value, beams)
 
 
-def check_value(name: str, value: Any) -> None:
+def _check_suits_search(name: str, beams: int) -> None:
+    if beams > 1 and name in SAMPLING_OPTIONS:
+        raise ValueError(f"`{name}` is for sampling, which needs `beams=1`; got {beams} beams.")
+
+
+def check_value(name: str, value: Any, beams: int) -> None:
+    _check_suits_search(name, beams)
     option = ROW_OPTIONS[name]
     kind = numbers.Integral if option.dtype == tf.int32 else numbers.Real
     number = float(value) if isinstance(value, kind) else math.nan

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.heads import OutputBias
 from keras_transformer_blocks.training.loss import TokenCrossEntropy
 from keras_transformer_blocks.training.objective import Objective
 from keras_transformer_blocks.training.optimizers import default_optimizer
@@ -31,6 +32,19 @@ class TokenModel(BaseModel):
         """(vocabulary_size, hidden_dim)"""
         raise NotImplementedError
 
+    def _add_output_bias(self, wanted: bool) -> None:
+        self.output_bias = wanted
+        self.head_bias = OutputBias(self._num_outputs(), name="output_bias") if wanted else None
+
+    def _with_output_bias(self, logits: Tensor) -> Tensor:
+        # Losses need float32, and TF Serving's REST API cannot carry 16-bit floats.
+        logits = ops.cast(logits, "float32")
+        return logits if self.head_bias is None else self.head_bias(logits)
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        table = ops.cast(self._output_table(), hidden.dtype)
+        return self._with_output_bias(ops.matmul(hidden, ops.transpose(table)))
+
     def _num_outputs(self) -> int:
         return self._output_table().shape[0]
 
@@ -42,10 +56,7 @@ class TokenModel(BaseModel):
         return labels
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        hidden = self._hidden_states(inputs, training)
-        logits = ops.matmul(hidden, ops.transpose(ops.cast(self._output_table(), hidden.dtype)))
-        # Losses need float32, and TF Serving's REST API cannot carry 16-bit floats.
-        return ops.cast(logits, "float32")
+        return self._logits(self._hidden_states(inputs, training))
 
     def compile(
         self,
@@ -83,7 +94,7 @@ class TokenModel(BaseModel):
         )
         self._jit_compile_argument = jit_compile
         if optimizer is None:
-            optimizer = default_optimizer(self.hidden_dim, self.options.norm_placement)
+            optimizer = default_optimizer(self._pace())
         super().compile(
             optimizer=optimizer,
             metrics=[*self._objective.metrics, *self._objective.weighted_metrics] or None,
@@ -95,7 +106,8 @@ class TokenModel(BaseModel):
         self.loss = self._objective.loss
         # The objective updates the metrics. Keras holds them too, because its callbacks look only
         # there for whether `val_accuracy` should rise or fall.
-        for holder in super().metrics[1:2] if self._objective.has_metrics else []:
+        if self._objective.metrics or self._objective.weighted_metrics:
+            holder = super().metrics[1]
             holder.build(keras.KerasTensor((None, None)), keras.KerasTensor((None, None, None)))
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -173,10 +185,12 @@ class TokenModel(BaseModel):
 
     def _fused_loss(self, data: Any, training: bool) -> Tensor:
         inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        hidden = self._hidden_states(inputs, training)
-        return self._compiled_objective.fused_loss(
-            labels, hidden, self._output_table(), sample_weight, self.losses
-        )
+        hidden, table = self._hidden_states(inputs, training), self._output_table()
+        if self.head_bias is not None:  # a bias is the weight of a feature that is always 1
+            hidden = ops.concatenate([hidden, ops.ones_like(hidden[..., :1])], axis=-1)
+            table = ops.concatenate([table, ops.expand_dims(self.head_bias.bias, 1)], axis=1)
+        objective = self._compiled_objective
+        return objective.fused_loss(labels, hidden, table, sample_weight, self.losses)
 
     def _fused_train_step(self, data: Any) -> dict[str, Tensor]:
         from keras_transformer_blocks.training import tensorflow_step

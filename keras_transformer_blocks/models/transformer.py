@@ -30,7 +30,11 @@ class Transformer(GeneratingModel):
         num_decoder_layers: Number of decoder blocks.
         tie_embeddings: Use the target embedding as the output projection too.
         scale_embeddings: Multiply embeddings by `sqrt(hidden_dim)`, as the presets do.
-        padding_id, start_id, end_id: The special tokens.
+        output_bias: Add a trained number to each token's logit.
+        output_scale: Multiply the decoder's output by this, before the projection.
+        padding_id, start_id, end_id: The special tokens. If the first two are equal, as in T5,
+            targets are padded on the right only.
+        fine_tuning_rate: Marks the weights as trained, and is the peak learning rate for them.
 
     Call: `(source_ids, target_ids)`, each `(batch, its own length)`, to float32 logits
     `(batch, target_length, vocabulary)`. `target_ids` begin with the start id. A dict with those
@@ -61,6 +65,8 @@ class Transformer(GeneratingModel):
         target_vocabulary_size: int | None = None,
         num_decoder_layers: int | None = None,
         tie_embeddings: bool = True,
+        output_bias: bool = False,
+        output_scale: float = 1.0,
         start_id: int = 2,
         end_id: int = 3,
         **options: Any,
@@ -83,9 +89,24 @@ class Transformer(GeneratingModel):
             )
         self.encoder = self._new_stack(Encoder, num_layers, "encoder", num_residuals=num_residuals)
         self.decoder = self._new_stack(Decoder, decoder_layers, "decoder")
+        self.output_scale = checks.check_positive("output_scale", output_scale)
         self._add_output(
-            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id
+            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id, output_bias
         )
+
+    def _scaled(self, hidden: Tensor) -> Tensor:
+        return hidden if self.output_scale == 1 else hidden * self.output_scale
+
+    def _real_targets(self, target: Side) -> Tensor:
+        real = self._is_real(target.ids)
+        if self.start_id != self.padding_id:
+            return real
+        if target.segment_ids is not None:
+            return ops.not_equal(target.segment_ids, 0)
+        return ops.logical_or(real, ops.equal(ops.arange(ops.shape(real)[1], dtype="int32"), 0))
+
+    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
+        return self._real_targets(source_and_target(inputs)[1])
 
     def _target_embedding(self) -> keras.Layer:
         return self.embedding if self.decoder_embedding is None else self.decoder_embedding
@@ -99,15 +120,17 @@ class Transformer(GeneratingModel):
 
     def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
         source, target = source_and_target(inputs)
-        return self._run_stack(
+        hidden = self._run_stack(
             self.decoder,
             self._target_embedding(),
             target,
+            self._real_targets(target),
             context=self._run_stack(self.encoder, self.embedding, source, training=training),
             context_padding_mask=self._is_real(source.ids),
             context_segment_ids=source.segment_ids,
             training=training,
         )
+        return self._scaled(hidden)
 
     def _default_limits(self, lengths: Tensor) -> Tensor:
         return 2 * lengths + 10
@@ -127,4 +150,6 @@ class Transformer(GeneratingModel):
             **super().get_config(),
             "target_vocabulary_size": self.target_vocabulary_size,
             "num_decoder_layers": self.num_decoder_layers,
+            "output_bias": self.output_bias,
+            "output_scale": self.output_scale,
         }

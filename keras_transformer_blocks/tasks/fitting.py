@@ -42,7 +42,8 @@ class _KeepBestWeights(keras.callbacks.Callback):
         self.monitor = monitor
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        self.best_loss, self.best_weights = math.inf, None
+        self.best_loss = math.inf
+        self.best_weights: list[np.ndarray] | None = None
         self.diverged = False
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
@@ -53,11 +54,13 @@ class _KeepBestWeights(keras.callbacks.Callback):
         value = logs.get(self.monitor, 0.0)  # at a tie, or without validation, the latest wins
         loss = value if self.monitor == "val_loss" else -value
         if loss <= self.best_loss and not self.diverged:
-            self.best_loss, self.best_weights = loss, self.model.get_weights()
+            self.best_loss = loss
+            self.best_weights = [weight.numpy() for weight in self.model.trainable_weights]
 
     def on_train_end(self, logs: dict[str, float] | None = None) -> None:
         if self.best_weights is not None:
-            self.model.set_weights(self.best_weights)
+            for weight, best in zip(self.model.trainable_weights, self.best_weights, strict=True):
+                weight.assign(best)
 
 
 def fit_to_budget(
@@ -75,11 +78,13 @@ def fit_to_budget(
 ) -> keras.callbacks.History:
     if minutes is not None and epochs is not None:
         raise ValueError("Give `minutes` or `epochs`, not both.")
-    shape = (model.hidden_dim, model.options.norm_placement)
+    pace = model._pace()
+    if model.fine_tuning_rate is not None:  # these two suit only a start from random weights
+        recipe = dataclasses.replace(recipe, rate_factor=1.0, decay_passes=None)
     if learning_rate is None:
-        learning_rate = recipe.rate_factor * optimizers.peak_learning_rate(*shape)
+        learning_rate = recipe.rate_factor * pace.peak_rate
     learning_rate = checks.check_positive("learning_rate", learning_rate)
-    steps_per_pass, decay = len(training), None
+    steps_per_pass, decay = len(training), pace.weight_decay
     if recipe.decay_passes is not None:
         decay = optimizers.weight_decay_over(recipe.decay_passes * steps_per_pass, learning_rate)
     if epochs is None:
@@ -91,10 +96,11 @@ def fit_to_budget(
     else:
         length = {"epochs": checks.check_count("epochs", epochs)}
 
-    schedule = BudgetSchedule(minutes, warmup_steps=optimizers.warmup_steps(*shape))
+    schedule = BudgetSchedule(minutes, warmup_steps=pace.warmup_steps)
     keep_best = _KeepBestWeights(recipe.monitor)
     progress = [ProgressBar(schedule, steps_per_pass)] if verbose else []
-    model.compile(optimizers.named_optimizer(optimizer, learning_rate, decay))
+    spares_norms = recipe.decay_passes is not None
+    model.compile(optimizers.named_optimizer(optimizer, learning_rate, decay, spares_norms))
     history = model.fit(
         training,
         validation_data=validation,

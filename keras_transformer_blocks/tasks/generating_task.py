@@ -1,7 +1,7 @@
 """What translation and generation share: the search's options, also row by row in an export."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -10,6 +10,7 @@ from keras_transformer_blocks.models import row_options
 from keras_transformer_blocks.models.generation import Search
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Task
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 # One client's row must not hold up a shared batch without end.
 MOST_SERVED_TOKENS = 2048
@@ -24,15 +25,36 @@ _SERVED_OPTIONS = {
     "repetition_penalty": 1.0,
     "no_repeat_ngram_size": 0,
 }
+_SEARCH_OPTIONS = {
+    "length_penalty": 1.0,
+    "early_stopping": False,
+    "min_new_tokens": 0,
+    "first_id": None,
+}
 
 
 class GeneratingTask(Task):
     _default_beams: ClassVar[int]
     _default_options: ClassVar[Mapping[str, Any]] = {
         "beams": None,
-        "length_penalty": 1.0,
+        **_SEARCH_OPTIONS,
         **dict.fromkeys(row_options.ROW_OPTIONS),
     }
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        *,
+        max_length: int | None = None,
+        default_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(model, tokenizer, max_length=max_length)
+        self.default_options = dict(default_options or {})
+        self._checked_options({})
+
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "default_options": self.default_options}
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
@@ -44,19 +66,26 @@ class GeneratingTask(Task):
         raise NotImplementedError
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        options = super()._checked_options(options)
-        for name in row_options.ROW_OPTIONS:
-            if options[name] is not None:
-                row_options.check_value(name, options[name])
+        options = super()._checked_options({**self._defaults_beside(options), **options})
         if options["temperature"] == 0:  # the usual search, as in `with_options`
             options.update(dict.fromkeys(row_options.SAMPLING_OPTIONS))
         if options["beams"] is None:
-            samples = any(options[name] is not None for name in row_options.SAMPLING_OPTIONS)
-            options["beams"] = 1 if samples else self._default_beams
-        Search(options["beams"], options["length_penalty"])  # checks them before any work
-        per_row = {name: options[name] for name in row_options.ROW_OPTIONS}
-        row_options.check_row_options(per_row, options["beams"])
+            options["beams"] = 1 if _samples(options) else self._default_beams
+        # These check the options before any work.
+        Search(options["beams"], **{name: options[name] for name in _SEARCH_OPTIONS})
+        for name in row_options.ROW_OPTIONS:
+            if options[name] is not None:
+                row_options.check_value(name, options[name], options["beams"])
         return options
+
+    def _defaults_beside(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A caller who asks for beams overrules default sampling, and the reverse."""
+        overruled: Collection[str] = ()
+        if given.get("beams") is not None:
+            overruled = row_options.SAMPLING_OPTIONS
+        elif _samples(given):
+            overruled = ["beams"]
+        return {name: v for name, v in self.default_options.items() if name not in overruled}
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         options["max_new_tokens"] = tf.fill(tf.shape(text), int(options["max_new_tokens"] or 0))
@@ -78,11 +107,10 @@ class GeneratingTask(Task):
         own_limit = int(fixed["max_new_tokens"] or 0)
         rows["max_new_tokens"] = tf.where(asked > 0, asked, own_limit)
         ceiling = max(MOST_SERVED_TOKENS, own_limit)
-        write = functools.partial(
-            self._write, ceiling=ceiling, length_penalty=fixed["length_penalty"]
-        )
+        shared = {name: v for name, v in fixed.items() if name not in ("beams", *rows)}
+        write = functools.partial(self._write, ceiling=ceiling, **shared)
         if fixed["beams"] == 1:
-            return write(text, **rows)
+            return write(text=text, **rows)
         samples = tf.cast(rows["temperature"] > 0, tf.int32)
         places = tf.dynamic_partition(tf.range(tf.size(text)), samples, 2)
         searched, sampled = (
@@ -92,3 +120,8 @@ class GeneratingTask(Task):
         searched.update(dict.fromkeys(row_options.SAMPLING_OPTIONS), beams=fixed["beams"])
         parts = (write(**searched), write(**sampled))
         return tf.nest.map_structure(lambda *both: tf.dynamic_stitch(places, both), *parts)
+
+
+def _samples(options: Mapping[str, Any]) -> bool:
+    asks = any(options.get(name) is not None for name in row_options.SAMPLING_OPTIONS)
+    return asks and options.get("temperature") != 0

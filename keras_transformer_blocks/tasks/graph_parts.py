@@ -2,28 +2,26 @@
 
 import tensorflow as tf
 
-from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.strings import stripped
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
-SPACES = r"[\s\pZ]+"
 
-
-def stripped(texts: tf.Tensor) -> tf.Tensor:
-    return tf.strings.regex_replace(texts, f"^{SPACES}|{SPACES}$", "")
+def as_sentences(texts: tf.Tensor, prefix: str = "") -> tf.Tensor:
+    """Without outer white space, and after `prefix`. A blank text stays empty."""
+    texts = stripped(texts)
+    if not prefix:
+        return texts
+    start = prefix if prefix[-1].isspace() else f"{prefix} "
+    return tf.where(texts == "", texts, start + texts)
 
 
 def tokenize_sentences(
-    tokenizer: SentencePieceTokenizer, texts: tf.Tensor, max_length: int
+    tokenizer: Tokenizer, texts: tf.Tensor, max_length: int, prefix: str = ""
 ) -> tuple[tf.RaggedTensor, tf.Tensor]:
-    """At most `max_length` ids for each text, the end id included, and whether it was cut."""
-    ids = tokenizer.tokenize(tokenizer._enough_of(stripped(texts), max_length))
-    return cut_and_end(ids, max_length, tokenizer.end_id)
-
-
-def cut_and_end(
-    ids: tf.RaggedTensor, max_length: int, end_id: int
-) -> tuple[tf.RaggedTensor, tf.Tensor]:
-    ends = tf.fill([ids.nrows(), 1], end_id)
-    return tf.concat([ids[:, : max_length - 1], ends], axis=1), ids.row_lengths() >= max_length
+    """At most `max_length` ids for each text, as a model reads them, and whether it was cut."""
+    texts, is_part = tokenizer._enough_of(as_sentences(texts, prefix), max_length)
+    ids, was_cut = tokenizer._framed(tokenizer.tokenize(texts), max_length)
+    return ids, is_part | was_cut
 
 
 def lengths_of(rows: tf.RaggedTensor) -> tf.Tensor:

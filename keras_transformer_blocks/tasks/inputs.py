@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.tasks.graph_parts import tokenize_sentences
-from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.tasks.graph_parts import as_sentences
 from keras_transformer_blocks.text.strings import as_strings
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _TOKENIZED_AT_ONCE = 10_000
 
@@ -49,6 +49,16 @@ def text_pairs(pairs: Iterable[Pair]) -> tuple[list[str], list[str]]:
     return as_list(sources), as_list(targets)
 
 
+def both_sides(pairs: Iterable[Pair]) -> Iterable[str]:
+    return (text for pair in zip(*text_pairs(pairs), strict=True) for text in pair)
+
+
+def check_prefix(prefix: str) -> str:
+    if not isinstance(prefix, str):
+        raise ValueError(f"`prefix` must be a string; got {prefix!r}.")
+    return prefix
+
+
 def tokenize_all(
     tokenize: Callable[[tf.Tensor], tf.RaggedTensor], texts: Sequence[str]
 ) -> list[np.ndarray]:
@@ -60,17 +70,30 @@ def tokenize_all(
 
 
 def sentence_ids(
-    tokenizer: SentencePieceTokenizer, texts: Sequence[str], max_length: int
+    tokenizer: Tokenizer, texts: Sequence[str], max_length: int, prefix: str = ""
 ) -> list[np.ndarray]:
-    """With the end id. An over-long text has `max_length + 1` ids, so that it shows."""
-    return tokenize_all(lambda part: tokenize_sentences(tokenizer, part, max_length + 1)[0], texts)
+    """As a model reads them. An over-long text has `max_length + 1` ids, so that it shows."""
+
+    def tokenize(part: tf.Tensor) -> tf.RaggedTensor:
+        return tokenizer._framed(tokenizer.tokenize(as_sentences(part, prefix)), max_length + 1)[0]
+
+    sequences = tokenize_all(tokenize, texts)
+    if tokenizer._unknown_id is not None:
+        lossy = [index for index, ids in enumerate(sequences) if tokenizer._unknown_id in ids]
+        if lossy:
+            warnings.warn(
+                f"{len(lossy)} of {len(texts)} texts have characters that the pretrained "
+                f"tokenizer reads as unknown. The first begins {texts[lossy[0]][:40]!r}.",
+                stacklevel=4,
+            )
+    return sequences
 
 
 def cut_sentence_ids(
-    tokenizer: SentencePieceTokenizer, texts: Sequence[str], max_length: int
+    tokenizer: Tokenizer, texts: Sequence[str], max_length: int, prefix: str = ""
 ) -> list[np.ndarray]:
-    sequences = sentence_ids(tokenizer, texts, max_length)
-    if empty := sum(len(ids) == 1 for ids in sequences):
+    sequences = sentence_ids(tokenizer, texts, max_length, prefix)
+    if empty := sum(len(ids) == tokenizer._frame_size for ids in sequences):
         warnings.warn(f"{empty} of {len(texts)} texts are empty, and are used so.", stacklevel=4)
     if too_long := sum(len(ids) > max_length for ids in sequences):
         warnings.warn(
@@ -78,7 +101,8 @@ def cut_sentence_ids(
             "Raise `max_length` to use more.",
             stacklevel=4,
         )
-    return [np.delete(ids, -2) if len(ids) > max_length else ids for ids in sequences]
+    last = -1 - len(tokenizer._ids_after)
+    return [np.delete(ids, last) if len(ids) > max_length else ids for ids in sequences]
 
 
 def in_parts(sequence: np.ndarray, max_length: int) -> list[np.ndarray]:
@@ -86,11 +110,11 @@ def in_parts(sequence: np.ndarray, max_length: int) -> list[np.ndarray]:
 
 
 def usable_pairs(
-    sources: Sequence[np.ndarray], targets: Sequence[np.ndarray], max_length: int
+    sources: Sequence[np.ndarray], targets: Sequence[np.ndarray], max_length: int, frame_size: int
 ) -> np.ndarray:
-    """The indices of the pairs to train on. Each sequence includes its end id."""
+    """The indices of the pairs to train on. Each sequence includes its frame."""
     lengths = np.array([list(map(len, sources)), list(map(len, targets))])
-    empty = lengths.min(axis=0) == 1
+    empty = lengths.min(axis=0) == frame_size
     too_long = ~empty & (lengths.max(axis=0) > max_length)
     reasons = {
         "with an empty side": empty,

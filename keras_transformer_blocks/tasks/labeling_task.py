@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer_blocks.tasks.task import Task
-from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _MANY_LABELS = 20
 
@@ -20,7 +20,7 @@ class LabelingTask(Task):
     def __init__(
         self,
         model: Any,
-        tokenizer: SentencePieceTokenizer,
+        tokenizer: Tokenizer,
         labels: Iterable[str],
         *,
         max_length: int | None = None,
@@ -41,10 +41,11 @@ class LabelingTask(Task):
 
     @classmethod
     def _for_examples(cls, examples: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        labels = sorted(set(cls._labels_of(examples)))
+        every_label = list(cls._labels_of(examples))
+        labels = sorted(set(every_label))
         if len(labels) < 2:
             raise ValueError(f"Training needs at least two labels; there is only {labels}.")
-        if len(labels) > max(sum(1 for _ in cls._labels_of(examples)) / 2, _MANY_LABELS):
+        if len(labels) > max(len(every_label) / 2, _MANY_LABELS):
             warnings.warn(
                 f"Most of the {len(labels)} labels occur once. Are texts and labels swapped?",
                 stacklevel=3,

@@ -12,11 +12,14 @@ from keras_transformer_blocks.data.packing import packed_sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
 from keras_transformer_blocks.tasks import inputs
-from keras_transformer_blocks.tasks.graph_parts import cut_and_end, finite, lengths_of, stripped
+from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
 from keras_transformer_blocks.tasks.task import Outputs, Task
+from keras_transformer_blocks.text.strings import repair_utf8, rows_joined, stripped
+from keras_transformer_blocks.text.tokenizer import Tokenizer, with_ids_around
 from keras_transformer_blocks.training.loss import cross_entropy
 
 MASK = "[MASK]"
+_ANY_LENGTH = 2**30
 
 
 class MaskFiller(Task):
@@ -24,16 +27,15 @@ class MaskFiller(Task):
 
     Examples are a list of strings, or one string of lines.
 
-    `predict` gives each text with the likeliest
-    piece in place of each `[MASK]`. `predict_details` adds, for each mask, the `n_best` (5)
-    `candidates` and their probabilities as `scores`. The mask is the tokenizer's unknown id, which
-    no text gives.
+    `predict` gives each text with the likeliest piece in place of each `[MASK]`.
+    `predict_details` adds, for each mask, the `n_best` (5) `candidates` and their probabilities as
+    `scores`.
 
     Args:
         model: A `ktb.models.MaskedLM` with the tokenizer's `vocabulary_size`.
         tokenizer: A `ktb.text.SentencePieceTokenizer`.
-        max_length: A longer text is split in training; `predict` cuts it, and reports that.
-            Default 256.
+        max_length: A longer text is split in training; `predict` leaves the masks after so many
+            tokens, and reports that. Default 256.
 
     Example:
         >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["the dog barks"])
@@ -48,75 +50,70 @@ class MaskFiller(Task):
     _model_kind = MaskedLM
     _default_options: ClassVar[Mapping[str, Any]] = {"n_best": 5}
 
+    def __init__(
+        self, model: MaskedLM, tokenizer: Tokenizer, *, max_length: int | None = None
+    ) -> None:
+        super().__init__(model, tokenizer, max_length=max_length)
+        if tokenizer._mask_id is None:
+            raise ValueError("This pretrained tokenizer has no mask token.")
+        self._mask_id = tokenizer._mask_id
+        self._is_text = ~np.isin(np.arange(tokenizer.vocabulary_size), tokenizer._special_ids)
+        self._candidates = tokenizer._mask_candidates()
+
     def _dataset(self, examples: Iterable[str], batching: Batching) -> tf.data.Dataset:
         tokenizer = self.tokenizer
         examples = examples.split("\n") if isinstance(examples, str) else examples
-        texts = inputs.tokenize_all(
-            lambda chunk: tokenizer.tokenize(stripped(chunk)), inputs.as_list(examples)
-        )
-        whole = [np.append(ids, tokenizer.end_id) for ids in texts if len(ids)]
+        texts = inputs.sentence_ids(tokenizer, inputs.as_list(examples), _ANY_LENGTH)
+        whole = [ids for ids in texts if len(ids) > tokenizer._frame_size]
         if not whole:
             raise ValueError("There is no text.")
         parts = [part for ids in whole for part in inputs.in_parts(ids, self.max_length)]
         packed = packed_sequences(parts, parts, batching, *[tokenizer.padding_id] * 2)
         return with_hidden_tokens(
-            packed, batching, self._is_text(), tokenizer._unknown_id, tokenizer.padding_id
+            packed, batching, self._is_text, self._mask_id, tokenizer.padding_id
         )
-
-    def _is_text(self) -> np.ndarray:
-        """For each id, whether it is a piece of text and not a special token."""
-        own = self.tokenizer
-        special = [own.padding_id, own._unknown_id, own.start_id, own.end_id]
-        return ~np.isin(np.arange(own.vocabulary_size), special)
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options(options)
-        if checks.check_count("n_best", options["n_best"]) > self._is_text().sum():
+        if checks.check_count("n_best", options["n_best"]) > self._is_text.sum():
             raise ValueError(f"`n_best={options['n_best']}` is more than the vocabulary has.")
         return options
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        n_best = options["n_best"]
-        ids, after_space = self._tokenize(text)
-        ids, was_cut = cut_and_end(ids, self.max_length, self.tokenizer.end_id)
-        ids = ids.to_tensor(self.model.padding_id)
-        is_gap = ids == self.tokenizer._unknown_id
-        gaps, ordinals = tf.where(is_gap), tf.cumsum(tf.cast(is_gap, tf.int64), 1, exclusive=True)
-        begins_word = tf.gather_nd(after_space, tf.stack([gaps[:, 0], ordinals[is_gap]], axis=1))
-        hidden = tf.gather_nd(self.model._hidden_states(ids, training=False), gaps)
-        logits = tf.matmul(
-            tf.cast(hidden, tf.float32), self.model._output_table(), transpose_b=True
-        )
-        fits = tf.gather(self._fitting_pieces(), tf.cast(begins_word, tf.int32))
-        probabilities = tf.nn.softmax(tf.where(fits, logits, -1e30))
-        best_scores, best = tf.math.top_k(probabilities, n_best)
+        n_best, text = options["n_best"], stripped(repair_utf8(text))
+        beginning, is_part = self.tokenizer._enough_of(text, self.max_length * len(MASK))
+        ids, is_gap, after_space = self._tokenize(beginning)
+        ids, was_cut = self.tokenizer._framed(ids, self.max_length)
+        is_gap = is_gap[:, : self.max_length - self.tokenizer._frame_size]
+        rows, columns = tf.unstack(tf.where(is_gap.to_tensor(False)), axis=1)
+        hidden = self.model._hidden_states(ids.to_tensor(self.model.padding_id), training=False)
+        places = tf.stack([rows, columns + len(self.tokenizer._ids_before)], axis=1)
+        logits = self.model._logits(tf.gather_nd(hidden, places))
+
+        begins_word = tf.gather_nd(after_space.to_tensor(False), tf.stack([rows, columns], axis=1))
+        fits = tf.gather(self._candidates, tf.cast(begins_word, tf.int32))
+        best_scores, best = tf.math.top_k(tf.nn.softmax(tf.where(fits, logits, -1e30)), n_best)
         names = tf.reshape(self.tokenizer.detokenize(tf.reshape(best, [-1, 1])), [-1, n_best])
-        rows = tf.shape(ids, tf.int64)[0]
-        candidates = tf.RaggedTensor.from_value_rowids(names, gaps[:, 0], rows)
+        candidates = tf.RaggedTensor.from_value_rowids(names, rows, ids.nrows())
         return {
-            "text": self.tokenizer.detokenize(tf.tensor_scatter_nd_update(ids, gaps, best[:, 0])),
+            "text": _filled(text, candidates.with_values(names[:, 0])),
             "candidates": candidates.to_tensor(),
             "scores": candidates.with_values(finite(best_scores)).to_tensor(),
             "length": lengths_of(candidates),
-            "truncated": was_cut,
+            "truncated": is_part | was_cut,
         }
 
-    def _fitting_pieces(self) -> tf.Tensor:
-        """(2, vocabulary): printable pieces that go on with a word, and those that begin one."""
-        texts = self.tokenizer._detokenize_continuation(tf.range(len(self._is_text()))[:, None])
-        printable = r"[^\s\pC\x{FFFD}]+"
-        return tf.stack([tf.strings.regex_full_match(texts, f"{s}{printable}") for s in ("", " ")])
-
-    def _tokenize(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
-        """The ids and, for each mask, whether a space stands before it."""
-        text = self.tokenizer._enough_of(stripped(text), self.max_length * len(MASK))
+    def _tokenize(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, ...]:
+        """The ids and, for each of them, whether it is a mask, and one after a space."""
         stretches = tf.strings.split(tf.where(text == "", "", " " + text), MASK)
-        after_space = tf.strings.regex_full_match(stretches, "(?s).* ")
         # A piece holds the space before it, so a mask stands for that space too.
         texts = tf.strings.regex_replace(stretches.values, " $", "")
-        ids = self.tokenizer._tokenize_after_line_break(texts)[:, 1:]
-        ids = tf.concat([ids, tf.fill([ids.nrows(), 1], self.tokenizer._unknown_id)], axis=1)
-        return stretches.with_values(ids).merge_dims(1, 2)[:, :-1], after_space
+        ids = with_ids_around(self.tokenizer._tokenize_between_masks(texts), (), [self._mask_id])
+        stretch = ids.value_rowids()
+        is_gap = tf.range(tf.size(stretch, tf.int64)) + 1 == tf.gather(ids.row_limits(), stretch)
+        after_space = tf.gather(texts != stretches.values, stretch)
+        parts = (ids, ids.with_values(is_gap), ids.with_values(after_space))
+        return tuple(rows_joined(stretches, part)[:, :-1] for part in parts)
 
     def evaluate(self, examples: Iterable[str]) -> dict[str, float]:
         """`accuracy` (from 0 to 1) and `perplexity` on tokens that are hidden as in training."""
@@ -126,3 +123,12 @@ class MaskFiller(Task):
             losses += cross_entropy(labels, logits)[hidden].numpy().tolist()
             right += (tf.argmax(logits, -1, tf.int32) == labels)[hidden].numpy().tolist()
         return {"accuracy": float(np.mean(right)), "perplexity": float(np.exp(np.mean(losses)))}
+
+
+def _filled(text: tf.Tensor, words: tf.RaggedTensor) -> tf.Tensor:
+    """The text as it was written, with `words` in place of its first masks."""
+    stretches = tf.strings.split(text, MASK)
+    unread = stretches.row_lengths() - 1 - words.row_lengths()
+    masks = tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(unread)], MASK), unread)
+    after = tf.concat([words, masks, tf.fill([words.nrows(), 1], "")], axis=1)
+    return tf.strings.reduce_join(stretches.with_values(stretches.values + after.values), axis=1)

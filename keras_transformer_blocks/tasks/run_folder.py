@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import tempfile
 import zipfile
 from pathlib import Path
@@ -10,17 +11,24 @@ from typing import Any
 import keras
 
 from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.imported import ImportedTokenizer
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 _MANIFEST, _MODEL = "task.json", "model.keras"
-_FILES = (_MANIFEST, _MODEL, "tokenizer.model", "target_tokenizer.model")
+_TOKENIZER_FILES = {
+    f"{name}{kind._file_suffix}": kind
+    for name in ("tokenizer", "target_tokenizer")
+    for kind in (SentencePieceTokenizer, ImportedTokenizer)
+}
+_FILES = (_MANIFEST, _MODEL, *_TOKENIZER_FILES)
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     task: str
     model: keras.Model
-    tokenizers: dict[str, SentencePieceTokenizer]  # by the name of the task's argument
+    tokenizers: dict[str, Tokenizer]  # by the name of the task's argument
     settings: dict[str, Any]  # the task's other arguments
 
 
@@ -44,12 +52,22 @@ def check_can_write(folder: Path, overwrite: bool) -> None:
 def write_run(folder: Path, run: Run, overwrite: bool) -> None:
     """Write the run's own files, and leave any others in `folder` alone."""
     check_can_write(folder, overwrite)
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    files = {name: f"{name}.model" for name in run.tokenizers}
+    try:
+        _write_parts(folder, run)
+    except BaseException:
+        if is_new:
+            shutil.rmtree(folder)
+        raise
+
+
+def _write_parts(folder: Path, run: Run) -> None:
+    files = {name: f"{name}{each._file_suffix}" for name, each in run.tokenizers.items()}
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": run.task,
-        "tokenizers": list(run.tokenizers),
+        "tokenizers": files,
         "settings": run.settings,
     }
     # Nothing is replaced until all is written, so a full disk leaves an earlier run whole.
@@ -60,6 +78,8 @@ def write_run(folder: Path, run: Run, overwrite: bool) -> None:
         Path(staging, _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         for name in (_MODEL, *files.values(), _MANIFEST):
             Path(staging, name).replace(folder / name)
+    for name in _TOKENIZER_FILES.keys() - files.values():  # those of a replaced run
+        (folder / name).unlink(missing_ok=True)
 
 
 def read_run(folder: Path) -> Run:
@@ -89,8 +109,8 @@ def _read_parts(folder: Path, manifest: dict[str, Any]) -> Run:
     if not zipfile.is_zipfile(folder / _MODEL):
         raise ValueError(f"{_MODEL} is missing or incomplete.")
     tokenizers = {
-        name: SentencePieceTokenizer.load(folder / f"{name}.model")
-        for name in manifest["tokenizers"]
+        name: _TOKENIZER_FILES[file].load(folder / file)
+        for name, file in dict(manifest["tokenizers"]).items()
     }
     model = keras.saving.load_model(folder / _MODEL)
     return Run(manifest["task"], model, tokenizers, manifest["settings"])

@@ -19,9 +19,11 @@ from keras_transformer_blocks.tasks import inputs, prediction
 from keras_transformer_blocks.tasks.fitting import Recipe, fit_to_budget
 from keras_transformer_blocks.tasks.run_folder import Run, write_run
 from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import learn_vocabulary
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
+_FINE_TUNING_SHARE = 0.25  # of the rate from scratch, for a model that was trained here
 Outputs = dict[str, tf.Tensor]
 SomeTask = TypeVar("SomeTask", bound="Task")
 
@@ -41,9 +43,7 @@ class Task:
         "only the first {max_length} tokens of a text are read. Split long texts."
     )
 
-    def __init__(
-        self, model: Any, tokenizer: SentencePieceTokenizer, *, max_length: int | None = None
-    ) -> None:
+    def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
         checks.check_tensorflow_backend(type(self).__name__)
         if not isinstance(model, self._model_kind):
             raise ValueError(
@@ -55,7 +55,7 @@ class Task:
         limit = model._position_limit
         if max_length is None:
             max_length = self._default_max_length()
-        self.max_length = checks.check_count("max_length", max_length, minimum=2)
+        self.max_length = checks.check_count("max_length", max_length, tokenizer._frame_size + 1)
         if limit is not None and self.max_length > limit:
             raise ValueError(
                 f"`max_length={max_length}` is more than the model's {limit} learned positions."
@@ -104,6 +104,7 @@ class Task:
         examples: Iterable[Any],
         *,
         max_length: int | None = None,
+        lora_rank: int | None = None,
         **model_options: Any,
     ) -> SomeTask:
         """The task that `ktb train --from` makes: a copy of a trained one, to train on `examples`.
@@ -112,13 +113,17 @@ class Task:
         encoder-only task gives its encoder to another, under a new head.
 
         Args:
-            start: The trained task, which is not changed.
+            start: The trained or imported task, which is not changed.
             examples, max_length: As in `from_examples`; the length is by default that of `start`.
+            lora_rank: Train only adapters of this rank, and any head. See `model.enable_lora`.
             **model_options: Changes that keep the weights' meaning, such as `dropout` or `dtype`.
         """
         if not isinstance(start, Task):
             raise ValueError(f"`start` must be a task, as from `ktb.load(folder)`; got {start!r}.")
         start.model._check_weights_carry_over(model_options)
+        if start.model.fine_tuning_rate is None:
+            rate = _FINE_TUNING_SHARE * start.model._pace().peak_rate
+            model_options = {"fine_tuning_rate": rate, **model_options}
         length = start.max_length if max_length is None else max_length
         options, settings = cls._for_examples(inputs.at_least_one(examples))
         own = start._settings()
@@ -133,6 +138,8 @@ class Task:
                 f"A run for {start.kind} cannot start one for {cls.kind}. Start from the same "
                 "task, or carry an encoder among fill-mask, classify, tag and embed."
             )
+        if lora_rank is not None:
+            model.enable_lora(lora_rank)
         arguments: dict[str, Any] = {**start._tokenizers(), **settings, "max_length": length}
         return cls(model, **arguments)
 
@@ -151,7 +158,7 @@ class Task:
         """Arguments for the model."""
         return {}
 
-    def _check_tokenizer(self, tokenizer: SentencePieceTokenizer, size: int, side: str) -> None:
+    def _check_tokenizer(self, tokenizer: Tokenizer, size: int, side: str) -> None:
         if tokenizer.vocabulary_size != size:
             raise ValueError(
                 f"The model has {size} {side} ids but the tokenizer has "
@@ -207,7 +214,8 @@ class Task:
             minutes, epochs: The length of the run; give one. By default ten minutes, or less
                 where more passes over a small labeled set would not help.
             optimizer: "adamw" or "muon".
-            learning_rate: The peak of the schedule. By default it follows the model's width.
+            learning_rate: The peak of the schedule. By default it follows the model's width, or
+                its `fine_tuning_rate`.
             callbacks: More Keras callbacks.
             verbose: Show a progress bar on standard error.
         """
@@ -273,7 +281,7 @@ class Task:
         run = Run(self.kind, self._in_float32().model, self._tokenizers(), self._settings())
         write_run(Path(folder), run, overwrite)
 
-    def _tokenizers(self) -> dict[str, SentencePieceTokenizer]:
+    def _tokenizers(self) -> dict[str, Tokenizer]:
         return {"tokenizer": self.tokenizer}
 
     def _settings(self) -> dict[str, Any]:
@@ -293,7 +301,10 @@ class Task:
         return {"serving_default": Signature(run, {"text": WARMUP_TEXTS})}
 
     def _in_float32(self: SomeTask) -> SomeTask:
-        """Without the optimizer. Mixed precision is for training on a GPU; a CPU is slower."""
+        """Without optimizer or adapters. Mixed precision is for a GPU; a CPU is slower with it."""
+        model = self.model
+        if model.dtype_policy.name == "float32" and not model.compiled and model.lora_rank is None:
+            return self  # a copy would double an import's memory
         task = copy.copy(self)
-        task.model = self.model._copy(dtype="float32")
+        task.model = model._copy(dtype="float32")
         return task

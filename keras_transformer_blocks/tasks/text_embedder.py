@@ -14,7 +14,7 @@ from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.fitting import Recipe
 from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
 from keras_transformer_blocks.tasks.task import Outputs, Task
-from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 
 class TextEmbedder(Task):
@@ -26,6 +26,7 @@ class TextEmbedder(Task):
     Args:
         model: A `ktb.models.TextEncoder` with `pooling`, and the tokenizer's `vocabulary_size`.
         tokenizer, max_length: As in `TextClassifier`.
+        prefix: As in `Translator`.
 
     Example:
         >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["a dog", "ein Hund"])
@@ -42,30 +43,37 @@ class TextEmbedder(Task):
     def __init__(
         self,
         model: TextEncoder,
-        tokenizer: SentencePieceTokenizer,
+        tokenizer: Tokenizer,
         *,
         max_length: int | None = None,
+        prefix: str = "",
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length)
+        self.prefix = inputs.check_prefix(prefix)
         if model.pooling is None:
             raise ValueError('For one vector a text, the model needs `pooling`, such as "mean".')
 
     @classmethod
     def _texts_of(cls, examples: list[Pair]) -> Iterable[str]:
-        return (text for pair in zip(*inputs.text_pairs(examples), strict=True) for text in pair)
+        return inputs.both_sides(examples)
 
     @classmethod
     def _for_examples(cls, examples: list[Pair]) -> tuple[dict[str, Any], dict[str, Any]]:
         return {"pooling": "mean", "normalize": True}, {}
 
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "prefix": self.prefix}
+
     def _dataset(self, examples: Iterable[Pair], batching: Batching) -> tf.data.Dataset:
         firsts, seconds = inputs.text_pairs(inputs.at_least_one(examples))
-        ids = inputs.cut_sentence_ids(self.tokenizer, firsts + seconds, self.max_length)
+        ids = inputs.cut_sentence_ids(
+            self.tokenizer, firsts + seconds, self.max_length, self.prefix
+        )
         count = len(firsts)
         return bucketed_pairs(ids[:count], ids[count:], batching, self.model.padding_id)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
+        ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
         vectors = self.model(ids.to_tensor(self.model.padding_id), training=False)
         return {"embedding": finite(vectors), "truncated": was_cut}
 

@@ -26,7 +26,8 @@ class TextGenerator(GeneratingTask):
     breaks count as characters. `predict` gives each prompt's continuation, without the prompt. Its
     options are those of `CausalLM.generate`, each with one value for all rows.
 
-    A prompt is read as the start of a line, so an empty one begins a new line of text.
+    With a tokenizer that was trained here, a prompt is read as the start of a line, so an empty
+    one begins a new line of text.
 
     Args:
         model: A `ktb.models.CausalLM` with the tokenizer's `vocabulary_size`.
@@ -35,6 +36,7 @@ class TextGenerator(GeneratingTask):
             window. A longer prompt keeps its end, and is reported.
             The continuation has to fit the context too, unless the model has a
             `sliding_window` and relative positions; to make room, it may take up to half.
+        default_options: As in `Translator`.
 
     Example:
         >>> text = "one two three four five\\n" * 50
@@ -68,18 +70,19 @@ class TextGenerator(GeneratingTask):
         texts = inputs.as_list([examples] if isinstance(examples, str) else examples)
         if not any(texts):
             raise ValueError("There is no text.")
-        return texts, inputs.tokenize_all(self.tokenizer._tokenize_after_line_break, texts)
+        return texts, inputs.tokenize_all(self.tokenizer._tokenize_prompts, texts)
 
     def _dataset(self, examples: Iterable[str], batching: Batching) -> tf.data.Dataset:
         _, documents = self._documents(examples)
         stream = np.concatenate([np.append(ids, self.model.end_id) for ids in documents])
-        return stream_windows(stream, self.max_length, batching, self.model.padding_id)
+        length = min(self.max_length, batching.tokens)  # a pretrained context may be far longer
+        return stream_windows(stream, length, batching, self.model.padding_id)
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
-        ending = self.tokenizer._enough_of(text, self.max_length, from_end=True)
-        ids = self.tokenizer._tokenize_after_line_break(ending)
+        ending, is_part = self.tokenizer._enough_of(text, self.max_length, from_end=True)
+        ids = self.tokenizer._tokenize_prompts(ending)
         lengths = lengths_of(ids)
         asked = tf.where(max_new_tokens > 0, max_new_tokens, self.model._default_limits(lengths))
         if self.model._slides():
@@ -95,7 +98,7 @@ class TextGenerator(GeneratingTask):
         return {
             "text": self.tokenizer._detokenize_continuation(found["ids"]),
             "score": finite(found["log_probabilities"]),
-            "truncated": (kept < lengths) | (found["truncated"] & (limits < asked)),
+            "truncated": is_part | (kept < lengths) | (found["truncated"] & (limits < asked)),
         }
 
     def evaluate(self, examples: str | Iterable[str]) -> dict[str, float]:
@@ -104,6 +107,8 @@ class TextGenerator(GeneratingTask):
         Every token is scored once, after at least half a context of the tokens before it.
         """
         texts, documents = self._documents(examples)
+        if not self.tokenizer._tokenize_prompts(tf.constant([""])).values.shape[0]:
+            documents = [np.insert(ids, 0, self.model.start_id) for ids in documents]
         padding_id = self.model.padding_id
         windows = [overlapping_windows(ids, self.max_length, padding_id) for ids in documents]
         ids, labels = map(np.concatenate, zip(*windows, strict=True))

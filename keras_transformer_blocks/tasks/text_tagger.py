@@ -15,9 +15,10 @@ from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.fitting import Recipe
-from keras_transformer_blocks.tasks.graph_parts import SPACES, cut_and_end, lengths_of
+from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.text.strings import SPACE, rows_joined
 
 
 class TextTagger(LabelingTask):
@@ -59,13 +60,14 @@ class TextTagger(LabelingTask):
     def _dataset(self, examples: Iterable[Sentence], batching: Batching) -> tf.data.Dataset:
         sentences, labels = _words_and_labels(examples)
         words = [word for sentence in sentences for word in sentence]
-        pieces = iter(inputs.tokenize_all(self.tokenizer.tokenize, words))
+        pieces = iter(inputs.tokenize_all(self._tokenize_words, words))
+        before, after = self.tokenizer._ids_before, self.tokenizer._ids_after
         all_ids, all_labels = [], []
         for names in labels:
-            own = [*(next(pieces) for _ in names), np.array([self.tokenizer.end_id])]
-            ids = np.concatenate(own)
+            own = [next(pieces) for _ in names]
+            ids = np.concatenate([before, *own, after]).astype("int32")
             classes = np.full(len(ids), IGNORED_LABEL)
-            classes[np.cumsum([0, *map(len, own)])[: len(names)]] = self._class_numbers(names)
+            classes[np.cumsum([len(before), *map(len, own)])[:-1]] = self._class_numbers(names)
             all_ids += inputs.in_parts(ids, self.max_length)
             all_labels += inputs.in_parts(classes, self.max_length)
         return packed_sequences(all_ids, all_labels, batching, self.model.padding_id, IGNORED_LABEL)
@@ -77,18 +79,27 @@ class TextTagger(LabelingTask):
             )
         return super()._as_texts(texts)
 
+    def _tokenize_words(self, words: tf.Tensor) -> tf.RaggedTensor:
+        pieces = self.tokenizer.tokenize(words)
+        if self.tokenizer._unknown_id is None:
+            return pieces
+        # Normalizing can leave nothing of a word, which still needs a place for its label.
+        vanished = tf.cast(pieces.row_lengths() == 0, tf.int64)
+        unknown = tf.fill([tf.reduce_sum(vanished)], self.tokenizer._unknown_id)
+        return tf.concat([pieces, tf.RaggedTensor.from_row_lengths(unknown, vanished)], axis=1)
+
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        text = tf.strings.regex_replace(text, SPACES, " ")
-        words = tf.strings.split(self.tokenizer._enough_of(text, self.max_length))
-        pieces = self.tokenizer.tokenize(words.values)
-        of_rows = tf.RaggedTensor.from_row_splits(
-            pieces.values, tf.gather(pieces.row_splits, words.row_splits)
-        )
-        ids, was_cut = cut_and_end(of_rows, self.max_length, self.tokenizer.end_id)
+        text = tf.strings.regex_replace(text, f"[{SPACE}]+", " ")
+        text, is_part = self.tokenizer._enough_of(text, self.max_length)
+        words = tf.strings.split(text)
+        pieces = self._tokenize_words(words.values)
+        of_rows = rows_joined(words, pieces)
+        ids, was_cut = self.tokenizer._framed(of_rows, self.max_length)
         logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
 
         starts = words.with_values(pieces.row_starts()) - of_rows.row_starts()[:, None]
-        was_read = starts < self.max_length - 1
+        starts += len(self.tokenizer._ids_before)
+        was_read = starts < ids.row_lengths()[:, None] - len(self.tokenizer._ids_after)
         words, starts = (tf.ragged.boolean_mask(each, was_read) for each in (words, starts))
         places = tf.stack([starts.value_rowids(), starts.values], axis=1)
         labels = words.with_values(self._best_labels(tf.gather_nd(logits, places)))
@@ -96,7 +107,7 @@ class TextTagger(LabelingTask):
             "words": words.to_tensor(),
             "labels": labels.to_tensor(),
             "length": lengths_of(words),
-            "truncated": was_cut,
+            "truncated": is_part | was_cut,
         }
 
     def evaluate(self, examples: Iterable[Sentence]) -> dict[str, float]:

@@ -1,21 +1,23 @@
 """Translation: an encoder-decoder model and its tokenizers."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
+import numpy as np
 import sacrebleu
 import tensorflow as tf
 
 from keras_transformer_blocks.data.batching import Batching
 from keras_transformer_blocks.data.packing import packed_pairs
 from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.tasks import inputs, prediction
+from keras_transformer_blocks.tasks import inputs, paragraphs, prediction
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
-from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.training.loss import cross_entropy
 
 
@@ -24,14 +26,20 @@ class Translator(GeneratingTask):
 
     Examples are `(source, target)` strings. `predict` gives a translation for each text, and an
     empty one for a blank text. Its options are those of `Transformer.generate`, each with one value
-    for all rows, and with 4 `beams` unless it samples.
+    for all rows, and with 4 `beams` unless it samples. `split_sentences` translates a text sentence
+    by sentence: "always", "never", or with "auto" if it has more tokens than `trained_length`.
 
     Args:
         model: A `ktb.models.Transformer` with the tokenizer's `vocabulary_size`.
         tokenizer: For the source and, unless it has its own, the target.
         target_tokenizer: For a model with a `target_vocabulary_size`.
         max_length: The most tokens in a sentence, its end token included; by default 256. Longer
-            pairs are left out of training, and a longer source is cut; both are reported.
+            pairs are left out of training, and a longer sentence is cut; both are reported.
+        prefix: Goes before each source, such as T5's "translate English to German:". A space is
+            added unless it ends with one.
+        trained_length: The tokens of the longest sources that the model has learned from. Making a
+            shuffled `dataset` raises it to what 99.9% of those sources fit in.
+        default_options: Defaults for the options of `predict`, `evaluate` and `export`.
 
     Example:
         >>> pairs = [("A dog runs.", "Ein Hund rennt."), ("A cat sits.", "Eine Katze sitzt.")]
@@ -47,39 +55,63 @@ class Translator(GeneratingTask):
     kind = "translate"
     _model_kind = Transformer
     _default_beams = 4
+    _default_options: ClassVar[Mapping[str, Any]] = {
+        **GeneratingTask._default_options,
+        "split_sentences": "auto",
+    }
     _truncation_cause = (
-        "the source has more than {max_length} tokens, or the translation met its length limit. "
-        "Split long texts into sentences, or raise `max_new_tokens`."
+        "a sentence has more than {max_length} tokens, its translation met the length limit, or a "
+        f"text has over {paragraphs.MOST_SENTENCES:,} sentences. Shorten it, or raise "
+        "`max_new_tokens`."
     )
 
     def __init__(
         self,
         model: Transformer,
-        tokenizer: SentencePieceTokenizer,
-        target_tokenizer: SentencePieceTokenizer | None = None,
+        tokenizer: Tokenizer,
+        target_tokenizer: Tokenizer | None = None,
         *,
         max_length: int | None = None,
+        prefix: str = "",
+        trained_length: int | None = None,
+        default_options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(model, tokenizer, max_length=max_length)
+        super().__init__(model, tokenizer, max_length=max_length, default_options=default_options)
+        self.prefix = inputs.check_prefix(prefix)
+        self.trained_length = checks.check_optional_count("trained_length", trained_length)
         self.target_tokenizer = tokenizer if target_tokenizer is None else target_tokenizer
         self._check_tokenizer(self.target_tokenizer, model.output_vocabulary_size, "target")
 
     @classmethod
     def _texts_of(cls, examples: list[Pair]) -> Iterable[str]:
-        return (text for pair in zip(*inputs.text_pairs(examples), strict=True) for text in pair)
+        return inputs.both_sides(examples)
 
-    def _tokenizers(self) -> dict[str, SentencePieceTokenizer]:
+    def _tokenizers(self) -> dict[str, Tokenizer]:
         shared = self.target_tokenizer is self.tokenizer
         own = {} if shared else {"target_tokenizer": self.target_tokenizer}
         return {**super()._tokenizers(), **own}
 
+    def _settings(self) -> dict[str, Any]:
+        return {**super()._settings(), "prefix": self.prefix, "trained_length": self.trained_length}
+
+    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        options = super()._checked_options(options)
+        checks.check_choice("split_sentences", options["split_sentences"], paragraphs.SPLIT_CHOICES)
+        return options
+
     def _dataset(self, examples: Iterable[Pair], batching: Batching) -> tf.data.Dataset:
         sources, targets = inputs.text_pairs(inputs.at_least_one(examples))
-        source_ids = inputs.sentence_ids(self.tokenizer, sources, self.max_length)
+        source_ids = inputs.sentence_ids(self.tokenizer, sources, self.max_length, self.prefix)
         labels = inputs.sentence_ids(self.target_tokenizer, targets, self.max_length)
-        usable = inputs.usable_pairs(source_ids, labels, self.max_length)
+        usable = inputs.usable_pairs(
+            source_ids, labels, self.max_length, self.tokenizer._frame_size
+        )
+        source_ids = [source_ids[index] for index in usable]
+        if batching.shuffle:  # a few outliers teach the model little
+            usual = np.quantile(list(map(len, source_ids)), 0.999, method="higher")
+            self.trained_length = max(self.trained_length or 0, int(usual))
         return packed_pairs(
-            [source_ids[index] for index in usable],
+            source_ids,
             [labels[index] for index in usable],
             batching,
             start_id=self.model.start_id,
@@ -89,9 +121,27 @@ class Translator(GeneratingTask):
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
-        source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
+        split = search.pop("split_sentences")
+        options = {**search, "max_new_tokens": max_new_tokens, "ceiling": ceiling}
+
+        def translate(sentences: tf.Tensor, rows: tf.Tensor) -> Outputs:
+            own = {name: tf.gather(v, rows) for name, v in options.items() if tf.is_tensor(v)}
+            return self._translate(sentences, **{**options, **own})
+
+        if split == "never":
+            return paragraphs.in_batches(translate, text, tf.range(tf.size(text)))
+        wanted = tf.ones_like(text, tf.bool)
+        if split == "auto":
+            longest = min(self.trained_length or self.max_length, self.max_length)
+            _, wanted = tokenize_sentences(self.tokenizer, text, longest, self.prefix)
+        return paragraphs.by_sentence(translate, text, wanted)
+
+    def _translate(
+        self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
+    ) -> Outputs:
+        source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
         lengths = lengths_of(source)
-        blank = lengths == 1
+        blank = (lengths == self.tokenizer._frame_size) & ~was_cut
         limits = tf.where(max_new_tokens > 0, max_new_tokens, self.model._default_limits(lengths))
         limits = tf.where(blank, 1, tf.minimum(limits, ceiling))
         found = self.model.generate(source, max_new_tokens=limits, **search)
@@ -109,7 +159,9 @@ class Translator(GeneratingTask):
         return [row["score"] for row in rows]
 
     def _score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
-        source_ids, source_was_cut = tokenize_sentences(self.tokenizer, source, self.max_length)
+        source_ids, source_was_cut = tokenize_sentences(
+            self.tokenizer, source, self.max_length, self.prefix
+        )
         # Long enough for whatever `predict` writes by default.
         longest = self.model._default_limits(self.max_length)
         longest = min(longest, self.model._position_limit or longest)
@@ -122,7 +174,7 @@ class Translator(GeneratingTask):
         losses = cross_entropy(labels.to_tensor(padding_id), self.model(pair, training=False))
         real = tf.sequence_mask(labels.row_lengths(), tf.shape(losses)[1])
         totals = -tf.reduce_sum(tf.where(real, losses, 0.0), axis=1)
-        blank = (source_ids.row_lengths() == 1) & (labels.row_lengths() == 1)
+        blank = source_ids.row_lengths() + labels.row_lengths() == 2 * self.tokenizer._frame_size
         return {
             "score": tf.where(blank, 0.0, finite(totals)),
             "truncated": source_was_cut | target_was_cut,

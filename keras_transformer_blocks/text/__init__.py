@@ -1,5 +1,5 @@
 """Tokenizers that run as TensorFlow ops, so that an export can hold them."""
 
-from keras_transformer_blocks.text.tokenizer import SentencePieceTokenizer
+from keras_transformer_blocks.text.trained import SentencePieceTokenizer
 
 __all__ = ["SentencePieceTokenizer"]

@@ -1,9 +1,12 @@
-"""Python text to TensorFlow strings, and the repair of invalid ones."""
+"""Python text to TensorFlow strings, and small operations on those."""
 
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_text
+
+SPACE = r"\t-\r\x85\pZ"  # Unicode's white space, for a class in a pattern
 
 
 def as_strings(texts: Any) -> tf.Tensor:
@@ -24,3 +27,23 @@ def _as_bytes(text: Any) -> bytes:
 def repair_utf8(texts: tf.Tensor) -> tf.Tensor:
     """Replace bytes that are not UTF-8 with U+FFFD."""
     return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+
+
+def stripped(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(texts, f"^[{SPACE}]+|[{SPACE}]+$", "")
+
+
+def isolate(texts: tf.Tensor, pattern: str) -> tf.RaggedTensor:
+    """(batch,) to (batch, None): the matches of `pattern`, and the stretches between them."""
+    # The op ends a text at a NUL. So it gets another control character, and gives only lengths.
+    without_nul = tf.strings.regex_replace(texts, r"\x00", "\x01")
+    parts = tensorflow_text.regex_split(without_nul, pattern, keep_delim_regex_pattern="(?s).*")
+    lengths = tf.cast(tf.strings.length(parts.values), tf.int64)
+    spelled = tf.RaggedTensor.from_row_lengths(tf.strings.bytes_split(texts).values, lengths)
+    return parts.with_values(tf.strings.reduce_join(spelled, axis=1))
+
+
+def rows_joined(groups: tf.RaggedTensor, rows: tf.RaggedTensor) -> tf.RaggedTensor:
+    """`rows` has a row for each value of `groups`. Join those that belong to one group."""
+    splits = tf.gather(rows.row_splits, groups.row_splits)
+    return tf.RaggedTensor.from_row_splits(rows.values, splits, validate=False)

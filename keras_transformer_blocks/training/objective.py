@@ -67,7 +67,6 @@ class Objective:
         )
         if self.can_fuse:
             self.weighted_metrics = [get_metric(name, padding_id) for name in default_metrics]
-        self.has_metrics = bool(self.metrics or self.weighted_metrics)
 
     def loss_from_logits(
         self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]

@@ -1,6 +1,6 @@
 """Optimizers with settings that suit a transformer of a given width."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
@@ -9,8 +9,9 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
 OPTIMIZERS = ("adamw", "muon")
-_ADAMW = {"beta_2": 0.98, "weight_decay": 0.05, "global_clipnorm": 1.0}
-_STRONGEST_DECAY = 0.6
+_ADAMW = {"beta_2": 0.98, "global_clipnorm": 1.0}
+_WEIGHT_DECAY, _STRONGEST_DECAY = 0.05, 0.6
+_FASTEST_LORA = 4e-3
 
 
 @serializable
@@ -33,37 +34,46 @@ class WarmupAdamW(keras.optimizers.AdamW):
         return {**super().get_config(), "warmup_steps": self.warmup_steps}
 
 
-def peak_learning_rate(hidden_dim: int, norm_placement: str) -> float:
-    """Wider models need smaller steps, and post-norm ones diverge sooner."""
-    rate = min(0.5 / hidden_dim, 8e-3)
-    return rate if norm_placement == "pre" else rate / 2
+class Pace(NamedTuple):
+    """How fast a model may learn."""
+
+    peak_rate: float
+    warmup_steps: int
+    weight_decay: float
+
+    @classmethod
+    def from_scratch(cls, hidden_dim: int, norm_placement: str) -> "Pace":
+        """Wider models need smaller steps, and post-norm ones diverge sooner."""
+        caution = 1 if norm_placement == "pre" else 2
+        return cls(min(0.5 / hidden_dim, 8e-3) / caution, caution * hidden_dim, _WEIGHT_DECAY)
+
+    @classmethod
+    def for_fine_tuning(cls, rate: float, with_lora: bool) -> "Pace":
+        """An adapter starts at zero, and takes larger steps. Decay would undo the pretraining."""
+        return cls(max(min(8 * rate, _FASTEST_LORA), rate) if with_lora else rate, 50, 0.0)
 
 
-def warmup_steps(hidden_dim: int, norm_placement: str) -> int:
-    return hidden_dim if norm_placement == "pre" else 2 * hidden_dim
-
-
-def default_optimizer(hidden_dim: int, norm_placement: str) -> keras.Optimizer:
+def default_optimizer(pace: Pace) -> keras.Optimizer:
     """For a run of unknown length: no decay follows, so the rate is half the peak."""
     return WarmupAdamW(
-        warmup_steps(hidden_dim, norm_placement),
-        learning_rate=peak_learning_rate(hidden_dim, norm_placement) / 2,
+        pace.warmup_steps,
+        learning_rate=pace.peak_rate / 2,
+        weight_decay=pace.weight_decay,
         **_ADAMW,
     )
 
 
 def weight_decay_over(steps: float, learning_rate: float) -> float:
     """The decay under which a weight forgets in about so many steps, within sound limits."""
-    return min(max(1 / (learning_rate * steps), _ADAMW["weight_decay"]), _STRONGEST_DECAY)
+    return min(max(1 / (learning_rate * steps), _WEIGHT_DECAY), _STRONGEST_DECAY)
 
 
 def named_optimizer(
-    name: str, learning_rate: float, strong_decay: float | None = None
+    name: str, learning_rate: float, decay: float, spares_norms: bool
 ) -> keras.Optimizer:
     """For a run in which `BudgetSchedule` gives the warm-up and the decay of the rate."""
-    decay = _ADAMW["weight_decay"] if strong_decay is None else strong_decay
     if checks.check_choice("optimizer", name, OPTIMIZERS) == "adamw":
-        optimizer = keras.optimizers.AdamW(learning_rate, **{**_ADAMW, "weight_decay": decay})
+        optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=decay, **_ADAMW)
     else:
         optimizer = keras.optimizers.Muon(
             learning_rate,
@@ -73,6 +83,6 @@ def named_optimizer(
             adam_weight_decay=decay,
             global_clipnorm=_ADAMW["global_clipnorm"],
         )
-    if strong_decay is not None:  # it would shrink the norms' gains, and the logits with them
+    if spares_norms:  # strong decay would shrink the norms' gains, and the logits with them
         optimizer.exclude_from_weight_decay(var_names=["gamma", "beta", "bias"])
     return optimizer

@@ -1,0 +1,108 @@
+"""A checkpoint's files: in a local folder, or fetched from the hub."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from keras_transformer_blocks.pretrained.settings import Settings
+from keras_transformer_blocks.pretrained.weights import Weights
+
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_SMALL_FILES = [
+    "config.json",
+    "generation_config.json",
+    _INDEX,
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "spiece.model",
+    "source.spm",
+    "target.spm",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "*Pooling/config.json",
+]
+
+
+class Checkpoint:
+    """The weights are fetched last, so that a refusal costs no long download."""
+
+    def __init__(self, name: str | os.PathLike[str], revision: str | None) -> None:
+        self.name = os.fspath(name)
+        self._is_local = Path(name).expanduser().is_dir()
+        if self._is_local and revision is not None:
+            raise ValueError(f"`revision` is for a name on the hub, but {name} is a folder.")
+        self.folder = Path(name).expanduser()
+        if not self._is_local:
+            self.folder = _download(self.name, revision, _SMALL_FILES)
+        if not self.has("config.json"):
+            raise FileNotFoundError(
+                f"{name} has no config.json. Give a folder that transformers' `save_pretrained` "
+                "wrote, or the name of such a model on the hub."
+            )
+        self.config = self.settings("config.json")
+
+    def has(self, file: str) -> bool:
+        return (self.folder / file).is_file()
+
+    def read(self, file: str) -> bytes:
+        if not self.has(file):
+            raise FileNotFoundError(f"{self.name} has no {file}.")
+        return (self.folder / file).read_bytes()
+
+    def json(self, file: str) -> Any:
+        try:
+            return json.loads(self.read(file))
+        except ValueError as error:
+            raise ValueError(f"{file} of {self.name} is damaged: {error}.") from None
+
+    def settings(self, file: str, required: bool = False) -> Settings:
+        values = self.json(file) if required or self.has(file) else {}
+        return Settings(values, f"{file} of {self.name}")
+
+    def weights(self, base: str = "") -> Weights:
+        """`base` begins the tensors' names in some checkpoints of a family, and is left off."""
+        files = [_WEIGHTS]
+        if self.has(_INDEX) and not self.has(_WEIGHTS):
+            index = self.settings(_INDEX)
+            files = sorted(set(index["weight_map"].values()))
+            if not all(re.fullmatch(r"[\w.-]+\.safetensors", file) for file in files):
+                raise index.refusal("weight_map", "shards must be safetensors files beside it")
+        if not self._is_local:  # the folder is named after its commit
+            _download(self.name, self.folder.name, files)
+        if files == [_WEIGHTS] and not self.has(_WEIGHTS):
+            raise FileNotFoundError(
+                f"{self.name} has no {_WEIGHTS}, and pickled weights such as pytorch_model.bin are "
+                "never opened. If the hub lists a pull request that adds safetensors, name it with "
+                "`--revision refs/pr/N` (in Python, `revision=`). Or load the model and its "
+                "tokenizer once with transformers, and import the folder that `save_pretrained` "
+                "writes."
+            )
+        return Weights([self.folder / file for file in files], base, self.name)
+
+
+def _download(name: str, revision: str | None, files: list[str]) -> Path:
+    import huggingface_hub
+    from huggingface_hub.errors import HFValidationError
+
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=files)
+        )
+    except HFValidationError:
+        raise FileNotFoundError(
+            f"{name} is neither a folder nor a name on the hub, such as google-t5/t5-small."
+        ) from None
+    except Exception as error:  # each HTTP library that the hub has used raises its own kinds
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise OSError(
+            f"{name} is not a folder, and could not be fetched from the hub: {cause}. Check the "
+            "name and the connection; a private or gated model needs `hf auth login`."
+        ) from error

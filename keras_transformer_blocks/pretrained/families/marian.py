@@ -1,0 +1,87 @@
+"""Marian, the form of the OPUS-MT models (Tiedemann and Thottingal 2020). Its blocks are BART's."""
+
+import base64
+import re
+import warnings
+
+import numpy as np
+
+from keras_transformer_blocks.layers import SinusoidalPositionalEncoding
+from keras_transformer_blocks.pretrained import assembly, generation
+from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.families import bart
+from keras_transformer_blocks.pretrained.subword_models import parse_sentencepiece
+from keras_transformer_blocks.pretrained.tokenizer_files import added_tokens, special_tokens
+from keras_transformer_blocks.pretrained.tokenizers import new_tokenizer
+from keras_transformer_blocks.pretrained.weights import Weights
+from keras_transformer_blocks.tasks import Translator
+from keras_transformer_blocks.text.imported import ImportedTokenizer
+
+_LANGUAGE = re.compile(
+    ">>.+<<"
+)  # a model with several target languages is told one by such a token
+
+
+def _tokenizer(checkpoint: Checkpoint, file: str) -> ImportedTokenizer:
+    """Each side has its own SentencePiece model, and both take their ids from one table."""
+    checkpoint.settings("tokenizer_config.json").expect(separate_vocabs=False)
+    table = checkpoint.settings("vocab.json", required=True)
+    ids = table.values
+    added = added_tokens(checkpoint, ids)
+    added += [{"id": ids[piece], "content": piece} for piece in filter(_LANGUAGE.fullmatch, ids)]
+    special = assembly.sequence_to_sequence_ids(checkpoint)
+    return new_tokenizer(
+        checkpoint,
+        checkpoint.config["vocab_size"],
+        list(map(table.part, added)),
+        ids,
+        subwords="sentencepiece",
+        model=base64.b64encode(parse_sentencepiece(checkpoint, file).SerializeToString()).decode(),
+        unknown_id=table[special_tokens(checkpoint)["unk"]],
+        ids_after=[special["end_id"]],
+        **special,
+    )
+
+
+def _check_stored_positions(weights: Weights, positions: SinusoidalPositionalEncoding) -> None:
+    for name in ("encoder.embed_positions.weight", "decoder.embed_positions.weight"):
+        if name in weights:
+            stored = weights.take(name)[None]
+            # Within what bfloat16 keeps.
+            if not np.allclose(stored, positions(np.zeros_like(stored)), atol=1e-2):
+                raise ValueError(f"`{name}` is not supported: it must hold Marian's sinusoids.")
+
+
+def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
+    config = checkpoint.config
+    config.architecture("MarianMTModel", "MarianModel")
+    config.expect(
+        share_encoder_decoder_embeddings=True,
+        decoder_vocab_size=config["vocab_size"],
+        normalize_embedding=False,
+        static_position_embeddings=True,
+    )
+    positions = SinusoidalPositionalEncoding(pairing="halves", dtype="float32")
+    options = {**bart.shared_options(config), "position": positions}
+    source, target = _tokenizer(checkpoint, "source.spm"), _tokenizer(checkpoint, "target.spm")
+    weights = checkpoint.weights("model.")
+    model = bart.model_with_blocks(options, source, weights)
+    _check_stored_positions(weights, positions)
+    weights.finish(model)
+
+    languages = list(filter(_LANGUAGE.fullmatch, source._definition.pieces))
+    if prefix is None and len(languages) > 1:
+        warnings.warn(
+            "This model needs the target language before each sentence. Import it with a `prefix`, "
+            f"such as {', '.join(map(repr, languages[:10]))}.",
+            stacklevel=3,
+        )
+    return Translator(
+        model,
+        source,
+        target,
+        max_length=config.get("max_position_embeddings", 512),
+        prefix=prefix or "",
+        trained_length=assembly.SENTENCE_LENGTH,
+        default_options=generation.default_options(checkpoint, model),
+    )

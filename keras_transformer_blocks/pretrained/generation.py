@@ -1,0 +1,89 @@
+"""A checkpoint's special ids and generation defaults, in the words of `generate()`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.settings import Settings
+
+_RENAMED = {
+    "num_beams": "beams",
+    "length_penalty": "length_penalty",
+    "early_stopping": "early_stopping",
+    "max_new_tokens": "max_new_tokens",
+    "min_new_tokens": "min_new_tokens",
+    "repetition_penalty": "repetition_penalty",
+    "no_repeat_ngram_size": "no_repeat_ngram_size",
+    "forced_bos_token_id": "first_id",
+}
+_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}  # with transformers' defaults
+_LIBRARY_MAX_LENGTH = 20  # older releases of transformers wrote their own default into each file
+# What the searches here cannot do, each with the value that leaves it off
+_UNSUPPORTED: dict[str, Any] = {
+    "begin_suppress_tokens": [],
+    "dola_layers": None,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1,
+    "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+    "exponential_decay_length_penalty": None,
+    "force_words_ids": None,
+    "forced_decoder_ids": None,
+    "guidance_scale": 1,
+    "min_p": 0,
+    "num_beam_groups": 1,
+    "penalty_alpha": 0,
+    "sequence_bias": None,
+    "stop_strings": None,
+    "suppress_tokens": [],
+    "top_h": None,
+    "typical_p": 1,
+    "watermarking_config": None,
+}
+
+
+def _settings(checkpoint: Checkpoint) -> Settings:
+    file = "generation_config.json"
+    return checkpoint.settings(file) if checkpoint.has(file) else checkpoint.config
+
+
+def token_id(checkpoint: Checkpoint, name: str, default: int | None = None) -> int:
+    """Such as `eos_token_id`."""
+    settings = _settings(checkpoint)
+    settings = settings if name in settings.values else checkpoint.config
+    value = settings[name] if default is None else settings.get(name, default)
+    if isinstance(value, list) and len(set(value)) != 1:
+        raise settings.refusal(name, "a search here knows one such id. Keep one in a local copy")
+    return value[0] if isinstance(value, list) else value
+
+
+def default_options(
+    checkpoint: Checkpoint, model: Any, changes: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """For the task of `model`. `changes` are further settings, in transformers' words."""
+    own = _settings(checkpoint)
+    settings = own.part({**own.values, **(changes or {})})
+    settings.expect(**_UNSUPPORTED)
+    if settings.get("bad_words_ids", []) not in ([], [[model.padding_id]]):
+        raise settings.refusal("bad_words_ids", "only the padding id can be ruled out")
+    if not isinstance(settings.get("early_stopping", False), bool):
+        raise settings.refusal("early_stopping", "it must be true or false")
+    options = {ours: settings[name] for name, ours in _RENAMED.items() if name in settings.values}
+    if settings.get("do_sample"):
+        settings.expect(num_beams=1)
+        options |= {name: settings.get(name, default) for name, default in _SAMPLING.items()}
+    if hasattr(model, "encoder"):
+        return {"beams": 1, **_output_lengths(settings), **options}
+    settings.expect(min_length=0, forced_bos_token_id=None)  # they depend on the prompt's length
+    return options
+
+
+def _output_lengths(settings: Settings) -> dict[str, int]:
+    """transformers counts the start token. An end that it forces shows here as `truncated`."""
+    lengths = {}
+    if settings.get("max_length", _LIBRARY_MAX_LENGTH) != _LIBRARY_MAX_LENGTH:
+        forced_end = "forced_eos_token_id" in settings.values
+        lengths["max_new_tokens"] = settings["max_length"] - 1 - forced_end
+    if settings.get("min_length", 0) > 1:
+        lengths["min_new_tokens"] = settings["min_length"] - 1
+    return lengths

@@ -1,0 +1,70 @@
+"""`ktb.pretrained.load`: a checkpoint to the task that its family makes of it."""
+
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any
+
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.families import (
+    bart,
+    bert,
+    distilbert,
+    gpt2,
+    llama,
+    marian,
+    t5,
+)
+from keras_transformer_blocks.tasks.inputs import check_prefix
+from keras_transformer_blocks.tasks.task import Task
+
+# By the `model_type` in config.json. Each takes the checkpoint, and a prefix or None.
+FAMILIES: dict[str, Callable[[Checkpoint, str | None], Task]] = {
+    "bart": bart.load,
+    "bert": bert.load,
+    "distilbert": distilbert.load,
+    "gpt2": gpt2.load,
+    "llama": llama.load,
+    "marian": marian.load,
+    "t5": t5.load,
+}
+
+
+def load(
+    name: str | os.PathLike[str], *, prefix: str | None = None, revision: str | None = None
+) -> Any:
+    """Import a Hugging Face checkpoint, with its tokenizer, labels and generation defaults.
+
+    The families are T5, BART, Marian, BERT, DistilBERT, GPT-2 and Llama. Only safetensors weights
+    are read, and no code from the checkpoint is run.
+
+    Args:
+        name: A name on the hub, or a local folder.
+        prefix: Goes before each text of a `Translator` or a `TextEmbedder`.
+        revision: A branch, tag or commit on the hub.
+
+    Returns:
+        The task in `ktb.tasks` that suits the checkpoint's head, in float32.
+
+    Example:
+        >>> task = ktb.pretrained.load(  # doctest: +SKIP
+        ...     "google-t5/t5-small", prefix="translate English to German:"
+        ... )
+        >>> task.predict(["The house is wonderful."])  # doctest: +SKIP
+        ['Das Haus ist wunderbar.']
+    """
+    checks.check_tensorflow_backend("`ktb.pretrained.load`")
+    for module in ("huggingface_hub", "safetensors"):
+        if importlib.util.find_spec(module) is None:
+            raise ModuleNotFoundError(
+                f'Importing needs {module}. In the clone, run `pip install ".[pretrained]"`.'
+            )
+    if prefix is not None:
+        check_prefix(prefix)
+    checkpoint = Checkpoint(name, revision)
+    family = checkpoint.config.one_of("model_type", list(FAMILIES))
+    if "AutoModel" in "".join(checkpoint.config.get("auto_map", ())):
+        raise checkpoint.config.refusal("auto_map", "code from a checkpoint is never run")
+    checkpoint.config.expect(quantization_config=None, pruned_heads={})
+    return FAMILIES[family](checkpoint, prefix)

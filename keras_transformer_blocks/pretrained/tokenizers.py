@@ -1,0 +1,128 @@
+"""A checkpoint's tokenizer, as an `ImportedTokenizer` for a model with so many ids."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from keras_transformer_blocks.pretrained import subword_models
+from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.settings import Settings
+from keras_transformer_blocks.pretrained.tokenizer_files import read_description, special_tokens
+from keras_transformer_blocks.text.imported import Definition, ImportedTokenizer, literal
+from keras_transformer_blocks.text.strings import SPACE
+from keras_transformer_blocks.text.subwords import BYTE_ALPHABET
+
+_MODELS = {
+    "WordPiece": subword_models.wordpiece,
+    "Unigram": subword_models.unigram,
+    "BPE": subword_models.byte_pairs,
+}
+_PROCESSORS = ("TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel")
+_NEVER_IN_TEXT = chr(BYTE_ALPHABET[0xFF])  # UTF-8 has no such byte
+
+
+def read_tokenizer(checkpoint: Checkpoint, size: int, **ids: int) -> ImportedTokenizer:
+    """`ids` are those of `padding_id`, `start_id` and `end_id` that the model fixes."""
+    description = read_description(checkpoint)
+    model = description.part(description["model"])
+    try:
+        fields = _MODELS[model.one_of("type", _MODELS, _implied_type(model))](description, model)
+        fields["ids_before"], fields["ids_after"] = _frame(description)
+        added = list(map(description.part, description.get("added_tokens", [])))
+    except (KeyError, TypeError, IndexError, AttributeError) as error:
+        raise ValueError(f"{description.place} is damaged: {error!r}.") from error
+    return new_tokenizer(checkpoint, size, added, **{**fields, **ids})
+
+
+def _implied_type(model: Settings) -> str:
+    """Older files do not name it."""
+    if "merges" in model.values:
+        return "BPE"
+    return "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
+
+
+def _frame(description: Settings) -> tuple[list[int], list[int]]:
+    before: list[int] = []
+    after: list[int] = []
+    for step in subword_models.steps_of(description, "post_processor", _PROCESSORS):
+        if "cls" in step.values:
+            before, after = [step["cls"][1], *before], [*after, step["sep"][1]]
+        side = before
+        for entry in step.get("single", []):
+            if "Sequence" in entry:
+                side = after
+            else:
+                side += step["special_tokens"][entry["SpecialToken"]["id"]]["ids"]
+    return before, after
+
+
+def new_tokenizer(
+    checkpoint: Checkpoint,
+    size: int,
+    added: Sequence[Settings],
+    ids: Mapping[str, int],
+    **fields: Any,
+) -> ImportedTokenizer:
+    # An added token that the model has no row for is read as plain text.
+    added = [token for token in added if token["id"] < size]
+    named = {**ids, **{token["content"]: token["id"] for token in added}}
+    special = [token["id"] for token in added if token.get("special")]
+    tokens = special_tokens(checkpoint)
+    pieces = _pieces(checkpoint, size, named, optional=tokens.values())
+    named = {piece: index for piece, index in named.items() if index < size}
+
+    if "start_id" not in fields:  # an encoder has no use for these two
+        padding_id = named.get(tokens.get("pad", ""), checkpoint.config.get("pad_token_id", 0))
+        fields["padding_id"] = padding_id
+        fields["start_id"] = (fields["ids_before"] or [padding_id])[0]
+        fields["end_id"] = (fields["ids_after"] or [padding_id])[-1]
+    elif "padding_id" not in fields:
+        taken = {fields["start_id"], fields["end_id"], *fields["ids_before"]}
+        fields["padding_id"] = _spare_id(checkpoint, pieces, special, taken)
+    # Attention would hide the padding token, so in a text its spelling is plain text.
+    added = [token for token in added if token["id"] != fields["padding_id"]]
+    return ImportedTokenizer(
+        Definition(
+            pieces=pieces,
+            mask_id=named.get(tokens.get("mask", "")),
+            special_ids=special,
+            preparation=[step for token in added for step in _space_steps(token)],
+            added=[token["id"] for token in added if not token.get("normalized")],
+            added_after_normalizing=[token["id"] for token in added if token.get("normalized")],
+            **fields,
+        )
+    )
+
+
+def _pieces(
+    checkpoint: Checkpoint, size: int, ids: Mapping[str, int], optional: Collection[str]
+) -> list[str]:
+    pieces = [""] * size
+    for piece, index in ids.items():
+        if index < size:
+            pieces[index] = piece
+        elif piece not in optional:
+            raise ValueError(
+                f"The tokenizer of {checkpoint.name} gives {piece!r} the id {index}, but the model "
+                f"has only {size} ids. They do not belong together."
+            )
+    return pieces
+
+
+def _spare_id(
+    checkpoint: Checkpoint, pieces: list[str], special: list[int], taken: set[int]
+) -> int:
+    """A padding id for a decoder-only model, which has none, or pads with its end id."""
+    own = [index for index in special if index == checkpoint.config.get("pad_token_id")]
+    unused = [index for index, piece in enumerate(pieces) if piece in ("", _NEVER_IN_TEXT)]
+    for index in (*unused, *own, *sorted(special, reverse=True)):
+        if index not in taken:
+            return index
+    raise ValueError(f"The tokenizer of {checkpoint.name} has no id to spare for padding.")
+
+
+def _space_steps(token: Settings) -> list[list[str]]:
+    """An added token may take up the white space on either side."""
+    token.expect(single_word=False)
+    left, right = (f"[{SPACE}]*" if token.get(side) else "" for side in ("lstrip", "rstrip"))
+    pattern = f"{left}({literal(token['content'])}){right}"
+    return [["replace", pattern, r"\1"]] if left or right else []

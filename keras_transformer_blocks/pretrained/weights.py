@@ -1,0 +1,119 @@
+"""Moving a checkpoint's tensors into a model, one at a time, with each accounted for."""
+
+import contextlib
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+_FLOATS = ("F16", "BF16", "F32", "F64")
+
+
+class Weights:
+    """A table maps a layer's attribute path to its name in the checkpoint, less `.weight`."""
+
+    def __init__(self, files: Sequence[Path], base: str, owner: str) -> None:
+        self._owner = owner
+        self._places: dict[str, tuple[Path, str]] = {}
+        for file in files:
+            with self._open(file) as tensors:
+                stored_names = tensors.keys()
+            self._places |= {_usual_name(stored, base): (file, stored) for stored in stored_names}
+        self._unread = set(self._places)
+        self._assigned: set[int] = set()
+
+    @contextlib.contextmanager
+    def _open(self, file: Path) -> Iterator[Any]:
+        import safetensors
+
+        try:
+            with safetensors.safe_open(file, "numpy") as tensors:
+                yield tensors
+        except (safetensors.SafetensorError, FileNotFoundError) as error:
+            raise ValueError(
+                f"{file.name} of {self._owner} is missing or damaged ({error}). Fetch it again."
+            ) from None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def take(self, *names: str) -> np.ndarray:
+        """In float32. Several names are those under which one shared tensor may be stored."""
+        first, *others = [name for name in names if name in self] or [names[0]]
+        values = self._read(first)
+        for other in others:
+            if not np.array_equal(values, self._read(other)):
+                raise ValueError(
+                    f"`{first}` and `{other}` of {self._owner} differ, which is not supported: "
+                    "these layers share one tensor for both."
+                )
+        return values
+
+    def _read(self, name: str) -> np.ndarray:
+        if name not in self:
+            raise ValueError(f"{self._owner} lacks the tensor `{name}`.")
+        file, stored = self._places[name]
+        # Opened for each tensor, because the pages of an open file count as the process's memory.
+        with self._open(file) as tensors:
+            if (dtype := tensors.get_slice(stored).get_dtype()) not in _FLOATS:
+                raise ValueError(f"`{stored}` of {self._owner} is {dtype}, not one of {_FLOATS}.")
+            values = tensors.get_tensor(stored)
+        self._unread.discard(name)
+        return values.astype("float32", copy=False)
+
+    def ties(self, output: str, embeddings: Sequence[str], by_config: bool) -> bool:
+        """Whether the output table is the embedding. As in transformers, the tensors decide."""
+        if output not in self or not any(name in self for name in embeddings):
+            return by_config
+        return by_config and np.array_equal(self.take(output), self.take(*embeddings))
+
+    def assign(self, variable: keras.Variable, values: np.ndarray, name: str) -> None:
+        if tuple(variable.shape) != values.shape:
+            raise ValueError(
+                f"`{name}` of {self._owner} gives the shape {values.shape}, but its config.json "
+                f"implies {tuple(variable.shape)}."
+            )
+        variable.assign(values)
+        self._assigned.add(id(variable))
+
+    def fill_shared(self, variable: keras.Variable, *names: str) -> None:
+        self.assign(variable, self.take(*names), names[0])
+
+    def fill(
+        self, owner: keras.Layer, table: Mapping[str, str], start: str = "", transposed: bool = True
+    ) -> None:
+        """Kernels are `transposed` where PyTorch's `Linear` stored them: (outputs, inputs)."""
+        for path, ending in table.items():
+            for variable in operator.attrgetter(path)(owner).weights:
+                part = "bias" if variable.name in ("bias", "beta") else "weight"
+                name = f"{start}{ending}.{part}"
+                values = self.take(name)
+                turns = transposed and variable.name == "kernel"
+                self.assign(variable, values.T if turns else values, name)
+
+    def fill_blocks(
+        self, stack: keras.Layer, table: Mapping[str, str], start: str, transposed: bool = True
+    ) -> None:
+        for index, block in enumerate(stack.blocks):
+            self.fill(block, table, f"{start}.{index}.", transposed)
+
+    def finish(self, model: keras.Model, unused: Sequence[str] = ()) -> None:
+        """`unused` has a pattern for each kind of tensor that transformers ignores too."""
+        left = sorted(n for n in self._unread if not any(re.fullmatch(p, n) for p in unused))
+        if left:
+            raise ValueError(
+                f"{self._owner} has {len(left)} tensors that no layer here would use, so its "
+                f"outputs could differ: {', '.join(self._places[name][1] for name in left[:5])}."
+            )
+        if empty := [weight.path for weight in model.weights if id(weight) not in self._assigned]:
+            raise ValueError(f"{self._owner} has no tensor for {', '.join(empty[:5])}.")
+
+
+def _usual_name(stored: str, base: str) -> str:
+    name = stored.removeprefix(base)
+    # Checkpoints that came from TensorFlow 1 kept its names for a norm's weights.
+    return re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))

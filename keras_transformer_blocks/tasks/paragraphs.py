@@ -1,0 +1,62 @@
+"""Translating rows of several sentences: split, translate in batches, and join."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_transformer_blocks.decoding.state import gather, loop
+from keras_transformer_blocks.tasks.graph_parts import finite
+from keras_transformer_blocks.text.sentences import split_sentences
+from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
+
+SPLIT_CHOICES = ("auto", "always", "never")
+# Of one row, which must not hold up a shared batch without end.
+MOST_SENTENCES, MOST_BYTES = 1000, 500_000
+_AT_ONCE = 64  # sentences; it bounds the search's memory
+
+Outputs = dict[str, tf.Tensor]
+# Sentences, and the row that each comes from, to their `text`, `score` and `truncated`
+Translate = Callable[[tf.Tensor, tf.Tensor], Outputs]
+
+
+def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Outputs:
+    """Translate the `wanted` rows sentence by sentence, and the others whole."""
+    wanted &= stripped(texts) != ""
+    beginnings = repair_utf8(tf.strings.substr(tf.where(wanted, texts, ""), 0, MOST_BYTES))
+    found = split_sentences(beginnings)
+    was_cut = (found.row_lengths() > MOST_SENTENCES) | (tf.strings.length(texts) > MOST_BYTES)
+    whole = tf.RaggedTensor.from_row_lengths(stripped(texts[~wanted]), tf.cast(~wanted, tf.int64))
+    sentences = tf.concat([whole, found[:, :MOST_SENTENCES]], axis=1)
+
+    results = in_batches(translate, sentences.values, sentences.value_rowids())
+    texts = sentences.with_values(results["text"] + _gaps(sentences))
+    truncated = tf.reduce_any(sentences.with_values(results["truncated"]), axis=1)
+    return {
+        "text": tf.strings.reduce_join(texts, axis=1),
+        "score": finite(tf.reduce_sum(sentences.with_values(results["score"]), axis=1)),
+        "truncated": truncated | (wanted & was_cut),
+    }
+
+
+def _gaps(sentences: tf.RaggedTensor) -> tf.Tensor:
+    """The white space after each. Where the source needs none between two, the target may."""
+    gaps = tf.strings.regex_replace(sentences.values, f"(?s)^.*[^{SPACE}]", "")
+    ends = tf.gather(sentences.row_limits(), sentences.value_rowids())
+    is_last = tf.range(tf.size(gaps, tf.int64)) + 1 == ends
+    return tf.where((gaps == "") & ~is_last, " ", gaps)
+
+
+def in_batches(translate: Translate, sentences: tf.Tensor, rows: tf.Tensor) -> Outputs:
+    """`translate`, on batches of like length. The results keep the sentences' order."""
+    order = tf.argsort(tf.strings.length(sentences), stable=True)
+
+    def add_batch(done: Outputs) -> tuple[Any, ...]:
+        batch = order[tf.size(done["text"]) :][:_AT_ONCE]
+        new = translate(*gather((sentences, rows), batch))
+        return ({name: tf.concat([done[name], new[name]], axis=0) for name in done},)
+
+    kinds = {"text": tf.string, "score": tf.float32, "truncated": tf.bool}
+    nothing = {name: tf.constant([], dtype) for name, dtype in kinds.items()}
+    (done,) = loop(lambda done: tf.size(done["text"]) < tf.size(order), add_batch, (nothing,))
+    return gather(done, tf.math.invert_permutation(order))

@@ -1,0 +1,170 @@
+"""A pretrained model's tokenizer, as data that TensorFlow ops run."""
+
+import base64
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_text
+
+from keras_transformer_blocks.text import subwords
+from keras_transformer_blocks.text.strings import as_strings, isolate, rows_joined
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.text.vocabulary import SPACE_MARK
+
+_STEPS: dict[str, Callable[..., tf.Tensor]] = {
+    "replace": tf.strings.regex_replace,  # with a pattern and its rewrite
+    "unicode": tensorflow_text.normalize_utf8,  # with a form, such as "NFD"
+    "lower": functools.partial(tf.strings.lower, encoding="utf-8"),
+}
+_BYTE_OF = {chr(letter): bytes([byte]) for byte, letter in enumerate(subwords.BYTE_ALPHABET)}
+# Normalizing can shrink a text: many spaces, or a long unknown word, give one token at most.
+_FEWEST_BYTES_PER_TOKEN = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    """Run folders store these fields as JSON, so their names and meanings may not change.
+
+    A text is cut at its `added` tokens. The rest is normalized, cut at `added_after_normalizing`,
+    then into words, and those into subwords. Patterns are RE2's.
+    """
+
+    subwords: str  # "sentencepiece", "wordpiece" or "byte_pairs"
+    pieces: list[str]  # by id; "" for an id of the model that the tokenizer lacks
+    padding_id: int
+    start_id: int
+    end_id: int
+    unknown_id: int | None = None
+    mask_id: int | None = None
+    ids_before: list[int] = dataclasses.field(default_factory=list)
+    ids_after: list[int] = dataclasses.field(default_factory=list)
+    special_ids: list[int] = dataclasses.field(default_factory=list)  # they give no text
+    # Each step is a name in `_STEPS`, then its arguments.
+    preparation: list[list[str]] = dataclasses.field(default_factory=list)  # of the whole text
+    added: list[int] = dataclasses.field(default_factory=list)
+    normalization: list[list[str]] = dataclasses.field(default_factory=list)
+    added_after_normalizing: list[int] = dataclasses.field(default_factory=list)
+    splits: list[str] = dataclasses.field(default_factory=list)  # each match becomes a word
+    model: str = ""  # SentencePiece's, in base64
+    longest_word: int = 100  # of WordPiece, in characters
+
+
+class ImportedTokenizer(Tokenizer):
+    """The `tokenizer` of a task from `ktb.pretrained.load`."""
+
+    _file_suffix = ".imported.json"
+
+    def __init__(self, definition: Definition) -> None:
+        own = definition
+        special = {own.padding_id, own.start_id, own.end_id, *own.special_ids}
+        super().__init__(_texts(own, special), (own.ids_before, own.ids_after), sorted(special))
+        self._definition = own
+        self.padding_id, self.start_id, self.end_id = own.padding_id, own.start_id, own.end_id
+        self._mask_id, self._unknown_id = own.mask_id, own.unknown_id
+        self._puts_space_in_front = own.subwords != "byte_pairs"
+        self._bytes_per_token = max(self._bytes_per_token, _FEWEST_BYTES_PER_TOKEN)
+        ids = {piece: index for index, piece in enumerate(own.pieces) if piece}
+        self._ids = _table(ids, -1 if own.unknown_id is None else own.unknown_id)
+        self._subwords = self._new_subwords(ids)
+        self._added = _AddedTokens({own.pieces[index]: index for index in own.added})
+        later = own.added_after_normalizing
+        spellings = _after(own.normalization, as_strings([own.pieces[index] for index in later]))
+        spellings = [each.decode() for each in spellings.numpy()]
+        self._added_later = _AddedTokens(dict(zip(spellings, later, strict=True)))
+
+    def _new_subwords(self, ids: Mapping[str, int]) -> Callable[[tf.Tensor], tf.RaggedTensor]:
+        own, model = self._definition, base64.b64decode(self._definition.model)
+        if own.subwords == "sentencepiece":
+            return subwords.SentencePiece(model, tf.string)
+        if own.subwords == "byte_pairs":
+            return subwords.BytePairs(model, own.pieces)
+        # Its op asks a table whether a piece exists, which it takes from the answer -1.
+        return subwords.WordPiece(
+            _table(ids, -1), own.pieces[own.unknown_id or 0], own.longest_word
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "ImportedTokenizer":
+        return cls(Definition(**json.loads(Path(path).read_bytes())))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(json.dumps(vars(self._definition)))
+
+    def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        def plain(texts: tf.Tensor) -> tf.RaggedTensor:
+            words = tf.RaggedTensor.from_tensor(texts[:, None])
+            for pattern in self._definition.splits:
+                words = rows_joined(words, isolate(words.values, pattern))
+            pieces = rows_joined(words, self._subwords(words.values))
+            return pieces.with_values(tf.cast(self._ids.lookup(pieces.values), tf.int32))
+
+        def normalized(texts: tf.Tensor) -> tf.RaggedTensor:
+            return self._added_later(_after(self._definition.normalization, texts), plain)
+
+        return self._added(_after(self._definition.preparation, texts), normalized)
+
+
+class _AddedTokens(tf.Module):
+    """Tokens that are found in a text as they are spelled, the longest first."""
+
+    def __init__(self, ids: Mapping[str, int]) -> None:
+        super().__init__()
+        self._pattern = "|".join(map(literal, sorted(ids, key=len, reverse=True)))
+        self._ids = _table(ids, -1) if ids else None
+
+    def __call__(
+        self, texts: tf.Tensor, tokenize_rest: Callable[[tf.Tensor], tf.RaggedTensor]
+    ) -> tf.RaggedTensor:
+        if self._ids is None:
+            return tokenize_rest(texts)
+        parts = isolate(texts, self._pattern)
+        ids = tf.cast(self._ids.lookup(parts.values), tf.int32)
+        own = tf.RaggedTensor.from_row_lengths(ids[ids >= 0], tf.cast(ids >= 0, tf.int64))
+        rest = tokenize_rest(tf.where(ids >= 0, "", parts.values))
+        return rows_joined(parts, tf.concat([own, rest], axis=1))
+
+
+def literal(text: str) -> str:
+    """A pattern that matches just this text."""
+    return "".join(each if each.isalnum() else f"\\x{{{ord(each):X}}}" for each in text)
+
+
+def _after(steps: list[list[str]], texts: tf.Tensor) -> tf.Tensor:
+    for name, *arguments in steps:
+        texts = _STEPS[name](texts, *arguments)
+    return texts
+
+
+def _table(ids: Mapping[str, int], default: int) -> Any:
+    entries = tf.lookup.KeyValueTensorInitializer(
+        list(ids), list(ids.values()), tf.string, tf.int64
+    )
+    return tf.lookup.StaticHashTable(entries, default)
+
+
+def _texts(own: Definition, special: set[int]) -> list[bytes]:
+    added = {*own.added, *own.added_after_normalizing}
+
+    def text_of(index: int, piece: str) -> bytes:
+        if index == own.unknown_id and index not in (own.start_id, own.end_id):
+            return "\ufffd".encode()
+        if index in special or not piece:
+            return b""
+        if own.subwords == "byte_pairs":
+            return piece.encode() if index in added else b"".join(map(_byte, piece))
+        if own.subwords == "sentencepiece":
+            return piece.replace(SPACE_MARK, " ").encode()
+        goes_on = piece.startswith(subwords.CONTINUATION)
+        return (piece.removeprefix(subwords.CONTINUATION) if goes_on else f" {piece}").encode()
+
+    return [text_of(index, piece) for index, piece in enumerate(own.pieces)]
+
+
+def _byte(letter: str) -> bytes:
+    return _BYTE_OF.get(letter, letter.encode())

@@ -1,0 +1,43 @@
+"""Splitting text into sentences, by rules that run inside a graph.
+
+The rules prefer a missed boundary, which costs a translator little, to a false one.
+"""
+
+import tensorflow as tf
+
+from keras_transformer_blocks.text.strings import SPACE, isolate
+
+# Those that often stand before a capital or a number, in the main European languages.
+_ABBREVIATIONS = """
+    Abb Abs ABl Adm Anm Apr Art Aug Av Ave Bd Capt Cdr Ch Chap Co Col Corp Cpl Dec Dept Dez Dipl
+    Dott Dr Dra Eq Feb Fig Figs Fr Frl Ft Gen Gov Hon Hr Inc Ing Jan Jr Jul Jun Kap Lt Ltd Mag Maj
+    Mio Mlle MM Mme Mr Mrd Mrs Ms Mt No Nos Nov Nr Oct Okt Ph Pres Prof Rep Rev Sec Sen Sep Sept
+    Sgt Sig Sr Sra Srta St Ste Str Tab Tel Vol al approx bspw bzw ca cf dhr eq etc evtl fig ggf
+    inkl mevr nr para pp sog usw vgl viz vol vs ул им см стр
+"""
+_WIDE_STOPS = "。！？"  # no space follows these
+_OPENING, _CLOSING = r"""[\p{Ps}\p{Pi}\p{Pf}"'¿¡]*""", r"""[\p{Pe}\p{Pi}\p{Pf}"']*"""
+_SPACES = f"[{SPACE}]*"
+_LETTER = f"[^{SPACE}{_WIDE_STOPS}]"
+_WORD = f"(?:{_LETTER}*[{_WIDE_STOPS}]+[」』）”’]*|{_LETTER}+){_SPACES}"
+_SURELY_ENDS = rf"(?s).*[\n-\r\x85\x{{2028}}\x{{2029}}{_WIDE_STOPS}].*"
+_MAY_END = f".*[.!?…؟।]{_CLOSING}{_SPACES}"
+# An initial, "e.g.", an ordinal as German writes it, or a word from the list.
+_SHORTENED = rf"{_OPENING}(\pL|(\pL\pL?\.)+\pL|\d\d?|{'|'.join(_ABBREVIATIONS.split())})\.{_SPACES}"
+_BEGINS = rf"(?s){_OPENING}[\p{{Lu}}\p{{Lt}}\p{{Lo}}\pN].*"
+
+
+def split_sentences(texts: tf.Tensor) -> tf.RaggedTensor:
+    """Valid UTF-8 `(batch,)` to `(batch, None)`. Joined again, a row's sentences give its text."""
+    words = isolate(texts, _WORD)  # each with the white space after it
+    rows, matches = words.value_rowids(), tf.strings.regex_full_match
+    has_capitals = tf.gather(matches(texts, r"(?s).*\p{Lu}.*"), rows)
+    next_begins = tf.roll(matches(words.values, _BEGINS), -1, axis=0) | ~has_capitals
+    ends = matches(words.values, _MAY_END) & ~matches(words.values, _SHORTENED) & next_begins
+    ends |= matches(words.values, _SURELY_ENDS) | (rows != tf.concat([rows, [-1]], axis=0)[1:])
+
+    splits = tf.concat([[0], tf.where(ends)[:, 0] + 1], axis=0)
+    sentences = tf.RaggedTensor.from_row_splits(words.values, splits)
+    return tf.RaggedTensor.from_value_rowids(
+        tf.strings.reduce_join(sentences, axis=1), rows[ends], words.nrows()
+    )

@@ -1,0 +1,116 @@
+"""SentencePiece, trained on the user's text and run as tensorflow-text ops."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import sentencepiece
+import tensorflow as tf
+
+from keras_transformer_blocks.text.subwords import SentencePiece
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.text.vocabulary import ESCAPES, SPACE_MARK, learn_vocabulary
+
+
+class SentencePieceTokenizer(Tokenizer):
+    """Turns text into subword ids and back, in Python, in `tf.data` and inside a SavedModel.
+
+    Make one with `train` or `load`. A trained one loses nothing: every Unicode text comes back
+    exactly, spaces included. Its ids 0 to 3 are padding, unknown, start and end.
+
+    Args:
+        model: A serialized SentencePiece model that has padding, start and end pieces.
+
+    Attributes:
+        vocabulary_size, padding_id, start_id, end_id
+
+    Example:
+        >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["a dog runs", "a cat runs"])
+        >>> ids = tokenizer.tokenize(["a dog on ½ m²"])
+        >>> tokenizer.detokenize(ids).numpy()[0].decode()
+        'a dog on ½ m²'
+    """
+
+    _file_suffix = ".model"
+
+    def __init__(self, model: bytes) -> None:
+        processor = _parse(model)
+        pieces = [_bytes_of(processor, index) for index in range(processor.vocab_size())]
+        special = [processor.pad_id(), processor.unk_id(), processor.bos_id(), processor.eos_id()]
+        super().__init__(pieces, frame=([], [processor.eos_id()]), special_ids=special)
+        self.padding_id, self._mask_id, self.start_id, self.end_id = special
+        self._unknown_id = None  # bytes spell whatever has no piece, so its id is free to be a mask
+        self._subwords = SentencePiece(model, tf.int32)
+
+    @classmethod
+    def train(
+        cls, texts: Iterable[str], vocabulary_size: int | None = None
+    ) -> "SentencePieceTokenizer":
+        """Learn a vocabulary by byte-pair encoding.
+
+        Args:
+            texts: Strings. Of more than a million, a random million are used.
+            vocabulary_size: The most pieces to have; a small corpus gives fewer. By default
+                twice the square root of the number of characters, and at most 32,000.
+        """
+        return cls(learn_vocabulary(texts, vocabulary_size))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "SentencePieceTokenizer":
+        """Read a file that `save` wrote."""
+        model = Path(path).read_bytes()
+        try:
+            return cls(model)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the SentencePiece model file."""
+        Path(path).write_bytes(self._subwords.model)
+
+    def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        return self._subwords(texts)
+
+    def _tokenize_prompts(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """A line break's id, then each text's ids as in a stream: with no space put in front."""
+        return self.tokenize("\n" + texts)[:, 1:]
+
+    def _tokenize_between_masks(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        return self._tokenize_prompts(texts)[:, 1:]
+
+    def _mask_candidates(self) -> tf.Tensor:
+        # Only a piece that begins a word holds a space.
+        begins_word = self._piece_matches(" .*")
+        return super()._mask_candidates() & tf.stack([~begins_word, begins_word])
+
+    def _detokenize_continuation(self, ids: Any) -> tf.Tensor:
+        texts = super()._detokenize_continuation(ids)
+        for character, escaped in ESCAPES.items():
+            texts = tf.strings.regex_replace(texts, escaped, character)
+        return texts
+
+
+def _parse(model: bytes) -> sentencepiece.SentencePieceProcessor:
+    processor = sentencepiece.SentencePieceProcessor()
+    try:
+        processor.LoadFromSerializedProto(model)
+    except (RuntimeError, TypeError, ValueError, OSError):
+        raise ValueError(
+            "This is not a SentencePiece model. Make a tokenizer with "
+            "`SentencePieceTokenizer.train(texts)` or `SentencePieceTokenizer.load(path)`."
+        ) from None
+    if min(processor.pad_id(), processor.bos_id(), processor.eos_id()) < 0:
+        raise ValueError("This SentencePiece model lacks a padding, start or end piece.")
+    return processor
+
+
+def _bytes_of(processor: sentencepiece.SentencePieceProcessor, index: int) -> bytes:
+    piece = processor.id_to_piece(index)
+    if processor.is_control(index):
+        return b""
+    if processor.is_unknown(index):
+        return "\ufffd".encode()
+    if processor.is_byte(index):
+        return bytes.fromhex(piece[3:5])  # spelled <0xE2>
+    return piece.replace(SPACE_MARK, " ").encode()

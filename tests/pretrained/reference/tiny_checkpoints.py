@@ -1,0 +1,180 @@
+"""Has transformers write `../checkpoints`: tiny random models, with what it gives for each.
+
+.venv-reference/bin/python tests/pretrained/reference/tiny_checkpoints.py
+"""
+
+import io
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import sentencepiece
+import tokenizers
+import torch
+import transformers as hf
+from awkward import AWKWARD
+from record import record
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+
+CHECKPOINTS = Path(__file__).parent.parent / "checkpoints"
+ENGLISH = ["The dog sees two cats.", "A king can call the men, and they don't come.", "I saw 12."]
+GERMAN = ["Der Hund sieht zwei Katzen.", "Ein König kann die Männer rufen.", "Ich sah 12."]
+CORPUS = [*ENGLISH, *GERMAN, "Café naïve, 東京 runs   of spaces\n\n"] * 3
+LABELS = {0: "low", 1: "mid", 2: "high"}
+
+
+def sentencepiece_model(texts, path):
+    with tempfile.TemporaryDirectory() as folder:
+        rules = Path(folder, "rules.tsv")  # a few, as the usual ones take 240 kB
+        spaces = "".join(f"{code}\t20\n" for code in ("9", "A", "D", "A0", "2009", "3000"))
+        rules.write_text(f"{spaces}FB01\t66 69\n65 301\tE9\n")
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts),
+            model_writer=model,
+            vocab_size=70,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_tsv=str(rules),
+            **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "minloglevel": 2},
+        )
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    proto = ModelProto.FromString(model.getvalue())
+    proto.normalizer_spec.ClearField("normalization_rule_tsv")
+    path.write_bytes(proto.SerializeToString())
+    return [piece.piece for piece in proto.pieces]
+
+
+def unigram(folder):
+    sentencepiece_model(CORPUS, folder / "spiece.model")
+    return hf.T5Tokenizer.from_pretrained(folder, extra_ids=2)
+
+
+def marian(folder):
+    source = sentencepiece_model(ENGLISH * 3, folder / "source.spm")
+    target = sentencepiece_model(GERMAN * 3, folder / "target.spm")
+    pieces = ["</s>", "<unk>", ">>de<<", *sorted({*source[3:], *target[3:]}), "<pad>"]
+    (folder / "vocab.json").write_text(json.dumps({p: i for i, p in enumerate(pieces)}))
+    files = (str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    return hf.MarianTokenizer(*files)
+
+
+def wordpiece(lower):
+    untrained = hf.BertTokenizer(do_lower_case=lower)
+    return lambda folder: untrained.train_new_from_iterator(CORPUS, 130)
+
+
+def byte_pairs(kind):
+    return lambda folder: kind().train_new_from_iterator(CORPUS, 310)
+
+
+def digits_apart(folder):
+    """As SmolLM2's: it splits numbers, lacks some bytes, and puts nothing before a text."""
+    steps = tokenizers.pre_tokenizers
+    own = tokenizers.Tokenizer(tokenizers.models.BPE())
+    own.pre_tokenizer = steps.Sequence([steps.Digits(True), steps.ByteLevel(False)])
+    own.decoder = tokenizers.decoders.ByteLevel()
+    special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<spare>"]
+    own.train_from_iterator(
+        CORPUS, tokenizers.trainers.BpeTrainer(vocab_size=110, special_tokens=special)
+    )
+    return hf.PreTrainedTokenizerFast(tokenizer_object=own, eos_token="<|im_end|>")
+
+
+T5 = {"d_model": 8, "d_kv": 6, "d_ff": 12, "num_layers": 2, "num_heads": 2}
+T5 |= {"decoder_start_token_id": 0, "relative_attention_num_buckets": 8}
+BART = {"d_model": 8, "encoder_layers": 1, "decoder_layers": 2, "max_position_embeddings": 64}
+for side in ("encoder", "decoder"):
+    BART |= {f"{side}_attention_heads": 2, f"{side}_ffn_dim": 12}
+BERT = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+BERT |= {"intermediate_size": 12, "max_position_embeddings": 64}
+DISTILBERT = {"dim": 8, "n_layers": 1, "n_heads": 2, "hidden_dim": 12}
+DISTILBERT |= {"max_position_embeddings": 64}
+GPT2 = {"n_embd": 8, "n_layer": 2, "n_head": 2, "n_positions": 64}
+LLAMA = {**BERT, "hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2}
+LLAMA |= {"rope_theta": 500.0, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+SUMMARY = {"num_beams": 3, "min_length": 6, "max_length": 12, "no_repeat_ngram_size": 2}
+SUMMARY |= {"length_penalty": 2.0, "early_stopping": True, "forced_bos_token_id": 0}
+
+# The model's class, its settings, its tokenizer, and its generation defaults
+MODELS = {
+    "t5": (hf.T5ForConditionalGeneration, T5, unigram, {"max_length": 9}),
+    "flan-t5": (
+        hf.T5ForConditionalGeneration,
+        {**T5, "num_layers": 1, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": False},
+        unigram,
+        {"max_length": 9, "num_beams": 2},
+    ),
+    "bart": (hf.BartForConditionalGeneration, BART, byte_pairs(hf.BartTokenizer), SUMMARY),
+    "marian": (
+        hf.MarianMTModel,
+        {**BART, "activation_function": "swish", "scale_embedding": True},
+        marian,
+        {"max_length": 9, "num_beams": 2},
+    ),
+    "bert-classify": (hf.BertForSequenceClassification, BERT, wordpiece(True), None),
+    "bert-tag": (hf.BertForTokenClassification, BERT, wordpiece(False), None),
+    "bert-fill-mask": (hf.BertForMaskedLM, BERT, wordpiece(True), None),
+    "bert-embed": (hf.BertModel, BERT, wordpiece(True), None),
+    "distilbert-classify": (
+        hf.DistilBertForSequenceClassification,
+        DISTILBERT,
+        wordpiece(True),
+        None,
+    ),
+    "distilbert-fill-mask": (hf.DistilBertForMaskedLM, DISTILBERT, wordpiece(False), None),
+    "gpt2": (hf.GPT2LMHeadModel, GPT2, byte_pairs(hf.GPT2Tokenizer), {}),
+    "llama": (hf.LlamaForCausalLM, LLAMA, digits_apart, {"repetition_penalty": 1.5}),
+}
+
+
+def special_ids(name, tokenizer):
+    end, padding = tokenizer.eos_token_id, tokenizer.pad_token_id
+    if name == "gpt2":
+        return {"bos_token_id": end, "eos_token_id": end}
+    if name == "marian":
+        return {"eos_token_id": end, "pad_token_id": padding, "decoder_start_token_id": padding}
+    return {"id2label": LABELS} if name.endswith(("classify", "tag")) else {}
+
+
+def write(name, folder):
+    kind, settings, new_tokenizer, defaults = MODELS[name]
+    folder.mkdir(parents=True)
+    tokenizer = new_tokenizer(folder)
+    size = len(tokenizer) + 3 * ("t5" in name)  # T5 has more rows than pieces
+    torch.manual_seed(0)
+    model = kind(kind.config_class(vocab_size=size, **settings, **special_ids(name, tokenizer)))
+    if name == "flan-t5":
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    for key, tensor in model.state_dict().items():
+        # Biases start at 0 and gains at 1, which would hide a wrong use of them.
+        if not (name == "marian" and "embed_positions" in key):
+            tensor.normal_(float("norm" in key.lower() and key.endswith("weight")), 0.5)
+    if defaults is not None:
+        never = {model.config.pad_token_id, tokenizer.unk_token_id, *range(len(tokenizer), size)}
+        never |= {1, 3} if name == "llama" else set()
+        for index in never - {None, tokenizer.eos_token_id}:  # as after training
+            model.get_output_embeddings().weight.data[index] *= 0.01
+        model.generation_config.update(**defaults)
+    if name == "llama":
+        model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="5kB")
+    else:
+        model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    if name == "bert-embed":
+        encoder = modules.Transformer(str(folder), max_seq_length=48)
+        steps = [encoder, modules.Pooling(8, "cls"), modules.Normalize()]
+        SentenceTransformer(modules=steps).save(str(folder), create_model_card=False)
+    if (folder / "tokenizer.json").exists():
+        compact = json.dumps(json.loads((folder / "tokenizer.json").read_text()))
+        (folder / "tokenizer.json").write_text(compact + "\n")
+    record(folder, [*ENGLISH, *GERMAN, ">>de<< A dog.", *AWKWARD], ENGLISH[::2], folder)
+
+
+if __name__ == "__main__":
+    shutil.rmtree(CHECKPOINTS, ignore_errors=True)
+    for name in MODELS:
+        write(name, CHECKPOINTS / name)
