@@ -9,14 +9,12 @@ Further flags go to `ktb train`. Run nothing beside it.
 
 import argparse
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import shakespeare
-
-KTB = Path(sys.executable).with_name("ktb")
+from commands import KTB
 
 
 def main() -> None:

@@ -7,34 +7,18 @@ FOLDER holds train, val and test_2016_flickr, each as .en.gz and .de.gz. Run not
 
 import argparse
 import gzip
-import json
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import sacrebleu
-
-KTB = Path(sys.executable).with_name("ktb")
-AS_SERVER = Path(__file__).parent.parent / "tests" / "serving" / "as_server.py"
-REQUEST_ROWS = 32
+from commands import KTB, translate_as_server
 
 
 def files(folder: Path, split: str) -> list[Path]:
     return [folder / f"{split}.{language}.gz" for language in ("en", "de")]
-
-
-def translate_as_server(export: Path, sources: list[str]) -> list[str]:
-    requests = [
-        ("serving_default", {"text": sources[start : start + REQUEST_ROWS]})
-        for start in range(0, len(sources), REQUEST_ROWS)
-    ]
-    replies = subprocess.check_output(
-        [sys.executable, AS_SERVER], input=json.dumps({str(export): requests}), text=True
-    )
-    return [text for reply in json.loads(replies)[str(export)] for text in reply["text"]]
 
 
 def main() -> None:

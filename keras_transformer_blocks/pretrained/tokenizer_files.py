@@ -40,10 +40,7 @@ def read_description(checkpoint: Checkpoint) -> Settings:
         raise config.refusal("auto_map", "code from a checkpoint is never run")
     config.expect(do_basic_tokenize=True, never_split=None, word_tokenizer_type="basic")
     if checkpoint.has("tokenizer.json"):
-        description = checkpoint.settings("tokenizer.json")
-        if description.get("normalizer", {}).get("type") == "BertNormalizer":
-            description["normalizer"].update(_bert_normalizer(config))  # as transformers does
-        return description
+        return _as_transformers_reads(checkpoint.settings("tokenizer.json"), config)
     readers = {"vocab.txt": _wordpiece, "merges.txt": _byte_pairs, "spiece.model": _unigram}
     for file, read in readers.items():
         if checkpoint.has(file):
@@ -54,6 +51,18 @@ def read_description(checkpoint: Checkpoint) -> Settings:
         f"{checkpoint.name} has no tokenizer.json, nor any of {', '.join(readers)}. Save the "
         "tokenizer beside the model, with its `save_pretrained`."
     )
+
+
+def _as_transformers_reads(description: Settings, config: Settings) -> Settings:
+    """There, tokenizer_config.json and the class that it names overrule some of tokenizer.json."""
+    if description.get("normalizer", {}).get("type") == "BertNormalizer":
+        description["normalizer"].update(_bert_normalizer(config))
+    cutter = description.get("pre_tokenizer", {})
+    if cutter.get("type") == "ByteLevel":
+        cutter["add_prefix_space"] = config.get("add_prefix_space", cutter.get("add_prefix_space"))
+    if config.get("tokenizer_class") == "GPT2Tokenizer" and "pretokenizers" in cutter:
+        cutter["pretokenizers"] = [s for s in cutter["pretokenizers"] if s.get("type") != "Digits"]
+    return description
 
 
 def added_tokens(checkpoint: Checkpoint, ids: dict[str, int]) -> list[dict[str, Any]]:

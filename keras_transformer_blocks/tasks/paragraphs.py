@@ -22,6 +22,7 @@ Translate = Callable[[tf.Tensor, tf.Tensor], Outputs]
 
 def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Outputs:
     """Translate the `wanted` rows sentence by sentence, and the others whole."""
+    texts = repair_utf8(texts)
     wanted &= stripped(texts) != ""
     beginnings = repair_utf8(tf.strings.substr(tf.where(wanted, texts, ""), 0, MOST_BYTES))
     found = split_sentences(beginnings)

@@ -42,7 +42,7 @@ def samples_for(name):
     return [lines[0], lines[1][:40].strip()] if "marian" in name else lines[:4]
 
 
-@pytest.mark.parametrize("name", map(str, NAMES), ids=lambda name: Path(name).name)
+@pytest.mark.parametrize("name", list(map(str, NAMES)), ids=lambda name: Path(name).name)
 def test_a_checkpoint_agrees(name, tmp_path):
     texts = {"lines": [*news("en")[:500], *news("de")[:500], *AWKWARD]}
     texts["samples"] = samples_for(name)

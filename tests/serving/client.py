@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
@@ -34,6 +35,20 @@ def serve(requests):
 
 def rows_of(reply):
     return [dict(zip(reply, row, strict=True)) for row in zip(*reply.values(), strict=True)]
+
+
+def assert_same_row(served, own):
+    assert served.keys() == own.keys()
+    for name, expected in own.items():
+        found = (
+            served[name][: served["length"]]
+            if name != "embedding" and isinstance(expected, list)
+            else served[name]
+        )
+        if np.asarray(expected).dtype.kind == "f":
+            np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-4)
+        else:
+            assert found == expected, name
 
 
 def warmup_requests(folder):

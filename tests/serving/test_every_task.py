@@ -11,7 +11,7 @@ from keras_transformer_blocks.tasks import generating_task
 from tests.helpers import randomize
 from tests.options import POSITIONS, draw_options
 from tests.serving.as_server import encoded
-from tests.serving.client import BAD, rows_of, serve, warmup_requests
+from tests.serving.client import BAD, assert_same_row, rows_of, serve, warmup_requests
 
 M, T = ktb.models, ktb.tasks
 TEXTS = ["The [MASK] sees a [MASK].", "I know that two birds have fed the king.", *BAD.values()]
@@ -76,20 +76,6 @@ def served(tokenizer, tmp_path_factory):
         tasks[case], requests[folder] = task, own
     replies = serve(requests)
     return {case: (tasks[case], each) for case, each in zip(CASES, replies.values(), strict=True)}
-
-
-def assert_same_row(served, own):
-    assert served.keys() == own.keys()
-    for name, expected in own.items():
-        found = (
-            served[name][: served["length"]]
-            if name != "embedding" and isinstance(expected, list)
-            else served[name]
-        )
-        if np.asarray(expected).dtype.kind == "f":
-            np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-4)
-        else:
-            assert found == expected, name
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,0 +1,93 @@
+"""Import pretrained models, adapt them with default settings, and score them.
+
+    .venv/bin/python benchmarks/pretrained.py news DATA    # t5-small's export
+    .venv/bin/python benchmarks/pretrained.py law DATA     # the same after 15 minutes of LoRA
+    .venv/bin/python benchmarks/pretrained.py sst2 DATA    # all-MiniLM-L6-v2 as a classifier
+    .venv/bin/python benchmarks/pretrained.py memory DATA  # the peak of `ktb import`
+
+DATA holds the folders newstest2014, law and sst2. Run nothing beside it.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import sacrebleu
+from commands import KTB, translate_as_server
+
+T5 = ("google-t5/t5-small", "--prefix", "translate English to German:")
+MINI_LM = ("sentence-transformers/all-MiniLM-L6-v2",)
+SMOL_LM = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
+NEWS_LINES = 128
+
+
+def ktb(*arguments: object) -> int:
+    """Run a command, and return its peak memory in bytes."""
+    process = subprocess.Popen([KTB, *map(str, arguments)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"ktb {arguments[0]} failed.")
+    return usage.ru_maxrss * 1024  # Linux's unit
+
+
+def files(stem: Path) -> list[Path]:
+    return [stem.with_suffix(language) for language in (".en", ".de")]
+
+
+def report_bleu(run: Path, tests: dict[Path, int | None]) -> None:
+    """`tests` has the number of lines to score from each."""
+    ktb("export", run, run / "serving", "--beams", 4)
+    for stem, count in tests.items():
+        sources, references = (
+            path.read_text("utf-8").rstrip("\n").split("\n")[:count] for path in files(stem)
+        )
+        found = translate_as_server(run / "serving" / "1", sources)
+        score = sacrebleu.corpus_bleu(found, [references]).score
+        print(f"{run.name} on {len(sources)} lines of {stem.parent.name}: {score:.2f} BLEU")
+
+
+def news(data: Path, scratch: Path) -> None:
+    ktb("import", *T5, "--out", scratch / "t5")
+    report_bleu(scratch / "t5", {data / "newstest2014" / "newstest2014": NEWS_LINES})
+
+
+def law(data: Path, scratch: Path) -> None:
+    start, adapted = scratch / "t5", scratch / "adapted"
+    ktb("import", *T5, "--out", start)
+    training = ["--train", *files(data / "law" / "train"), "--minutes", 15]
+    ktb("train", "translate", "--from", start, "--lora", 8, *training, "--out", adapted)
+    for run in (start, adapted):
+        tests = {data / "law" / "test": None, data / "newstest2014" / "newstest2014": 500}
+        report_bleu(run, tests)
+
+
+def sst2(data: Path, scratch: Path) -> None:
+    start, adapted, folder = scratch / "start", scratch / "adapted", data / "sst2"
+    ktb("import", *MINI_LM, "--out", start)
+    training = ["--train", folder / "train.tsv", "--valid", folder / "dev.tsv", "--minutes", 10]
+    ktb("train", "classify", "--from", start, *training, "--out", adapted)
+    ktb("evaluate", adapted, "--test", folder / "test.tsv")
+
+
+def memory(data: Path, scratch: Path) -> None:
+    at_start = ktb("import", "--help")
+    for model in (MINI_LM, T5, SMOL_LM):
+        peak = ktb("import", *model, "--out", scratch, "--overwrite")
+        size = (scratch / "model.keras").stat().st_size
+        print(f"{model[0]}: {size / 1e6:.0f} MB in float32, peak {(peak - at_start) / size:.2f} x")
+
+
+def main() -> None:
+    jobs = {job.__name__: job for job in (news, law, sst2, memory)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("job", choices=list(jobs))
+    parser.add_argument("data", type=Path)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs[arguments.job](arguments.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_transformer_blocks.text.sentences import split_sentences
+
+
+def split(texts):
+    rows = split_sentences(tf.constant(texts, tf.string)).to_list()
+    return [[sentence.decode() for sentence in row] for row in rows]
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Dr. Smith paid 3.50 euros.",
+        "Dr. Smith paid 3.50 euros. |Mrs. J. K. Jones did not!  |Why? |Nobody knows…",
+        'He said "Stop." |"Why?" she asked. |(It was 1999.) |2000 came.',
+        "See e.g. Fig. 3 of the U.S. Senate, i.e. No. 5 vs. No. 6, etc. and so on.",
+        "Am 3. Oktober kam er, z. B. mit ca. 20 Leuten. |„Gut“, sagte sie.",
+        "Visit example.com or Yahoo! today. |¿Qué pasa?",
+        "A title\n|A line, no stop\r\n\r\n|  last".replace("|  ", "  |"),
+        "\n|After a break",
+        "東京です。|「はい。」|そうですか？",
+        "a dog runs . |a cat sits .",
+    ],
+)
+def test_boundaries(marked):
+    assert split([marked.replace("|", "")]) == [marked.split("|")]
+
+
+@given(st.lists(st.text("Aa3 .!\n\0。”\u00a0") | st.text(st.characters(codec="utf-8")), max_size=4))
+def test_nothing_is_lost_and_no_row_changes_another(texts):
+    rows = split(texts)
+    assert list(map("".join, rows)) == texts
+    assert rows == [split([text])[0] for text in texts]
