@@ -72,7 +72,7 @@ def sst2(data: Path, scratch: Path) -> None:
 
 
 def memory(data: Path, scratch: Path) -> None:
-    at_start = ktb("import", "--help")
+    at_start = ktb("--help")
     for model in (MINI_LM, T5, SMOL_LM):
         peak = ktb("import", *model, "--out", scratch, "--overwrite")
         size = (scratch / "model.keras").stat().st_size

@@ -1,5 +1,6 @@
 """Token ids to vectors."""
 
+from collections.abc import MutableMapping
 from typing import Any
 
 import keras
@@ -63,6 +64,11 @@ class TokenEmbedding(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape, self.hidden_dim)
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        # The table may be half of a model. Keras would copy the variable twice, but a tensor once.
+        for index, weight in enumerate(self.weights):
+            store[str(index)] = ops.stop_gradient(weight.value)
 
     def get_config(self) -> dict[str, Any]:
         return {

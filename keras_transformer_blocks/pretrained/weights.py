@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
+_ROWS_AT_ONCE = 2048
 
 
 class Weights:
@@ -41,29 +42,36 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return name in self._places
 
-    def take(self, *names: str) -> np.ndarray:
+    def take(self, *names: str, rows: slice = slice(None)) -> np.ndarray:
         """In float32. Several names are those under which one shared tensor may be stored."""
-        first, *others = [name for name in names if name in self] or [names[0]]
-        values = self._read(first)
+        first, *others = self._present(names)
+        values = self._read(first, rows)
         for other in others:
-            if not np.array_equal(values, self._read(other)):
+            if not np.array_equal(values, self._read(other, rows)):
                 raise ValueError(
                     f"`{first}` and `{other}` of {self._owner} differ, which is not supported: "
                     "these layers share one tensor for both."
                 )
         return values
 
-    def _read(self, name: str) -> np.ndarray:
-        if name not in self:
-            raise ValueError(f"{self._owner} lacks the tensor `{name}`.")
+    def _present(self, names: Sequence[str]) -> list[str]:
+        if found := [name for name in names if name in self]:
+            return found
+        raise ValueError(f"{self._owner} lacks the tensor `{names[0]}`.")
+
+    @contextlib.contextmanager
+    def _stored(self, name: str) -> Iterator[Any]:
+        # Opened for each read, because the pages of an open file count as the process's memory.
         file, stored = self._places[name]
-        # Opened for each tensor, because the pages of an open file count as the process's memory.
         with self._open(file) as tensors:
-            if (dtype := tensors.get_slice(stored).get_dtype()) not in _FLOATS:
-                raise ValueError(f"`{stored}` of {self._owner} is {dtype}, not one of {_FLOATS}.")
-            values = tensors.get_tensor(stored)
-        self._unread.discard(name)
-        return values.astype("float32", copy=False)
+            yield tensors.get_slice(stored)
+
+    def _read(self, name: str, rows: slice) -> np.ndarray:
+        with self._stored(name) as tensor:
+            if (dtype := tensor.get_dtype()) not in _FLOATS:
+                raise ValueError(f"`{name}` of {self._owner} is {dtype}, not one of {_FLOATS}.")
+            self._unread.discard(name)
+            return tensor[rows].astype("float32", copy=False)
 
     def ties(self, output: str, embeddings: Sequence[str], by_config: bool) -> bool:
         """Whether the output table is the embedding. As in transformers, the tensors decide."""
@@ -71,17 +79,26 @@ class Weights:
             return by_config
         return by_config and np.array_equal(self.take(output), self.take(*embeddings))
 
-    def assign(self, variable: keras.Variable, values: np.ndarray, name: str) -> None:
-        if tuple(variable.shape) != values.shape:
+    def _claim(self, variable: keras.Variable, shape: Sequence[int], name: str) -> None:
+        if tuple(variable.shape) != tuple(shape):
             raise ValueError(
-                f"`{name}` of {self._owner} gives the shape {values.shape}, but its config.json "
+                f"`{name}` of {self._owner} gives the shape {tuple(shape)}, but its config.json "
                 f"implies {tuple(variable.shape)}."
             )
-        variable.assign(values)
         self._assigned.add(id(variable))
 
+    def assign(self, variable: keras.Variable, values: np.ndarray, name: str) -> None:
+        self._claim(variable, values.shape, name)
+        variable.assign(values)
+
     def fill_shared(self, variable: keras.Variable, *names: str) -> None:
-        self.assign(variable, self.take(*names), names[0])
+        """In parts, because a vocabulary's table may be half of a model."""
+        for name in self._present(names):
+            with self._stored(name) as tensor:
+                self._claim(variable, tensor.get_shape(), name)
+        for start in range(0, variable.shape[0], _ROWS_AT_ONCE):
+            rows = slice(start, min(start + _ROWS_AT_ONCE, variable.shape[0]))
+            variable.value[rows].assign(self.take(*names, rows=rows))
 
     def fill(
         self, owner: keras.Layer, table: Mapping[str, str], start: str = "", transposed: bool = True

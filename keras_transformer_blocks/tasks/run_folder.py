@@ -72,7 +72,7 @@ def _write_parts(folder: Path, run: Run) -> None:
     }
     # Nothing is replaced until all is written, so a full disk leaves an earlier run whole.
     with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as staging:
-        run.model.save(Path(staging, _MODEL))
+        _save_model(run.model, Path(staging, _MODEL))
         for name, tokenizer in run.tokenizers.items():
             tokenizer.save(Path(staging, files[name]))
         Path(staging, _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
@@ -80,6 +80,16 @@ def _write_parts(folder: Path, run: Run) -> None:
             Path(staging, name).replace(folder / name)
     for name in _TOKENIZER_FILES.keys() - files.values():  # those of a replaced run
         (folder / name).unlink(missing_ok=True)
+
+
+def _save_model(model: keras.Model, path: Path) -> None:
+    """As `model.save(path)`, which would first hold a second copy of all weights in memory."""
+    parts = path.with_suffix("")
+    model.save(parts, zipped=False)
+    with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+        for part in sorted(parts.rglob("*")):
+            if part.is_file():
+                archive.write(part, part.relative_to(parts))
 
 
 def read_run(folder: Path) -> Run:
