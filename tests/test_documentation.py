@@ -8,6 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import keras
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from keras_transformer_blocks.models.presets import (
     PRESETS,
 )
 from tests.helpers import ROOT
+from tests.pretrained.agreement import CHECKPOINTS
 
 pytestmark = pytest.mark.slow
 PACKAGES = [name for name in ktb.__all__ if name != "load"]
@@ -57,9 +59,11 @@ def test_docstring_examples(path):
     [
         "README.md",
         *(f"docs/{page}.md" for page in ("layers", "positions", "scaling", "models", "tasks")),
+        "docs/pretrained.md",
     ],
 )
-def test_python_blocks(page, pairs):
+def test_python_blocks(page, pairs, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: CHECKPOINTS / "t5")
     write_corpus(pairs[:60], "train.en", "train.de")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     names = {}
