@@ -1,5 +1,6 @@
 """The searches over a step function that is a plain table, where the right answers are known."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -88,3 +89,23 @@ def test_a_cheap_repetition_loop_does_not_beat_finished_outputs():
     table[0, :, 1, 3] = 0
     found = beam_search(*table_model(table), request([50], 1.0), 3, 1)
     assert found.ids[0, 0].numpy().tolist() == [4, 3]
+
+
+@given(seeds, st.sampled_from([1, 3]))
+def test_a_first_token_and_a_shortest_length_hold(seed, beams):
+    asked = dataclasses.replace(request([6, 6], 1.0), min_new_tokens=3, first_id=5)
+    model = table_model(random_tables(seed, 2))
+    found = greedy_search(*model, asked) if beams == 1 else beam_search(*model, asked, beams, 1)
+    ids = found.ids.numpy()[:, 0]
+    assert (ids[:, 0] == 5).all() and SPECIAL.end not in ids[:, :3]
+
+
+def test_early_stopping_takes_the_first_finished_outputs():
+    table = np.full((1, SIZE, SIZE, SIZE), -20.0, "float32")
+    table[..., 4], table[..., SPECIAL.end] = 0.0, -1.0
+    patient = request([8], 2.0)  # which favours long outputs
+    hasty = dataclasses.replace(patient, early_stopping=True)
+    lengths = [
+        int(beam_search(*table_model(table), r, 2, 1).lengths[0, 0]) for r in (patient, hasty)
+    ]
+    assert lengths == [8, 2]

@@ -23,7 +23,9 @@ MODERN = {
     "norm_placement": "deep",
 }
 ONE_INPUT = {
-    "positions": lambda **k: L.SinusoidalPositionalEncoding(max_wavelength=50, **k),
+    "positions": lambda **k: L.SinusoidalPositionalEncoding(
+        pairing="halves", max_wavelength=50, **k
+    ),
     "learned": lambda **k: L.LearnedPositionalEncoding(9, **k),
     "rotary": lambda **k: L.RotaryPositionalEncoding(pairing="interleaved", **k),
     "self_attention": lambda **k: L.MultiHeadSelfAttention(
@@ -42,9 +44,11 @@ ONE_INPUT = {
 }
 TWO_INPUTS = {
     "add_norm": lambda **k: L.AddNorm(dropout=0.1, epsilon=1e-4, **k),
-    "cross_attention": lambda **k: L.CrossAttention(2, **k),
+    "cross_attention": lambda **k: L.CrossAttention(2, attention_scale=1.0, **k),
     "decoder_block": lambda **k: L.DecoderBlock(2, 12, **BLOCK, **k),
-    "decoder": lambda **k: L.Decoder(1, 2, 12, norm_placement="pre", **k),
+    "decoder": lambda **k: L.Decoder(
+        1, 2, 12, norm_placement="pre", normalize_input=True, activation="gelu_approximate", **k
+    ),
 }
 EMBEDDING = {"embedding": lambda **k: L.TokenEmbedding(VOCABULARY, WIDTH, scale=True, **k)}
 CASES = {**EMBEDDING, **ONE_INPUT, **TWO_INPUTS}
