@@ -48,7 +48,10 @@ class Projection(keras.layers.Dense):
             store[weight.name] = weight
 
     def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        if self.lora_enabled and "lora_kernel_a" in store.keys():  # noqa: SIM118
+        if "lora_kernel_a" in store.keys():  # noqa: SIM118
+            if not self.lora_enabled:
+                rank = store["lora_kernel_a"].shape[1]
+                raise ValueError(f"These weights have adapters. Call `enable_lora({rank})` first.")
             for weight in self.weights:
                 weight.assign(store[weight.name])
             return

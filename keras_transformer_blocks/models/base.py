@@ -169,7 +169,9 @@ class BaseModel(keras.Model):
 
     def _copy(self: Model, **changes: Any) -> Model:
         """The same function, uncompiled and without adapters, under options that keep shapes."""
-        copy = type(self).from_config({**self.get_config(), "lora_rank": None, **changes})
+        config = {**self.get_config(), **changes}
+        config.pop("lora_rank", None)
+        copy = type(self).from_config(config)
         for weight, value in zip(copy.weights, self._merged_weights(self), strict=True):
             weight.assign(value)
         return copy
@@ -261,7 +263,8 @@ class BaseModel(keras.Model):
     def get_config(self) -> dict[str, Any]:
         dtype = keras.dtype_policies.serialize(self.dtype_policy)
         own = {"name": self.name, "trainable": self.trainable, "dtype": dtype}
-        return {**own, **self._shared_config(), "lora_rank": self.lora_rank}
+        adapters = {} if self.lora_rank is None else {"lora_rank": self.lora_rank}
+        return {**own, **self._shared_config(), **adapters}
 
     @classmethod
     def from_config(cls: type[Model], config: dict[str, Any]) -> Model:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from keras_transformer_blocks.models import CausalLM, Transformer
 from keras_transformer_blocks.pretrained import generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
-from keras_transformer_blocks.pretrained.tokenizers import read_tokenizer
+from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
 from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 

@@ -7,7 +7,7 @@ from keras_transformer_blocks import tasks
 from keras_transformer_blocks.pretrained import assembly, sentence_encoders
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.pretrained.tokenizers import read_tokenizer
+from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
 from keras_transformer_blocks.tasks.task import Task
 
 
@@ -16,6 +16,7 @@ class Head:
     task: type[Task]
     options: dict[str, Any]  # of the model
     names: dict[str, str]  # of its layers
+    unused: tuple[str, ...] = ()  # tensors of another head
 
 
 def new_task(

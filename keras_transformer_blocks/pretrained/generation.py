@@ -58,21 +58,26 @@ def token_id(checkpoint: Checkpoint, name: str, default: int | None = None) -> i
 
 
 def default_options(
-    checkpoint: Checkpoint, model: Any, changes: Mapping[str, Any] | None = None
+    checkpoint: Checkpoint,
+    padding_id: int,
+    has_encoder: bool,
+    changes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """For the task of `model`. `changes` are further settings, in transformers' words."""
+    """For the checkpoint's task. `changes` are further settings, in transformers' words."""
     own = _settings(checkpoint)
     settings = own.part({**own.values, **(changes or {})})
     settings.expect(**_UNSUPPORTED)
-    if settings.get("bad_words_ids", []) not in ([], [[model.padding_id]]):
+    if settings.get("bad_words_ids", []) not in ([], [[padding_id]]):
         raise settings.refusal("bad_words_ids", "only the padding id can be ruled out")
     if not isinstance(settings.get("early_stopping", False), bool):
         raise settings.refusal("early_stopping", "it must be true or false")
+    if settings.get("length_penalty", 1) < 0:
+        raise settings.refusal("length_penalty", "it must be at least 0")
     options = {ours: settings[name] for name, ours in _RENAMED.items() if name in settings.values}
     if settings.get("do_sample"):
         settings.expect(num_beams=1)
         options |= {name: settings.get(name, default) for name, default in _SAMPLING.items()}
-    if hasattr(model, "encoder"):
+    if has_encoder:
         return {"beams": 1, **_output_lengths(settings), **options}
     settings.expect(min_length=0, forced_bos_token_id=None)  # they depend on the prompt's length
     return options

@@ -1,5 +1,6 @@
 """The pooling and normalization that sentence-transformers lists beside a checkpoint."""
 
+import warnings
 from typing import Any
 
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
@@ -29,11 +30,11 @@ def read_modules(
     modules[0].expect(path="")
 
     own = checkpoint.settings("sentence_bert_config.json")
-    own.expect(do_lower_case=False)
+    own.expect(transformer_task="feature-extraction", processing_kwargs={}, tokenizer_args={})
+    whole = checkpoint.settings("config_sentence_transformers.json")
+    whole.expect(truncate_dim=None)
     length = checkpoint.settings("tokenizer_config.json").get("model_max_length", longest)
-    if prefix is None:
-        prompts = checkpoint.settings("config_sentence_transformers.json")
-        prefix = prompts.get("prompts", {}).get(prompts.get("default_prompt_name"), "")
+    prefix = _default_prefix(whole) if prefix is None else prefix
     pooling = checkpoint.settings(f"{modules[1]['path']}/config.json", required=True)
     if prefix:
         pooling.expect(include_prompt=True)
@@ -41,6 +42,17 @@ def read_modules(
         {"pooling": _pooling(pooling), "normalize": "Normalize" in kinds},
         {"max_length": min(own.get("max_seq_length", length), longest), "prefix": prefix},
     )
+
+
+def _default_prefix(config: Settings) -> str:
+    prompts = config.get("prompts", {})
+    if "default_prompt_name" not in config.values and any(prompts.values()):
+        warnings.warn(
+            "This encoder expects one of these before each text. Write it there, or import with it "
+            f"as the `prefix`: {prompts}.",
+            stacklevel=6,
+        )
+    return prompts.get(config.get("default_prompt_name"), "")
 
 
 def _pooling(config: Settings) -> str:

@@ -20,6 +20,8 @@ Fields = dict[str, Any]  # and under "ids", the id of each piece
 _ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 _Piece = _ModelProto.SentencePiece
 
+# Letter by letter, so that a word's last sigma is like the others.
+LOWERING = [["replace", "Σ", "σ"], ["lower"]]
 _CONTROLS = r"[\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x9F\p{Cf}\p{Co}\x{FFFD}]"
 _IDEOGRAPHS = (
     r"[\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF}\x{2A700}-\x{2B81F}"
@@ -59,16 +61,16 @@ def wordpiece(description: Settings, model: Settings) -> Fields:
             steps.append(["replace", _IDEOGRAPHS, r" \0 "])
         if normalizer.get("strip_accents", lower):
             steps += [["unicode", "NFD"], ["replace", r"\p{Mn}", ""]]
-        if lower:  # letter by letter, so that a word's last sigma is like the others
-            steps += [["replace", "Σ", "σ"], ["lower"]]
+        if lower:
+            steps += LOWERING
     if not steps_of(description, "pre_tokenizer", ["BertPreTokenizer"]):
         raise description.refusal("pre_tokenizer", "it must be BertPreTokenizer")
     return {
         "subwords": "wordpiece",
         "ids": model["vocab"],
         "unknown_id": model["vocab"][model["unk_token"]],
-        "normalization": steps,
-        "splits": [rf"[{SPACE}]+|[[:punct:]\pP]"],
+        "normalizing_steps": steps,
+        "word_patterns": [rf"[{SPACE}]+|[[:punct:]\pP]"],
         "longest_word": model.get("max_input_chars_per_word", 100),
     }
 
@@ -93,8 +95,8 @@ def unigram(description: Settings, model: Settings) -> Fields:
         "subwords": "sentencepiece",
         "ids": {piece: index for index, (piece, _) in enumerate(model["vocab"])},
         "unknown_id": model["unk_id"],
-        "normalization": [["replace", r"\x85" if has_rules else f"[{SPACE}]", " "]],
-        "model": base64.b64encode(proto.SerializeToString()).decode(),
+        "normalizing_steps": [["replace", r"\x85" if has_rules else f"[{SPACE}]", " "]],
+        "sentencepiece_model": base64.b64encode(proto.SerializeToString()).decode(),
     }
 
 
@@ -128,9 +130,9 @@ def byte_pairs(description: Settings, model: Settings) -> Fields:
     return {
         "subwords": "byte_pairs",
         "ids": model["vocab"],
-        "normalization": steps,
-        "splits": [*splits, *_GPT2_SPLITS],
-        "model": base64.b64encode(proto.SerializeToString()).decode(),
+        "normalizing_steps": steps,
+        "word_patterns": [*splits, *_GPT2_SPLITS],
+        "sentencepiece_model": base64.b64encode(proto.SerializeToString()).decode(),
     }
 
 

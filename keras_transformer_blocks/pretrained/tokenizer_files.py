@@ -38,7 +38,12 @@ def read_description(checkpoint: Checkpoint) -> Settings:
     config = _tokenizer_config(checkpoint)
     if "auto_map" in config.values:
         raise config.refusal("auto_map", "code from a checkpoint is never run")
-    config.expect(do_basic_tokenize=True, never_split=None, word_tokenizer_type="basic")
+    config.expect(
+        do_basic_tokenize=True,
+        never_split=[],
+        word_tokenizer_type="basic",
+        subword_tokenizer_type="wordpiece",
+    )
     if checkpoint.has("tokenizer.json"):
         return _as_transformers_reads(checkpoint.settings("tokenizer.json"), config)
     readers = {"vocab.txt": _wordpiece, "merges.txt": _byte_pairs, "spiece.model": _unigram}

@@ -6,18 +6,19 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer_blocks.decoding.state import gather, loop
-from keras_transformer_blocks.tasks.graph_parts import finite
+from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
 from keras_transformer_blocks.text.sentences import split_sentences
 from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
 
 SPLIT_CHOICES = ("auto", "always", "never")
 # Of one row, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
+_LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _AT_ONCE = 64  # sentences; it bounds the search's memory
 
 Outputs = dict[str, tf.Tensor]
-# Sentences, and the row that each comes from, to their `text`, `score` and `truncated`
-Translate = Callable[[tf.Tensor, tf.Tensor], Outputs]
+# To `text`, `score` and `truncated`, from sentences, the row of each, and that row's count of them
+Translate = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]
 
 
 def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Outputs:
@@ -25,12 +26,15 @@ def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Ou
     texts = repair_utf8(texts)
     wanted &= stripped(texts) != ""
     beginnings = repair_utf8(tf.strings.substr(tf.where(wanted, texts, ""), 0, MOST_BYTES))
-    found = split_sentences(beginnings)
+    tags = tf.strings.regex_replace(beginnings, f"(?s)^({_LANGUAGE_TAG})?.*", r"\1")
+    found = split_sentences(tf.strings.regex_replace(beginnings, f"^{_LANGUAGE_TAG}", ""))
     was_cut = (found.row_lengths() > MOST_SENTENCES) | (tf.strings.length(texts) > MOST_BYTES)
     whole = tf.RaggedTensor.from_row_lengths(stripped(texts[~wanted]), tf.cast(~wanted, tf.int64))
     sentences = tf.concat([whole, found[:, :MOST_SENTENCES]], axis=1)
 
-    results = in_batches(translate, sentences.values, sentences.value_rowids())
+    rows = sentences.value_rowids()
+    tagged = tf.gather(tags, rows) + sentences.values
+    results = in_batches(translate, tagged, rows, tf.gather(lengths_of(sentences), rows))
     texts = sentences.with_values(results["text"] + _gaps(sentences))
     truncated = tf.reduce_any(sentences.with_values(results["truncated"]), axis=1)
     return {
@@ -48,13 +52,13 @@ def _gaps(sentences: tf.RaggedTensor) -> tf.Tensor:
     return tf.where((gaps == "") & ~is_last, " ", gaps)
 
 
-def in_batches(translate: Translate, sentences: tf.Tensor, rows: tf.Tensor) -> Outputs:
+def in_batches(translate: Translate, sentences: tf.Tensor, *columns: tf.Tensor) -> Outputs:
     """`translate`, on batches of like length. The results keep the sentences' order."""
     order = tf.argsort(tf.strings.length(sentences), stable=True)
 
     def add_batch(done: Outputs) -> tuple[Any, ...]:
         batch = order[tf.size(done["text"]) :][:_AT_ONCE]
-        new = translate(*gather((sentences, rows), batch))
+        new = translate(*gather((sentences, *columns), batch))
         return ({name: tf.concat([done[name], new[name]], axis=0) for name in done},)
 
     kinds = {"text": tf.string, "score": tf.float32, "truncated": tf.bool}

@@ -14,7 +14,7 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.tasks import inputs, paragraphs, prediction
-from keras_transformer_blocks.tasks.generating_task import GeneratingTask
+from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -122,14 +122,15 @@ class Translator(GeneratingTask):
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
         split = search.pop("split_sentences")
-        options = {**search, "max_new_tokens": max_new_tokens, "ceiling": ceiling}
+        options = {**search, "max_new_tokens": max_new_tokens}
 
-        def translate(sentences: tf.Tensor, rows: tf.Tensor) -> Outputs:
+        def translate(sentences: tf.Tensor, rows: tf.Tensor, counts: tf.Tensor) -> Outputs:
             own = {name: tf.gather(v, rows) for name, v in options.items() if tf.is_tensor(v)}
-            return self._translate(sentences, **{**options, **own})
+            return self._translate(sentences, counts, ceiling=ceiling, **{**options, **own})
 
         if split == "never":
-            return paragraphs.in_batches(translate, text, tf.range(tf.size(text)))
+            ones = tf.ones_like(text, tf.int32)
+            return paragraphs.in_batches(translate, text, tf.range(tf.size(text)), ones)
         wanted = tf.ones_like(text, tf.bool)
         if split == "auto":
             longest = min(self.trained_length or self.max_length, self.max_length)
@@ -137,12 +138,21 @@ class Translator(GeneratingTask):
         return paragraphs.by_sentence(translate, text, wanted)
 
     def _translate(
-        self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
+        self,
+        text: tf.Tensor,
+        counts: tf.Tensor,
+        max_new_tokens: tf.Tensor,
+        ceiling: int,
+        **search: Any,
     ) -> Outputs:
         source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
         lengths = lengths_of(source)
         blank = (lengths == self.tokenizer._frame_size) & ~was_cut
-        limits = tf.where(max_new_tokens > 0, max_new_tokens, self.model._default_limits(lengths))
+        usual = self.model._default_limits(lengths)
+        limits = tf.where(max_new_tokens > 0, max_new_tokens, usual)
+        # What a row may write beyond the usual is shared among its sentences.
+        share = tf.maximum(usual, MOST_SERVED_TOKENS // counts)
+        limits = tf.where(counts > 1, tf.minimum(limits, share), limits)
         limits = tf.where(blank, 1, tf.minimum(limits, ceiling))
         found = self.model.generate(source, max_new_tokens=limits, **search)
         return {

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_text
 
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text import subwords
 from keras_transformer_blocks.text.strings import as_strings, isolate, rows_joined
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -31,11 +32,11 @@ _FEWEST_BYTES_PER_TOKEN = 64
 class Definition:
     """Run folders store these fields as JSON, so their names and meanings may not change.
 
-    A text is cut at its `added` tokens. The rest is normalized, cut at `added_after_normalizing`,
-    then into words, and those into subwords. Patterns are RE2's.
+    After `first_steps`, a text is cut at its added tokens. The rest is normalized, cut at the added
+    tokens that match only then, cut into words, and those into subwords. Patterns are RE2's.
     """
 
-    subwords: str  # "sentencepiece", "wordpiece" or "byte_pairs"
+    subwords: str
     pieces: list[str]  # by id; "" for an id of the model that the tokenizer lacks
     padding_id: int
     start_id: int
@@ -46,13 +47,18 @@ class Definition:
     ids_after: list[int] = dataclasses.field(default_factory=list)
     special_ids: list[int] = dataclasses.field(default_factory=list)  # they give no text
     # Each step is a name in `_STEPS`, then its arguments.
-    preparation: list[list[str]] = dataclasses.field(default_factory=list)  # of the whole text
-    added: list[int] = dataclasses.field(default_factory=list)
-    normalization: list[list[str]] = dataclasses.field(default_factory=list)
-    added_after_normalizing: list[int] = dataclasses.field(default_factory=list)
-    splits: list[str] = dataclasses.field(default_factory=list)  # each match becomes a word
-    model: str = ""  # SentencePiece's, in base64
+    first_steps: list[list[str]] = dataclasses.field(default_factory=list)
+    added_ids: list[int] = dataclasses.field(default_factory=list)
+    normalizing_steps: list[list[str]] = dataclasses.field(default_factory=list)
+    normalized_added_ids: list[int] = dataclasses.field(default_factory=list)
+    word_patterns: list[str] = dataclasses.field(default_factory=list)  # a match becomes a word
+    sentencepiece_model: str = ""  # in base64; byte pairs use one too
     longest_word: int = 100  # of WordPiece, in characters
+
+    def __post_init__(self) -> None:
+        checks.check_choice("subwords", self.subwords, ("sentencepiece", "wordpiece", "byte_pairs"))
+        for name, *_ in (*self.first_steps, *self.normalizing_steps):
+            checks.check_choice("step", name, _STEPS)
 
 
 class ImportedTokenizer(Tokenizer):
@@ -62,7 +68,7 @@ class ImportedTokenizer(Tokenizer):
 
     def __init__(self, definition: Definition) -> None:
         own = definition
-        special = {own.padding_id, own.start_id, own.end_id, *own.special_ids}
+        special = {own.padding_id, *own.special_ids, *own.ids_before, *own.ids_after}
         super().__init__(_texts(own, special), (own.ids_before, own.ids_after), sorted(special))
         self._definition = own
         self.padding_id, self.start_id, self.end_id = own.padding_id, own.start_id, own.end_id
@@ -72,14 +78,16 @@ class ImportedTokenizer(Tokenizer):
         ids = {piece: index for index, piece in enumerate(own.pieces) if piece}
         self._ids = _table(ids, -1 if own.unknown_id is None else own.unknown_id)
         self._subwords = self._new_subwords(ids)
-        self._added = _AddedTokens({own.pieces[index]: index for index in own.added})
-        later = own.added_after_normalizing
-        spellings = _after(own.normalization, as_strings([own.pieces[index] for index in later]))
+        self._added = _AddedTokens({own.pieces[index]: index for index in own.added_ids})
+        later = own.normalized_added_ids
+        spellings = _after(
+            own.normalizing_steps, as_strings([own.pieces[index] for index in later])
+        )
         spellings = [each.decode() for each in spellings.numpy()]
         self._added_later = _AddedTokens(dict(zip(spellings, later, strict=True)))
 
     def _new_subwords(self, ids: Mapping[str, int]) -> Callable[[tf.Tensor], tf.RaggedTensor]:
-        own, model = self._definition, base64.b64decode(self._definition.model)
+        own, model = self._definition, base64.b64decode(self._definition.sentencepiece_model)
         if own.subwords == "sentencepiece":
             return subwords.SentencePiece(model, tf.string)
         if own.subwords == "byte_pairs":
@@ -99,15 +107,15 @@ class ImportedTokenizer(Tokenizer):
     def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         def plain(texts: tf.Tensor) -> tf.RaggedTensor:
             words = tf.RaggedTensor.from_tensor(texts[:, None])
-            for pattern in self._definition.splits:
+            for pattern in self._definition.word_patterns:
                 words = rows_joined(words, isolate(words.values, pattern))
             pieces = rows_joined(words, self._subwords(words.values))
             return pieces.with_values(tf.cast(self._ids.lookup(pieces.values), tf.int32))
 
         def normalized(texts: tf.Tensor) -> tf.RaggedTensor:
-            return self._added_later(_after(self._definition.normalization, texts), plain)
+            return self._added_later(_after(self._definition.normalizing_steps, texts), plain)
 
-        return self._added(_after(self._definition.preparation, texts), normalized)
+        return self._added(_after(self._definition.first_steps, texts), normalized)
 
 
 class _AddedTokens(tf.Module):
@@ -149,7 +157,7 @@ def _table(ids: Mapping[str, int], default: int) -> Any:
 
 
 def _texts(own: Definition, special: set[int]) -> list[bytes]:
-    added = {*own.added, *own.added_after_normalizing}
+    added = {*own.added_ids, *own.normalized_added_ids}
 
     def text_of(index: int, piece: str) -> bytes:
         if index == own.unknown_id and index not in (own.start_id, own.end_id):

@@ -16,10 +16,17 @@ _ABBREVIATIONS = """
     inkl mevr nr para pp sog usw vgl viz vol vs ул им см стр
 """
 _WIDE_STOPS = "。！？"  # no space follows these
-_OPENING, _CLOSING = r"""[\p{Ps}\p{Pi}\p{Pf}"'¿¡]*""", r"""[\p{Pe}\p{Pi}\p{Pf}"']*"""
+# French sets its quotation marks, and any language the dash of a dialogue, apart from the words.
+_GAP = r"[ \xA0\x{202F}]"
+_APART = f"(?:[«—–-]{_GAP})?"
+_OPENING = _APART + r"""[\p{Ps}\p{Pi}\p{Pf}"'¿¡]*"""
+_CLOSING = r"""[\p{Pe}\p{Pi}\p{Pf}"']*""" + f"(?:{_GAP}»)?"
 _SPACES = f"[{SPACE}]*"
 _LETTER = f"[^{SPACE}{_WIDE_STOPS}]"
-_WORD = f"(?:{_LETTER}*[{_WIDE_STOPS}]+[」』）”’]*|{_LETTER}+){_SPACES}"
+_WORD = (
+    f"{_LETTER}*[{_WIDE_STOPS}]+[」』）”’]*{_SPACES}"
+    f"|{_APART}{_LETTER}+(?:{_GAP}»(?:[{SPACE}]+|$)|{_SPACES})"
+)
 _SURELY_ENDS = rf"(?s).*[\n-\r\x85\x{{2028}}\x{{2029}}{_WIDE_STOPS}].*"
 _MAY_END = f".*[.!?…؟।]{_CLOSING}{_SPACES}"
 # An initial, "e.g.", an ordinal as German writes it, or a word from the list.

@@ -127,3 +127,28 @@ def test_exports_hold_each_kind_of_tokenizer(tmp_path):
         for served, own in zip(rows_of(reply["all"]), alone, strict=True):
             assert_same_row(served, own)
         assert rows_of(reply["none"]) == []
+
+
+def test_a_language_tag_reaches_each_sentence():
+    task, tagged = imported("marian"), [">>de<< The dog.", ">>de<< A cat."]
+    (row,) = task.predict_details([">>de<< The dog. A cat."], split_sentences="always")
+    alone = task.predict_details(tagged)
+    assert row["text"] == " ".join(each["text"] for each in alone)
+    assert row["score"] == pytest.approx(sum(each["score"] for each in alone), rel=1e-4)
+
+
+def test_stale_special_ids_cost_no_text(tmp_path):
+    folder, own = shutil.copytree(CHECKPOINTS / "gpt2", tmp_path / "gpt2"), imported("gpt2")
+    letter = int(own.tokenizer.tokenize("a")[0])
+    change(folder / "generation_config.json", bos_token_id=letter, eos_token_id=50256)
+    tokenizer = ktb.pretrained.load(folder).tokenizer
+    assert tokenizer.start_id == tokenizer.end_id == own.tokenizer.end_id
+    assert tokenizer.detokenize([letter]).numpy() == b"a"
+
+
+def test_a_sentence_encoder_may_fold_the_case_itself(tmp_path):
+    folder = shutil.copytree(CHECKPOINTS / "bert-embed", tmp_path / "encoder")
+    change(folder / "tokenizer_config.json", do_lower_case=False)
+    assert not np.allclose(*ktb.pretrained.load(folder).predict(["The DOG", "the dog"]))
+    change(folder / "sentence_bert_config.json", do_lower_case=True)
+    assert np.allclose(*ktb.pretrained.load(folder).predict(["The DOG", "the dog"]))

@@ -46,6 +46,7 @@ def change(path, **settings):
         ("bert-tag", TOKENIZER, "normalizer", {"type": "NFKD"}),
         ("bert-classify", "config.json", "problem_type", "multi_label_classification"),
         ("bert-classify", "config.json", "id2label", {"0": "score"}),
+        ("bert-embed", "config_sentence_transformers.json", "truncate_dim", 4),
         ("bert-embed", "1_Pooling/config.json", "pooling_mode", "weightedmean"),
     ],
 )

@@ -20,9 +20,10 @@ def split(texts):
         "See e.g. Fig. 3 of the U.S. Senate, i.e. No. 5 vs. No. 6, etc. and so on.",
         "Am 3. Oktober kam er, z. B. mit ca. 20 Leuten. |„Gut“, sagte sie.",
         "Visit example.com or Yahoo! today. |¿Qué pasa?",
-        "A title\n|A line, no stop\r\n\r\n|  last".replace("|  ", "  |"),
+        "A title\n|A line, no stop\r\n\r\n  |last",
         "\n|After a break",
         "東京です。|「はい。」|そうですか？",
+        "« Bonjour. » |Il part. |« Oui ! » |- Yes. |- Never. |»Gut«, sagte er.",
         "a dog runs . |a cat sits .",
     ],
 )
@@ -30,7 +31,9 @@ def test_boundaries(marked):
     assert split([marked.replace("|", "")]) == [marked.split("|")]
 
 
-@given(st.lists(st.text("Aa3 .!\n\0。”\u00a0") | st.text(st.characters(codec="utf-8")), max_size=4))
+@given(
+    st.lists(st.text("Aa3 «».!\n\0。”\u00a0") | st.text(st.characters(codec="utf-8")), max_size=4)
+)
 def test_nothing_is_lost_and_no_row_changes_another(texts):
     rows = split(texts)
     assert list(map("".join, rows)) == texts

@@ -8,7 +8,7 @@ from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.pretrained.tokenizers import read_tokenizer
+from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
 from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.tasks import Translator
 from keras_transformer_blocks.text.imported import ImportedTokenizer
@@ -80,6 +80,7 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     own = {"position": "learned", "max_length": length, "normalize_input": True}
     options, ids = {**shared_options(config), **own}, assembly.sequence_to_sequence_ids(checkpoint)
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"], **ids)
+    defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=True)
     weights = checkpoint.weights("model.")
     model = model_with_blocks(options, tokenizer, weights)
     for name in ("encoder", "decoder"):
@@ -90,8 +91,7 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
         weights.fill(stack, {"input_norm": f"{name}.layernorm_embedding"})
     weights.finish(model, unused=[r"(en|de)coder\.version"])
 
-    # A summary needs its whole text.
-    defaults = {**generation.default_options(checkpoint, model), "split_sentences": "never"}
+    defaults["split_sentences"] = "never"  # a summary needs its whole text
     return Translator(
         model, tokenizer, max_length=length, prefix=prefix or "", default_options=defaults
     )

@@ -45,7 +45,7 @@ def _heads(activation: str) -> dict[str, Head]:
         {"head_hidden": f"{transform}.dense", "head_norm": f"{transform}.LayerNorm"},
     )
     return {
-        "BertModel": Head(tasks.TextEmbedder, {}, {}),
+        "BertModel": Head(tasks.TextEmbedder, {}, {}, unused=(r"cls\.predictions\..*",)),
         "BertForMaskedLM": fill_mask,
         "BertForPreTraining": fill_mask,
         "BertForSequenceClassification": Head(
@@ -74,5 +74,5 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Task:
     weights.fill(model, {"encoder.input_norm": "embeddings.LayerNorm", **head.names})
     if head.task is tasks.MaskFiller:
         weights.fill_shared(model.head_bias.bias, "cls.predictions.bias", f"{output}.bias")
-    weights.finish(model, _UNUSED)
+    weights.finish(model, [*_UNUSED, *head.unused])
     return task

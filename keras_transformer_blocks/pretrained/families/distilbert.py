@@ -40,7 +40,7 @@ def _options(config: Settings) -> dict[str, Any]:
 
 def _heads(activation: str) -> dict[str, Head]:
     return {
-        "DistilBertModel": Head(tasks.TextEmbedder, {}, {}),
+        "DistilBertModel": Head(tasks.TextEmbedder, {}, {}, unused=("vocab_.*",)),
         "DistilBertForMaskedLM": Head(
             tasks.MaskFiller,
             {"head_activation": activation, "output_bias": True},
@@ -69,5 +69,5 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Task:
     )
     weights.fill_blocks(model.encoder, _BLOCK, "transformer.layer")
     weights.fill(model, {**_INPUT, **head.names})
-    weights.finish(model, unused=[r"embeddings\.position_ids"])
+    weights.finish(model, unused=[r"embeddings\.position_ids", *head.unused])
     return task

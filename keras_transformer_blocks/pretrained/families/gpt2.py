@@ -53,6 +53,7 @@ def _fill_projections(weights: Weights, attention: keras.Layer, name: str) -> No
 def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     assembly.refuse_prefix(prefix, TextGenerator.kind)
     options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
+    defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=False)
     weights = checkpoint.weights("transformer.")
     model = assembly.writing_model(CausalLM, options, tokenizer, weights, ["wte.weight"])
     weights.fill(model.decoder, {"added_positions": "wpe", "final_norm": "ln_f"})
@@ -60,5 +61,4 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     for index, block in enumerate(model.decoder.blocks):
         _fill_projections(weights, block.self_attention, f"h.{index}.attn.c_attn")
     weights.finish(model, unused=[_STORED_MASKS])
-    defaults = generation.default_options(checkpoint, model)
     return TextGenerator(model, tokenizer, default_options=defaults)

@@ -57,6 +57,7 @@ def _options(config: Settings) -> dict[str, Any]:
 def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     assembly.refuse_prefix(prefix, TextGenerator.kind)
     options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
+    defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=False)
     weights = checkpoint.weights("model.")
     model = assembly.writing_model(CausalLM, options, tokenizer, weights, ["embed_tokens.weight"])
     weights.fill_blocks(model.decoder, _BLOCK, "layers")
@@ -66,5 +67,5 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
         model,
         tokenizer,
         max_length=checkpoint.config.get("max_position_embeddings", 2048),
-        default_options=generation.default_options(checkpoint, model),
+        default_options=defaults,
     )

@@ -12,7 +12,7 @@ from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.families import bart
 from keras_transformer_blocks.pretrained.subword_models import parse_sentencepiece
 from keras_transformer_blocks.pretrained.tokenizer_files import added_tokens, special_tokens
-from keras_transformer_blocks.pretrained.tokenizers import new_tokenizer
+from keras_transformer_blocks.pretrained.tokenizer_import import new_tokenizer
 from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.tasks import Translator
 from keras_transformer_blocks.text.imported import ImportedTokenizer
@@ -36,7 +36,9 @@ def _tokenizer(checkpoint: Checkpoint, file: str) -> ImportedTokenizer:
         list(map(table.part, added)),
         ids,
         subwords="sentencepiece",
-        model=base64.b64encode(parse_sentencepiece(checkpoint, file).SerializeToString()).decode(),
+        sentencepiece_model=base64.b64encode(
+            parse_sentencepiece(checkpoint, file).SerializeToString()
+        ).decode(),
         unknown_id=table[special_tokens(checkpoint)["unk"]],
         ids_after=[special["end_id"]],
         **special,
@@ -58,12 +60,12 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     config.expect(
         share_encoder_decoder_embeddings=True,
         decoder_vocab_size=config["vocab_size"],
-        normalize_embedding=False,
         static_position_embeddings=True,
     )
     positions = SinusoidalPositionalEncoding(pairing="halves", dtype="float32")
     options = {**bart.shared_options(config), "position": positions}
     source, target = _tokenizer(checkpoint, "source.spm"), _tokenizer(checkpoint, "target.spm")
+    defaults = generation.default_options(checkpoint, source.padding_id, has_encoder=True)
     weights = checkpoint.weights("model.")
     model = bart.model_with_blocks(options, source, weights)
     _check_stored_positions(weights, positions)
@@ -83,5 +85,5 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
         max_length=config.get("max_position_embeddings", 512),
         prefix=prefix or "",
         trained_length=assembly.SENTENCE_LENGTH,
-        default_options=generation.default_options(checkpoint, model),
+        default_options=defaults,
     )

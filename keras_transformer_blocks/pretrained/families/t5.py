@@ -8,7 +8,7 @@ from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.pretrained.tokenizers import read_tokenizer
+from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
 from keras_transformer_blocks.tasks import Translator
 
 _ACTIVATIONS = {
@@ -69,6 +69,10 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     config = checkpoint.config
     options, ids = _options(config), assembly.sequence_to_sequence_ids(checkpoint)
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"], **ids)
+    own = _settings_for(prefix, config)
+    defaults = generation.default_options(
+        checkpoint, ids["padding_id"], has_encoder=True, changes=own
+    )
     weights = checkpoint.weights()
     model = assembly.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
     is_gated = "glu" in options["activation"]
@@ -80,7 +84,6 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
         weights.fill(stack.blocks[0], {"self_attention.position": bias})
     weights.finish(model, unused=[_FIRST_CROSS_BIAS])
 
-    defaults = generation.default_options(checkpoint, model, _settings_for(prefix, config))
     translates = (prefix or "").lower().startswith("translat")
     return Translator(
         model,

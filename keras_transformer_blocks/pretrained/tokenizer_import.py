@@ -27,6 +27,8 @@ def read_tokenizer(checkpoint: Checkpoint, size: int, **ids: int) -> ImportedTok
     try:
         fields = _MODELS[model.one_of("type", _MODELS, _implied_type(model))](description, model)
         fields["ids_before"], fields["ids_after"] = _frame(description)
+        if checkpoint.settings("sentence_bert_config.json").get("do_lower_case"):
+            fields["normalizing_steps"][:0] = subword_models.LOWERING
         added = list(map(description.part, description.get("added_tokens", [])))
     except (KeyError, TypeError, IndexError, AttributeError) as error:
         raise ValueError(f"{description.place} is damaged: {error!r}.") from error
@@ -76,6 +78,13 @@ def new_tokenizer(
         fields["start_id"] = (fields["ids_before"] or [padding_id])[0]
         fields["end_id"] = (fields["ids_after"] or [padding_id])[-1]
     elif "padding_id" not in fields:
+        # A decoder-only model with a vocabulary of its own often keeps GPT-2's ids in its config.
+        if fields["end_id"] >= size:
+            if tokens["eos"] not in named:
+                raise checkpoint.config.refusal("eos_token_id", f"the model has only {size} ids")
+            fields["end_id"] = named[tokens["eos"]]
+        if fields["start_id"] not in special:
+            fields["start_id"] = fields["end_id"]
         taken = {fields["start_id"], fields["end_id"], *fields["ids_before"]}
         fields["padding_id"] = _spare_id(checkpoint, pieces, special, taken)
     # Attention would hide the padding token, so in a text its spelling is plain text.
@@ -85,9 +94,9 @@ def new_tokenizer(
             pieces=pieces,
             mask_id=named.get(tokens.get("mask", "")),
             special_ids=special,
-            preparation=[step for token in added for step in _space_steps(token)],
-            added=[token["id"] for token in added if not token.get("normalized")],
-            added_after_normalizing=[token["id"] for token in added if token.get("normalized")],
+            first_steps=[step for token in added for step in _space_steps(token)],
+            added_ids=[token["id"] for token in added if not token.get("normalized")],
+            normalized_added_ids=[token["id"] for token in added if token.get("normalized")],
             **fields,
         )
     )
