@@ -83,7 +83,9 @@ class TokenModel(BaseModel):
         """
         on_tensorflow = keras.backend.backend() == "tensorflow"
         if loss is None:
-            loss = TokenCrossEntropy(self._label_smoothing, padding_id=self._ignored_label())
+            # A model that was trained without smoothing would spend a short run on learning it.
+            smoothing = self._label_smoothing if self.fine_tuning_rate is None else 0.0
+            loss = TokenCrossEntropy(smoothing, padding_id=self._ignored_label())
         self._objective = Objective(
             loss,
             loss_weights,

@@ -11,8 +11,9 @@ from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 
 Model = TypeVar("Model", CausalLM, Transformer)
-# OPUS-MT and T5 accept 512 tokens, but learned translation from single sentences.
-SENTENCE_LENGTH = 128
+# OPUS-MT and T5 accept 512 tokens, but learned translation from single sentences. From about this
+# length on, t5-small often leaves one of two out.
+SENTENCE_LENGTH = 32
 _OUTPUT_TABLE = "lm_head.weight"
 
 

@@ -40,6 +40,14 @@ class Checkpoint:
         if self._is_local and revision is not None:
             raise ValueError(f"`revision` is for a name on the hub, but {name} is a folder.")
         self.folder = Path(name).expanduser()
+        if self.folder.is_file():
+            raise NotADirectoryError(f"{name} is a file. Give the checkpoint's folder.")
+        if not self._is_local and (
+            isinstance(name, os.PathLike) or name.startswith((".", "/", "~"))
+        ):
+            raise FileNotFoundError(f"There is no folder {name}.")
+        if self.has("task.json"):
+            raise ValueError(f"{name} is a run already, and needs no import.")
         if not self._is_local:
             self.folder = _download(self.name, revision, _SMALL_FILES)
         if not self.has("config.json"):
@@ -102,7 +110,8 @@ def _download(name: str, revision: str | None, files: list[str]) -> Path:
         ) from None
     except Exception as error:  # each HTTP library that the hub has used raises its own kinds
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        cause = re.sub(r"^Got: \w+: |: None$", "", cause)
         raise OSError(
             f"{name} is not a folder, and could not be fetched from the hub: {cause}. Check the "
-            "name and the connection; a private or gated model needs `hf auth login`."
+            "name, any revision and the connection; a private or gated model needs `hf auth login`."
         ) from error

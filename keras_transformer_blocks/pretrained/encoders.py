@@ -58,5 +58,7 @@ def _labels(config: Settings) -> list[str]:
     count = config.get("num_labels", 2)
     names = config.get("id2label", {str(index): f"LABEL_{index}" for index in range(count)})
     if len(names) < 2:
-        raise config.refusal("id2label", "one output is a score, and not a choice among labels")
+        raise config.refusal(
+            "id2label", "one output, as a reranker has, is a score and not a label"
+        )
     return [config.part(names)[str(index)] for index in range(len(names))]

@@ -79,14 +79,24 @@ def sentence_ids(
 
     sequences = tokenize_all(tokenize, texts)
     if tokenizer._unknown_id is not None:
-        lossy = [index for index, ids in enumerate(sequences) if tokenizer._unknown_id in ids]
-        if lossy:
-            warnings.warn(
-                f"{len(lossy)} of {len(texts)} texts have characters that the pretrained "
-                f"tokenizer reads as unknown. The first begins {texts[lossy[0]][:40]!r}.",
-                stacklevel=4,
-            )
+        lossy = [t for t, ids in zip(texts, sequences, strict=True) if tokenizer._unknown_id in ids]
+        _warn_of_unknown(tokenizer, lossy, len(texts))
     return sequences
+
+
+def _warn_of_unknown(tokenizer: Tokenizer, lossy: Sequence[str], count: int) -> None:
+    if not lossy:
+        return
+    seen = sorted({each for text in lossy[:1000] if isinstance(text, str) for each in text})
+    spelled = tokenizer.tokenize(as_strings(seen)).to_list()
+    unknown = [
+        each for each, ids in zip(seen, spelled, strict=True) if tokenizer._unknown_id in ids
+    ]
+    examples = f", such as those with {' '.join(unknown[:12])}" if unknown else ""
+    warnings.warn(
+        f"The tokenizer reads parts of {len(lossy)} of {count} texts as unknown{examples}.",
+        stacklevel=5,
+    )
 
 
 def cut_sentence_ids(

@@ -8,12 +8,13 @@ import tensorflow as tf
 from keras_transformer_blocks.decoding.state import gather, loop
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
 from keras_transformer_blocks.text.sentences import split_sentences
-from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
+from keras_transformer_blocks.text.strings import SPACE, repair_utf8
 
 SPLIT_CHOICES = ("auto", "always", "never")
 # Of one row, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
+_NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
 _AT_ONCE = 64  # sentences; it bounds the search's memory
 
 Outputs = dict[str, tf.Tensor]
@@ -22,15 +23,13 @@ Translate = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]
 
 
 def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Outputs:
-    """Translate the `wanted` rows sentence by sentence, and the others whole."""
-    texts = repair_utf8(texts)
-    wanted &= stripped(texts) != ""
-    beginnings = repair_utf8(tf.strings.substr(tf.where(wanted, texts, ""), 0, MOST_BYTES))
-    tags = tf.strings.regex_replace(beginnings, f"(?s)^({_LANGUAGE_TAG})?.*", r"\1")
-    found = split_sentences(tf.strings.regex_replace(beginnings, f"^{_LANGUAGE_TAG}", ""))
-    was_cut = (found.row_lengths() > MOST_SENTENCES) | (tf.strings.length(texts) > MOST_BYTES)
-    whole = tf.RaggedTensor.from_row_lengths(stripped(texts[~wanted]), tf.cast(~wanted, tf.int64))
-    sentences = tf.concat([whole, found[:, :MOST_SENTENCES]], axis=1)
+    """Translate the `wanted` rows sentence by sentence, and the others line by line."""
+    is_part = tf.strings.length(texts) > MOST_BYTES
+    texts = repair_utf8(tf.strings.substr(texts, 0, MOST_BYTES))
+    texts = tf.strings.regex_replace(texts, _NEEDLESS_SPACE, "")
+    tags = tf.strings.regex_replace(texts, f"(?s)^({_LANGUAGE_TAG})?.*", r"\1")
+    found = split_sentences(tf.strings.regex_replace(texts, f"^{_LANGUAGE_TAG}", ""), wanted)
+    sentences = found[:, :MOST_SENTENCES]
 
     rows = sentences.value_rowids()
     tagged = tf.gather(tags, rows) + sentences.values
@@ -40,7 +39,7 @@ def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Ou
     return {
         "text": tf.strings.reduce_join(texts, axis=1),
         "score": finite(tf.reduce_sum(sentences.with_values(results["score"]), axis=1)),
-        "truncated": truncated | (wanted & was_cut),
+        "truncated": truncated | is_part | (found.row_lengths() > MOST_SENTENCES),
     }
 
 

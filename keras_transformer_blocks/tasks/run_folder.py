@@ -96,7 +96,8 @@ def read_run(folder: Path) -> Run:
     if not (folder / _MANIFEST).is_file():
         reason = f"it has no {_MANIFEST}" if folder.exists() else "it does not exist"
         raise FileNotFoundError(
-            f"{folder} is not a run folder: {reason}. Give the folder that training wrote."
+            f"{folder} is not a run folder: {reason}. Give the folder that training wrote. A "
+            "Hugging Face model needs `ktb import` first (in Python, `ktb.pretrained.load`)."
         )
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())

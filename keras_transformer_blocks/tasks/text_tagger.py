@@ -18,7 +18,7 @@ from keras_transformer_blocks.tasks.fitting import Recipe
 from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.text.strings import SPACE, rows_joined
+from keras_transformer_blocks.text.strings import SPACE, as_strings, rows_joined
 
 
 class TextTagger(LabelingTask):
@@ -61,13 +61,15 @@ class TextTagger(LabelingTask):
         sentences, labels = _words_and_labels(examples)
         words = [word for sentence in sentences for word in sentence]
         pieces = iter(inputs.tokenize_all(self._tokenize_words, words))
+        offsets = iter(self._label_offsets(as_strings(words)).numpy())
         before, after = self.tokenizer._ids_before, self.tokenizer._ids_after
         all_ids, all_labels = [], []
         for names in labels:
             own = [next(pieces) for _ in names]
             ids = np.concatenate([before, *own, after]).astype("int32")
             classes = np.full(len(ids), IGNORED_LABEL)
-            classes[np.cumsum([len(before), *map(len, own)])[:-1]] = self._class_numbers(names)
+            starts = np.cumsum([len(before), *map(len, own)])[:-1]
+            classes[[start + next(offsets) for start in starts]] = self._class_numbers(names)
             all_ids += inputs.in_parts(ids, self.max_length)
             all_labels += inputs.in_parts(classes, self.max_length)
         return packed_sequences(all_ids, all_labels, batching, self.model.padding_id, IGNORED_LABEL)
@@ -88,6 +90,17 @@ class TextTagger(LabelingTask):
         unknown = tf.fill([tf.reduce_sum(vanished)], self.tokenizer._unknown_id)
         return tf.concat([pieces, tf.RaggedTensor.from_row_lengths(unknown, vanished)], axis=1)
 
+    def _label_offsets(self, words: tf.Tensor) -> tf.Tensor:
+        """The pieces of each word before the one with its label.
+
+        A pretrained model takes the bracket in `(Google)` for a word, and tags it as one.
+        """
+        if self.tokenizer._unknown_id is None:
+            return tf.zeros_like(words, tf.int64)
+        marks = tf.strings.regex_replace(words, r"(?s)^(?:(\pP*)[\pL\pN])?.*", r"\1")
+        offsets = self.tokenizer.tokenize(marks).row_lengths()
+        return tf.minimum(offsets, self._tokenize_words(words).row_lengths() - 1)
+
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         text = tf.strings.regex_replace(text, f"[{SPACE}]+", " ")
         text, is_part = self.tokenizer._enough_of(text, self.max_length)
@@ -97,7 +110,10 @@ class TextTagger(LabelingTask):
         ids, was_cut = self.tokenizer._framed(of_rows, self.max_length)
         logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
 
-        starts = words.with_values(pieces.row_starts()) - of_rows.row_starts()[:, None]
+        starts = (
+            words.with_values(pieces.row_starts() + self._label_offsets(words.values))
+            - of_rows.row_starts()[:, None]
+        )
         starts += len(self.tokenizer._ids_before)
         was_read = starts < ids.row_lengths()[:, None] - len(self.tokenizer._ids_after)
         words, starts = (tf.ragged.boolean_mask(each, was_read) for each in (words, starts))

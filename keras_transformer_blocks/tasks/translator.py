@@ -27,7 +27,8 @@ class Translator(GeneratingTask):
     Examples are `(source, target)` strings. `predict` gives a translation for each text, and an
     empty one for a blank text. Its options are those of `Transformer.generate`, each with one value
     for all rows, and with 4 `beams` unless it samples. `split_sentences` translates a text sentence
-    by sentence: "always", "never", or with "auto" if it has more tokens than `trained_length`.
+    by sentence: "always", "never", or with "auto" if it has more tokens than `trained_length`, and
+    otherwise line by line.
 
     Args:
         model: A `ktb.models.Transformer` with the tokenizer's `vocabulary_size`.
@@ -38,7 +39,7 @@ class Translator(GeneratingTask):
         prefix: Goes before each source, such as T5's "translate English to German:". A space is
             added unless it ends with one.
         trained_length: The tokens of the longest sources that the model has learned from. Making a
-            shuffled `dataset` raises it to what 99.9% of those sources fit in.
+            shuffled `dataset` raises it to what 99.9% of its sources fit in; in fine-tuning, half.
         default_options: Defaults for the options of `predict`, `evaluate` and `export`.
 
     Example:
@@ -107,8 +108,9 @@ class Translator(GeneratingTask):
             source_ids, labels, self.max_length, self.tokenizer._frame_size
         )
         source_ids = [source_ids[index] for index in usable]
-        if batching.shuffle:  # a few outliers teach the model little
-            usual = np.quantile(list(map(len, source_ids)), 0.999, method="higher")
+        if batching.shuffle:  # a few outliers teach a model little, and a fine-tuned one less
+            share = 0.999 if self.model.fine_tuning_rate is None else 0.5
+            usual = np.quantile(list(map(len, source_ids)), share, method="higher")
             self.trained_length = max(self.trained_length or 0, int(usual))
         return packed_pairs(
             source_ids,

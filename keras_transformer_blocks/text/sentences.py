@@ -5,7 +5,7 @@ The rules prefer a missed boundary, which costs a translator little, to a false 
 
 import tensorflow as tf
 
-from keras_transformer_blocks.text.strings import SPACE, isolate
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate
 
 # Those that often stand before a capital or a number, in the main European languages.
 _ABBREVIATIONS = """
@@ -27,21 +27,26 @@ _WORD = (
     f"{_LETTER}*[{_WIDE_STOPS}]+[」』）”’]*{_SPACES}"
     f"|{_APART}{_LETTER}+(?:{_GAP}»(?:[{SPACE}]+|$)|{_SPACES})"
 )
-_SURELY_ENDS = rf"(?s).*[\n-\r\x85\x{{2028}}\x{{2029}}{_WIDE_STOPS}].*"
+_ENDS_LINE = f"(?s).*[{LINE_BREAK}].*"
+_SURELY_ENDS = f"(?s).*[{_WIDE_STOPS}].*"
 _MAY_END = f".*[.!?…؟।]{_CLOSING}{_SPACES}"
 # An initial, "e.g.", an ordinal as German writes it, or a word from the list.
 _SHORTENED = rf"{_OPENING}(\pL|(\pL\pL?\.)+\pL|\d\d?|{'|'.join(_ABBREVIATIONS.split())})\.{_SPACES}"
 _BEGINS = rf"(?s){_OPENING}[\p{{Lu}}\p{{Lt}}\p{{Lo}}\pN].*"
 
 
-def split_sentences(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Valid UTF-8 `(batch,)` to `(batch, None)`. Joined again, a row's sentences give its text."""
+def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTensor:
+    """Valid UTF-8 `(batch,)` to `(batch, None)`. Joined again, a row's parts give its text.
+
+    A row for which `within_lines` is false is split at its line breaks only.
+    """
     words = isolate(texts, _WORD)  # each with the white space after it
     rows, matches = words.value_rowids(), tf.strings.regex_full_match
     has_capitals = tf.gather(matches(texts, r"(?s).*\p{Lu}.*"), rows)
     next_begins = tf.roll(matches(words.values, _BEGINS), -1, axis=0) | ~has_capitals
     ends = matches(words.values, _MAY_END) & ~matches(words.values, _SHORTENED) & next_begins
-    ends |= matches(words.values, _SURELY_ENDS) | (rows != tf.concat([rows, [-1]], axis=0)[1:])
+    ends = (ends | matches(words.values, _SURELY_ENDS)) & tf.gather(within_lines, rows)
+    ends |= matches(words.values, _ENDS_LINE) | (rows != tf.concat([rows, [-1]], axis=0)[1:])
 
     splits = tf.concat([[0], tf.where(ends)[:, 0] + 1], axis=0)
     sentences = tf.RaggedTensor.from_row_splits(words.values, splits)

@@ -6,7 +6,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
-SPACE = r"\t-\r\x85\pZ"  # Unicode's white space, for a class in a pattern
+# For a class in a pattern
+SPACE = r"\t-\r\x85\pZ"
+LINE_BREAK = r"\n-\r\x85\x{2028}\x{2029}"
 
 
 def as_strings(texts: Any) -> tf.Tensor:

@@ -77,6 +77,9 @@ def test_masks_and_words_are_read_at_their_places_after_the_first_token():
     assert task.predict(["Katzen \u200b dog"]) == [expected]
     ((_, labels),) = task.dataset([(["Katzen", "\u200b", "dog"], ["low", "mid", "high"])])
     assert np.flatnonzero(labels.numpy()[0] >= 0).tolist() == [1, second, second + 1]
+    ((_, labels),) = task.dataset([([",dog", ","], ["low", "mid"])])
+    assert np.flatnonzero(labels.numpy()[0] >= 0).tolist() == [2, 3]
+    assert task.predict([",dog"])[0] == task.predict([", dog"])[0][1:]
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "marian"])
@@ -99,7 +102,7 @@ def test_the_first_token_of_a_text_is_scored_too():
 
 
 def test_characters_that_the_tokenizer_lacks_are_reported():
-    with pytest.warns(UserWarning, match="1 of 2 texts have characters.*Привет"):
+    with pytest.warns(UserWarning, match="1 of 2 texts as unknown, such as those with П в"):
         imported("t5").dataset([("A dog.", "Привет"), ("A cat.", "Katzen")], shuffle=False)
 
 

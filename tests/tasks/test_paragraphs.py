@@ -34,6 +34,9 @@ def test_a_row_as_short_as_the_training_sources_is_split_only_on_request(
     task = ktb.tasks.Translator(translator.model, translator.tokenizer, trained_length=30)
     assert task.predict(text, split_sentences="always") == joined
     assert task.predict(text) == task.predict(text, split_sentences="never") != joined
+    assert task.predict([f"{first[0]}\n{second[0]}"]) == [
+        f"{first[1]['text']}\n{second[1]['text']}"
+    ]
     with pytest.raises(ValueError, match="`split_sentences` must be one of"):
         translator.predict(text, split_sentences=True)
 

@@ -7,7 +7,7 @@ from keras_transformer_blocks.text.sentences import split_sentences
 
 
 def split(texts):
-    rows = split_sentences(tf.constant(texts, tf.string)).to_list()
+    rows = split_sentences(tf.constant(texts, tf.string), tf.ones(len(texts), tf.bool)).to_list()
     return [[sentence.decode() for sentence in row] for row in rows]
 
 
