@@ -13,6 +13,7 @@ from keras_transformer_blocks.layers.activations import (
 
 NORM_PLACEMENTS = ("post", "pre", "deep")
 NORMALIZATIONS = ("layer", "rms")
+DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 
 _PACKAGE = __name__.partition(".")[0]
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "input_shape")
@@ -45,7 +46,7 @@ class BlockOptions:
 
     def __post_init__(self) -> None:
         # The sublayers check the rest, but would report each of these as `dropout`.
-        for name in ("dropout", "attention_dropout", "activation_dropout"):
+        for name in DROPOUTS:
             checks.check_rate(name, getattr(self, name))
         checks.check_count("max_length", self.max_length)
         checks.check_positive("max_wavelength", self.max_wavelength)

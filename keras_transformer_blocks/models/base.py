@@ -11,7 +11,7 @@ from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.masks import count_positions
-from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.options import DROPOUTS, BlockOptions
 from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
 from keras_transformer_blocks.layers.stacks import Stack
 from keras_transformer_blocks.models.inputs import Side, single_side
@@ -23,9 +23,7 @@ Model = TypeVar("Model", bound="BaseModel")
 _FREE_OPTIONS = (
     "dtype",
     "fine_tuning_rate",
-    "dropout",
-    "attention_dropout",
-    "activation_dropout",
+    *DROPOUTS,
     "sliding_window",
     "recompute",
     "blockwise_threshold",

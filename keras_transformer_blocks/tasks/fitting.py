@@ -28,10 +28,17 @@ class Recipe:
     max_length: int = 256
     vocabulary_growth: float = GROWTH
     batch_tokens: int = 2048
+    fine_tuning_batch_tokens: int = 768  # a short run needs many steps more than large ones
     rate_factor: float = 1.0  # times the rate that suits the model's width
     decay_passes: float | None = None  # weight decay forgets in so many passes over the data
     most_passes: int | None = None  # when neither minutes nor epochs are given
     monitor: str = "val_loss"  # the others are better when higher
+
+    def for_model(self, model: BaseModel) -> "Recipe":
+        if model.fine_tuning_rate is None:
+            return self
+        tokens = self.fine_tuning_batch_tokens
+        return dataclasses.replace(self, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
 
 
 class _KeepBestWeights(keras.callbacks.Callback):
@@ -78,9 +85,7 @@ def fit_to_budget(
 ) -> keras.callbacks.History:
     if minutes is not None and epochs is not None:
         raise ValueError("Give `minutes` or `epochs`, not both.")
-    pace = model._pace()
-    if model.fine_tuning_rate is not None:  # these two suit only a start from random weights
-        recipe = dataclasses.replace(recipe, rate_factor=1.0, decay_passes=None)
+    pace, recipe = model._pace(), recipe.for_model(model)
     if learning_rate is None:
         learning_rate = recipe.rate_factor * pace.peak_rate
     learning_rate = checks.check_positive("learning_rate", learning_rate)

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from keras_transformer_blocks.decoding.state import gather, loop
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
+from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.text.sentences import split_sentences
-from keras_transformer_blocks.text.strings import SPACE, repair_utf8
+from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
 
 SPLIT_CHOICES = ("auto", "always", "never")
 # Of one row, which must not hold up a shared batch without end.
@@ -17,7 +18,6 @@ _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
 _AT_ONCE = 64  # sentences; it bounds the search's memory
 
-Outputs = dict[str, tf.Tensor]
 # To `text`, `score` and `truncated`, from sentences, the row of each, and that row's count of them
 Translate = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]
 
@@ -32,7 +32,8 @@ def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Ou
     sentences = found[:, :MOST_SENTENCES]
 
     rows = sentences.value_rowids()
-    tagged = tf.gather(tags, rows) + sentences.values
+    has_text = stripped(sentences.values) != ""
+    tagged = tf.where(has_text, tf.gather(tags, rows) + sentences.values, "")
     results = in_batches(translate, tagged, rows, tf.gather(lengths_of(sentences), rows))
     texts = sentences.with_values(results["text"] + _gaps(sentences))
     truncated = tf.reduce_any(sentences.with_values(results["truncated"]), axis=1)

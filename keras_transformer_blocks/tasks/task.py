@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.data.batching import Batching
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.serving.export import Signature, export_version
@@ -115,7 +116,8 @@ class Task:
         Args:
             start: The trained or imported task, which is not changed.
             examples, max_length: As in `from_examples`; the length is by default that of `start`.
-            lora_rank: Train only adapters of this rank, and any head. See `model.enable_lora`.
+            lora_rank: Train only adapters of this rank, and any head; by default without
+                dropout. See `model.enable_lora`.
             **model_options: Changes that keep the weights' meaning, such as `dropout` or `dtype`.
         """
         if not isinstance(start, Task):
@@ -124,6 +126,8 @@ class Task:
         if start.model.fine_tuning_rate is None:
             rate = _FINE_TUNING_SHARE * start.model._pace().peak_rate
             model_options = {"fine_tuning_rate": rate, **model_options}
+        if lora_rank is not None:  # adapters are too small to need dropout, which slows them
+            model_options = {**dict.fromkeys(DROPOUTS, 0.0), **model_options}
         length = start.max_length if max_length is None else max_length
         options, settings = cls._for_examples(inputs.at_least_one(examples))
         own = start._settings()
@@ -185,7 +189,8 @@ class Task:
             shuffle: Give other batches on each pass. Turn it off for validation.
             seed: Of the batches.
         """
-        tokens = self._recipe.batch_tokens if batch_tokens is None else batch_tokens
+        usual = self._recipe.for_model(self.model).batch_tokens
+        tokens = usual if batch_tokens is None else batch_tokens
         batching = Batching(checks.check_count("batch_tokens", tokens), shuffle, seed)
         return self._dataset(examples, batching)
 

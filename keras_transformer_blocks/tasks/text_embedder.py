@@ -37,7 +37,9 @@ class TextEmbedder(Task):
 
     kind = "embed"
     _model_kind = TextEncoder
-    _recipe = Recipe(batch_tokens=4096, most_passes=10, rate_factor=0.5)
+    _recipe = Recipe(
+        batch_tokens=4096, fine_tuning_batch_tokens=4096, most_passes=10, rate_factor=0.5
+    )
     _main_output = "embedding"
 
     def __init__(

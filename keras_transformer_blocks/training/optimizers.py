@@ -50,7 +50,7 @@ class Pace(NamedTuple):
     @classmethod
     def for_fine_tuning(cls, rate: float, with_lora: bool) -> "Pace":
         """An adapter starts at zero, and takes larger steps. Decay would undo the pretraining."""
-        return cls(max(min(8 * rate, _FASTEST_LORA), rate) if with_lora else rate, 50, 0.0)
+        return cls(max(min(16 * rate, _FASTEST_LORA), rate) if with_lora else rate, 50, 0.0)
 
 
 def default_optimizer(pace: Pace) -> keras.Optimizer:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
-from tests.helpers import array, log_softmax
+from tests.helpers import array, log_softmax, small_transformer
 from tests.pretrained.agreement import CHECKPOINTS, model_ids
 from tests.pretrained.test_refusals import change
 from tests.serving.as_server import encoded
@@ -155,3 +155,18 @@ def test_a_sentence_encoder_may_fold_the_case_itself(tmp_path):
     assert not np.allclose(*ktb.pretrained.load(folder).predict(["The DOG", "the dog"]))
     change(folder / "sentence_bert_config.json", do_lower_case=True)
     assert np.allclose(*ktb.pretrained.load(folder).predict(["The DOG", "the dog"]))
+
+
+def test_fine_tuning_has_a_rate_of_its_own(tokenizer):
+    model = small_transformer(tokenizer.vocabulary_size, hidden_dim=64, norm_placement="pre")
+    translator = T.Translator(model, tokenizer)
+
+    def first_rate(start, **options):
+        model = T.Translator.from_task(start, [("a", "b")], **options).model
+        model.compile()
+        assert model.optimizer.weight_decay == 0 and model.loss.label_smoothing == 0
+        return 2 * float(model.optimizer.learning_rate)
+
+    assert first_rate(imported("bart")) == pytest.approx(0.03 / 8)
+    assert first_rate(translator) == pytest.approx(0.5 / 64 / 4)
+    assert first_rate(translator, lora_rank=2, fine_tuning_rate=1e-4) == pytest.approx(16e-4)

@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from keras_transformer_blocks.layers import RelativePositionBias
+from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
@@ -46,7 +47,7 @@ def _options(config: Settings) -> dict[str, Any]:
         "epsilon": config.get("layer_norm_epsilon", 1e-6),
         "tie_embeddings": tied,
         "output_scale": width**-0.5 if config.get("scale_decoder_outputs", tied) else 1.0,
-        **dict.fromkeys(("dropout", "attention_dropout", "activation_dropout"), dropout),
+        **dict.fromkeys(DROPOUTS, dropout),
         "fine_tuning_rate": 4 * assembly.usual_rate(width),  # its weights are that much larger
     }
 
