@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint compare
+.PHONY: demo test test-slow lint compare benchmark
 
 demo: .venv/installed
 	$(BIN)/ktb demo
@@ -20,6 +20,14 @@ test-slow: .venv/installed-test
 compare: .venv/installed-test .venv-reference/installed
 	$(BIN)/pytest -q -s tests/pretrained/compare_with_transformers.py
 
+DATA ?= ../shared/data
+PARTS ?= tiny base translation generation
+PEERS := $(foreach peer,keras_hub pytorch ctranslate2,.venv-$(peer)/installed)
+
+# Speed beside KerasHub, PyTorch and CTranslate2, each in its own environment.
+benchmark: .venv/installed-pretrained $(PEERS)
+	$(BIN)/python -m benchmarks.speed $(DATA) $(PARTS)
+
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -37,7 +45,14 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 
+define new_environment
+$(PYTHON) -m venv $(@D)
+$(@D)/bin/pip install --quiet --requirement $<
+touch $@
+endef
+
 .venv-reference/installed: tests/pretrained/reference/requirements.txt
-	$(PYTHON) -m venv .venv-reference
-	.venv-reference/bin/pip install --quiet --requirement $<
-	touch $@
+	$(new_environment)
+
+.venv-%/installed: benchmarks/speed/requirements/%.txt
+	$(new_environment)

@@ -1,0 +1,111 @@
+"""Run this package and its peers in turn on the same work, and print medians, ratios and memory.
+
+    make benchmark [DATA=FOLDER] [PARTS="tiny base translation generation"]
+
+DATA holds the folders multi30k and newstest2014. Run nothing beside it.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import sacrebleu
+
+_SIZES = ("hidden_dim", "num_layers", "num_heads", "intermediate_dim", "pre_norm")
+_SHAPES = {"tiny": (128, 4, 4, 256, True), "base": (512, 6, 8, 2048, False)}
+_NEWS_LINES = 128
+_GENERATOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def run(peer: str | None, script: str, job: dict) -> dict:
+    """A script's figures and peak memory, from a process in the peer's own environment."""
+    python = sys.executable if peer is None else f".venv-{peer}/bin/python"
+    command = [python, "-m", f"benchmarks.speed.{script}", json.dumps(job, default=str)]
+    with tempfile.TemporaryFile("w+") as noise:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=noise, text=True)
+        printed = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            noise.seek(0)
+            raise SystemExit(f"{noise.read()[-3000:]}\n{script} failed.")
+    peak = usage.ru_maxrss * 1024 / 1e9  # Linux's unit
+    return {**json.loads(printed.splitlines()[-1]), "peak GB": peak}
+
+
+def show(title: str, results: dict[str, dict]) -> None:
+    """Each rate of a peer is followed by ours divided by it."""
+    print(f"\n{title}")
+    ours = results["ktb"]
+    for name, figures in results.items():
+        cells = []
+        for label, value in figures.items():
+            compares = label.endswith("/s") and figures is not ours
+            ratio = f" (ktb {ours[label] / value:.2f} x)" if compares else ""
+            cells.append(f"{label} {value:.2f}{ratio}")
+        print(f"  {name:22}", ", ".join(cells), flush=True)
+
+
+def training(preset: str, data: Path, folder: str) -> None:
+    job = {
+        "folder": folder,
+        "corpus": [data / "multi30k" / f"train.{language}.gz" for language in ("en", "de")],
+        "vocabulary_size": 8000,
+        "preset": preset,
+        **dict(zip(_SIZES, _SHAPES[preset], strict=True)),
+    }
+    run(None, "prepare", {**job, "part": "training"})
+    results = {
+        "ktb": run(None, "train_ktb", job),
+        "KerasHub": run("keras_hub", "train_keras_hub", {**job, "xla": False}),
+        "PyTorch": run("pytorch", "train_pytorch", job),
+    }
+    if preset == "tiny":  # compiling `base` for each shape takes many minutes
+        results["KerasHub, XLA"] = run("keras_hub", "train_keras_hub", {**job, "xla": True})
+    show(f"Training `{preset}` on Multi30k", results)
+
+
+def translation(data: Path, folder: str) -> None:
+    sources, references = (
+        (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
+        for language in ("en", "de")
+    )
+    job = {"folder": folder, "sources": sources[:_NEWS_LINES]}
+    run(None, "prepare", {**job, "part": "translation"})
+    run("ctranslate2", "serve_ctranslate2", job)
+    results = {"ktb": run(None, "serve_ktb", job)}
+    for precision in ("float32", "int8"):
+        figures = run("ctranslate2", "serve_ctranslate2", {**job, "precision": precision})
+        results[f"CTranslate2, {precision}"] = figures
+    for figures in results.values():
+        texts = figures.pop("texts")
+        figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:_NEWS_LINES]]).score
+    show(f"t5-small on {_NEWS_LINES} lines of newstest2014, in sentences a second", results)
+
+
+def generation(folder: str) -> None:
+    job = {"folder": folder, "model": _GENERATOR, "tokens": 1000}
+    run(None, "prepare", {**job, "part": "generation"})
+    show(f"{_GENERATOR}, greedy, one row", {"ktb": run(None, "serve_ktb", job)})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="+", choices=[*_SHAPES, "translation", "generation"])
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            if part in _SHAPES:
+                training(part, arguments.data, folder)
+            elif part == "translation":
+                translation(arguments.data, folder)
+            else:
+                generation(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""The untimed part: one tokenizer and its ids for all trainers, and the exports to serve."""
+
+import json
+from pathlib import Path
+
+import keras_transformer_blocks as ktb
+from benchmarks.speed import work
+
+
+def training(folder: Path, job: dict) -> None:
+    pairs = ktb.data.read_pairs(*job["corpus"])
+    texts = [text for pair in pairs for text in pair]
+    tokenizer = ktb.text.SentencePieceTokenizer.train(texts, vocabulary_size=job["vocabulary_size"])
+    tokenizer.save(folder / "tokenizer.model")
+    rows = [[*row, tokenizer.end_id] for row in tokenizer.tokenize(texts).to_list()]
+    (folder / "ids.json").write_text(json.dumps(list(zip(rows[::2], rows[1::2], strict=True))))
+
+
+def translation(folder: Path, job: dict) -> None:
+    task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
+    # CTranslate2 gets each line whole too.
+    task.export(folder / "translator", beams=work.BEAMS, split_sentences="never")
+
+
+def generation(folder: Path, job: dict) -> None:
+    task = ktb.pretrained.load(job["model"])
+    task.export(folder / "generator", min_new_tokens=job["tokens"])
+
+
+if __name__ == "__main__":
+    job = work.job()
+    {"training": training, "translation": translation, "generation": generation}[job["part"]](
+        Path(job["folder"]), job
+    )
+    work.report()
