@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 BATCH_TOKENS = 2048
 DROPOUT = 0.1
 LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.05
-BEAMS, REQUEST_ROWS, SINGLES = 4, 32, 16
+BEAMS, REQUEST_ROWS, SINGLES = 4, 32, 48
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
 _WINDOWS, _WINDOW_SECONDS, _ROUNDS = 5, 5.0, 3
 
@@ -118,5 +119,6 @@ def report_translation(translate, sources: list[str]) -> None:
 
     translate(sources[:2])
     together = median_seconds(in_batches)
-    alone = median_seconds(lambda: [translate([source]) for source in sources[:SINGLES]])
+    # Each only once, because a repeated request finds its kernels already built.
+    alone = sum(median_seconds(partial(translate, [text]), 1) for text in sources[:SINGLES])
     report(**{"batched/s": len(sources) / together, "single/s": SINGLES / alone}, texts=found)

@@ -39,9 +39,10 @@ def beam_search(step: Step, state: State, request: Request, beams: int, n_best: 
         state = state._replace(per_beam=gather(state.per_beam, tf.reshape(live.parents, [-1])))
         logits, state = step(tf.reshape(live.last_tokens, [-1]), state)
         ids = tf.reshape(live.ids, [tf.shape(logits)[0], tf.shape(live.ids)[2]])
-        log_probabilities = request.log_probabilities(logits, tf.repeat(rows, beams), ids)
         # Each beam has one ending, so twice as many candidates always leave enough live ones.
-        candidates = _best_extensions(live, log_probabilities, beams)
+        own_rows = tf.repeat(rows, tf.shape(live.ids)[1])
+        next_tokens = request.candidates(logits, own_rows, ids, 2 * beams)
+        candidates = _best_extensions(live, *next_tokens, beams)
         row_limits = tf.gather(limits, rows)
         at_limit = tf.shape(candidates.ids)[2] >= row_limits
 
@@ -66,7 +67,7 @@ def beam_search(step: Step, state: State, request: Request, beams: int, n_best: 
     batch = tf.shape(limits)[0]
     start = (
         tf.range(batch),
-        _first_beams(request.prompts[:, -1], beams),
+        _first_beam(request.prompts[:, -1]),
         state,
         _no_results(batch, beams),
     )
@@ -75,14 +76,14 @@ def beam_search(step: Step, state: State, request: Request, beams: int, n_best: 
     return best._replace(ids=best.ids[:, :, : tf.maximum(tf.reduce_max(best.lengths), 0)])
 
 
-def _first_beams(tokens: tf.Tensor, beams: int) -> _Beams:
+def _first_beam(tokens: tf.Tensor) -> _Beams:
+    """One a row, because they would all start alike."""
     batch = tf.shape(tokens)[0]
     return _Beams(
-        ids=tf.zeros([batch, beams, 0], tf.int32),
-        # The beams start alike, so only one may count.
-        log_probabilities=tf.tile([[0.0] + [IMPOSSIBLE] * (beams - 1)], [batch, 1]),
-        last_tokens=tf.tile(tokens[:, None], [1, beams]),
-        parents=tf.tile(tf.range(batch)[:, None], [1, beams]),
+        ids=tf.zeros([batch, 1, 0], tf.int32),
+        log_probabilities=tf.zeros([batch, 1]),
+        last_tokens=tokens[:, None],
+        parents=tf.range(batch)[:, None],
     )
 
 
@@ -96,13 +97,19 @@ def _no_results(batch: tf.Tensor, count: int) -> Hypotheses:
     )
 
 
-def _best_extensions(live: _Beams, log_probabilities: tf.Tensor, beams: int) -> _Beams:
-    rows, vocabulary_size = tf.shape(live.ids)[0], tf.shape(log_probabilities)[-1]
-    totals = log_probabilities + tf.reshape(live.log_probabilities, [-1, 1])
-    totals, choices = tf.math.top_k(tf.reshape(totals, [rows, -1]), 2 * beams)
-    beam, tokens = choices // vocabulary_size, choices % vocabulary_size
+def _best_extensions(
+    live: _Beams, log_probabilities: tf.Tensor, tokens: tf.Tensor, beams: int
+) -> _Beams:
+    rows, width = tf.unstack(tf.shape(live.last_tokens))
+    totals = tf.reshape(log_probabilities + tf.reshape(live.log_probabilities, [-1, 1]), [rows, -1])
+    # One beam has too few continuations in a tiny vocabulary.
+    padded = tf.pad(totals, [[0, 0], [0, 2 * beams]], constant_values=IMPOSSIBLE)
+    best, choices = tf.math.top_k(padded, 2 * beams)
+    choices = tf.minimum(choices, tf.shape(totals)[1] - 1)
+    beam = choices // tf.shape(tokens)[1]
+    tokens = tf.gather(tf.reshape(tokens, [rows, -1]), choices, batch_dims=1)
     ids = tf.concat([tf.gather(live.ids, beam, batch_dims=1), tokens[:, :, None]], axis=2)
-    return _Beams(ids, totals, tokens, parents=beam + beams * tf.range(rows)[:, None])
+    return _Beams(ids, best, tokens, parents=beam + width * tf.range(rows)[:, None])
 
 
 def _close(
@@ -122,12 +129,16 @@ def _merge(
     """Update the results of the whole batch with new ones, a token longer, for some rows."""
     ids = tf.pad(best.ids, [[0, 0], [0, 0], [0, 1]], constant_values=padding_id)
     best = best._replace(ids=ids)
-    both = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=1), gather(best, rows), new)
-    return tf.nest.map_structure(
-        lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
-        best,
-        _top(both, both.ranking_scores, count),
-    )
+
+    def merged() -> Hypotheses:
+        both = tf.nest.map_structure(lambda *parts: tf.concat(parts, 1), gather(best, rows), new)
+        return tf.nest.map_structure(
+            lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
+            best,
+            _top(both, both.ranking_scores, count),
+        )
+
+    return tf.cond(tf.reduce_all(new.ranking_scores == IMPOSSIBLE), lambda: best, merged)
 
 
 def _top(nest: Any, scores: tf.Tensor, count: int) -> Any:

@@ -29,9 +29,7 @@ def greedy_search(step: Step, state: State, request: Request) -> Hypotheses:
         totals: tf.Tensor,
     ) -> tuple[Any, ...]:
         logits, state = step(tokens, state)
-        log_probabilities = request.log_probabilities(logits, rows, tf.gather(ids, rows))
-        tokens = request.choose(log_probabilities, rows, step=tf.shape(ids)[1])
-        chosen = tf.gather(log_probabilities, tokens, batch_dims=1)
+        chosen, tokens = request.choose(logits, rows, tf.gather(ids, rows))
 
         index = rows[:, None]
         column = tf.tensor_scatter_nd_update(tf.fill([batch], special.padding), index, tokens)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.decoding import sampling
 from keras_transformer_blocks.decoding.state import IMPOSSIBLE, SpecialIds, gather
+from keras_transformer_blocks.decoding.top_k import top_k
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +31,7 @@ class Request:
         if "repetition_penalty" in options:
             logits = sampling.penalize_repetition(logits, history, options["repetition_penalty"])
         every_id = tf.range(tf.shape(logits)[-1])
-        banned = (every_id == special.padding) | (every_id == special.start)
-        banned = tf.where(every_id == special.end, tf.shape(ids)[1] < self.min_new_tokens, banned)
-        result = tf.nn.log_softmax(logits) + tf.where(banned, IMPOSSIBLE, 0.0)
+        result = tf.nn.log_softmax(logits) + self._bans(every_id, ids)
         if "no_repeat_ngram_size" in options:
             size = options["no_repeat_ngram_size"]
             result = sampling.block_ngrams(result, history, size, special.end)
@@ -41,10 +40,44 @@ class Request:
             result = tf.where(tf.shape(ids)[1] == 0, forced, result)
         return result
 
-    def choose(self, log_probabilities: tf.Tensor, rows: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        if "temperature" in self.options:
-            return sampling.sample(log_probabilities, self._of(rows), step)
-        return tf.argmax(log_probabilities, axis=-1, output_type=tf.int32)
+    def _bans(self, tokens: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+        special = self.special
+        banned = (tokens == special.padding) | (tokens == special.start)
+        banned = tf.where(tokens == special.end, tf.shape(ids)[1] < self.min_new_tokens, banned)
+        return tf.where(banned, IMPOSSIBLE, 0.0)
+
+    def candidates(
+        self, logits: tf.Tensor, rows: tf.Tensor, ids: tf.Tensor, count: int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A few `log_probabilities` a hypothesis, its best `count` among them, and their ids."""
+        reshapes = self.options.keys() & {"repetition_penalty", "no_repeat_ngram_size"}
+        if reshapes or self.first_id is not None:
+            return top_k(self.log_probabilities(logits, rows, ids), count)
+        # A softmax takes a third of the time of its logarithm, and one value gives the normalizer.
+        logits = tf.cast(logits, tf.float32)
+        values, tokens = top_k(logits, count + len(dataclasses.fields(SpecialIds)))
+        best = tf.gather(tf.nn.softmax(logits), tokens[:, :1], batch_dims=1)
+        return values - values[:, :1] + tf.math.log(best) + self._bans(tokens, ids), tokens
+
+    def choose(
+        self, logits: tf.Tensor, rows: tf.Tensor, ids: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The log-probability and the id of each row's next token: the most likely, or a sample."""
+
+        def most_likely() -> tuple[tf.Tensor, ...]:
+            found = self.candidates(logits, rows, ids, 1)
+            best = tf.argmax(found[0], axis=1)
+            return tuple(tf.gather(each, best, batch_dims=1) for each in found)
+
+        def sampled() -> tuple[tf.Tensor, ...]:
+            log_probabilities = self.log_probabilities(logits, rows, ids)
+            tokens = sampling.sample(log_probabilities, self._of(rows), tf.shape(ids)[1])
+            return tf.gather(log_probabilities, tokens, batch_dims=1), tokens
+
+        if "temperature" not in self.options:
+            return most_likely()
+        # Sampling sorts the whole vocabulary.
+        return tf.cond(tf.reduce_any(self._of(rows)["temperature"] > 0), sampled, most_likely)
 
     def _of(self, rows: tf.Tensor) -> dict[str, tf.Tensor]:
         return gather(dict(self.options), rows)

@@ -10,7 +10,7 @@ IMPOSSIBLE = float("-inf")  # as a log-probability
 
 
 class State(NamedTuple):
-    """Two nests of tensors. Keeping them apart spares the beams a copy of the encoder's output."""
+    """Two nests of tensors. Keeping them apart spares the beams a copy of what they share."""
 
     per_row: Any  # first axis: rows
     per_beam: Any  # first axis: rows * beams, a row's beams side by side

@@ -15,24 +15,9 @@ from keras_transformer_blocks.layers.base import (
     takes_keras_masks,
 )
 from keras_transformer_blocks.layers.depth import residual_weight
+from keras_transformer_blocks.layers.dropout import Dropout
+from keras_transformer_blocks.layers.normalization import LayerNorm, RMSNorm
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
-
-
-class RMSNorm(keras.layers.Layer):
-    """`γ x / sqrt(mean(x²) + ε)`, with the mean in float32, where the squares cannot overflow."""
-
-    def __init__(self, epsilon: float, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.epsilon = epsilon
-        self.supports_masking = True
-
-    def build(self, input_shape: Shape) -> None:
-        self.gamma = self.add_weight((input_shape[-1],), "ones", name="gamma", autocast=False)
-
-    def call(self, inputs: Tensor) -> Tensor:
-        x = ops.cast(inputs, keras.backend.result_type(inputs.dtype, "float32"))
-        x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
-        return ops.cast(x * ops.cast(self.gamma, x.dtype), self.compute_dtype)
 
 
 @serializable
@@ -86,10 +71,10 @@ class AddNorm(SequenceLayer):
         self.dropout = checks.check_rate("dropout", dropout)
         self.epsilon = checks.check_positive("epsilon", epsilon)
         self.norm = self._new_norm("norm")
-        self.sublayer_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+        self.sublayer_dropout = Dropout(self.dropout, dtype=self.dtype_policy)
 
     def _new_norm(self, name: str) -> keras.Layer:
-        kind = RMSNorm if self.normalization == "rms" else keras.layers.LayerNormalization
+        kind = RMSNorm if self.normalization == "rms" else LayerNorm
         return kind(epsilon=self.epsilon, dtype=self.dtype_policy, name=name)
 
     def _new_final_norm(self) -> keras.Layer | None:

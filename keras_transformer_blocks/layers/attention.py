@@ -15,6 +15,7 @@ from keras_transformer_blocks.layers.base import (
 )
 from keras_transformer_blocks.layers.dense import scaled_dense
 from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
+from keras_transformer_blocks.layers.dropout import new_seed
 from keras_transformer_blocks.layers.masks import Places
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import AddedPositions, RotaryPositionalEncoding
@@ -87,8 +88,7 @@ class Attention(SequenceLayer):
 
     def _dot_product(self, training: bool | None, **rules: Any) -> DotProduct:
         if training and self.dropout:
-            seed = keras.random.randint((), 0, 2**31 - 1, seed=self.seed_generator)
-            rules.update(dropout=self.dropout, seed=seed)
+            rules.update(dropout=self.dropout, seed=new_seed(self.seed_generator))
         rules.setdefault("blockwise_threshold", self.blockwise_threshold)
         return DotProduct(
             scale=self.attention_scale or self._head_dim**-0.5,
@@ -260,20 +260,6 @@ class MaskedSelfAttention(SelfAttention):
 
     _causal = True
 
-    def _empty_cache(self, batch_size: Tensor) -> KeysValues:
-        empty = ops.zeros((batch_size, self._key_heads, 0, self._head_dim), self.compute_dtype)
-        return KeysValues(empty, empty)
-
-    def _decode_step(
-        self, inputs: Tensor, cache: KeysValues, new: Places, so_far: Places
-    ) -> tuple[Tensor, KeysValues]:
-        """Attend from new positions to themselves and the cached ones, which make up `so_far`."""
-        pairs = zip(cache, self._keys_and_values(inputs, new.positions), strict=True)
-        cache = KeysValues(*(ops.concatenate(pair, axis=2) for pair in pairs))
-        return self._attend(
-            inputs, cache, self._dot_product(False, queries=new, keys=so_far)
-        ), cache
-
 
 @serializable
 class CrossAttention(Attention):
@@ -341,13 +327,3 @@ class CrossAttention(Attention):
                 "`inputs` and `context` must have the same batch size; "
                 f"got {inputs.shape[0]} and {context.shape[0]}."
             )
-
-    def _decode_step(self, inputs: Tensor, memory: KeysValues, padding_mask: Tensor) -> Tensor:
-        """Attend from (rows * beams, 1, features) to a context that is stored once per row."""
-        # A row's beams share its context, so they can stand side by side as its queries.
-        queries = ops.reshape(inputs, (ops.shape(padding_mask)[0], -1, self._width))
-        keys = Places.of(padding_mask, padding_mask=padding_mask)
-        dot_product = self._dot_product(
-            False, queries=Places.of(queries), keys=keys, blockwise_threshold=None
-        )
-        return ops.reshape(self._attend(queries, memory, dot_product), (-1, 1, self._width))

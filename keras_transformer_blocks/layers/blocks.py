@@ -20,9 +20,7 @@ from keras_transformer_blocks.layers.base import (
 )
 from keras_transformer_blocks.layers.dense import Projection, projections_of
 from keras_transformer_blocks.layers.depth import initializer_gain
-from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.feed_forward import FeedForward
-from keras_transformer_blocks.layers.masks import Places
 from keras_transformer_blocks.layers.options import BlockOptions
 from keras_transformer_blocks.layers.recompute import recomputed
 
@@ -287,21 +285,6 @@ class DecoderBlock(Block):
             return_attention_scores=return_attention_scores,
             training=training,
         )
-
-    def _decode_step(
-        self, x: Tensor, cache: KeysValues, new: Places, so_far: Places, *context: Any
-    ) -> tuple[Tensor, KeysValues]:
-        """`call` for new positions. `context` is its keys and values, and its padding mask."""
-        attended, cache = self.self_attention._decode_step(
-            self.self_attention_norm.sublayer_input(x), cache, new, so_far
-        )
-        x = self.self_attention_norm(x, attended, training=False)
-        if self.has_cross_attention:
-            attended = self.cross_attention._decode_step(
-                self.cross_attention_norm.sublayer_input(x), *context
-            )
-            x = self.cross_attention_norm(x, attended, training=False)
-        return self._apply_feed_forward(x, training=False), cache
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "cross_attention": self.has_cross_attention}

@@ -25,13 +25,20 @@ class Projection(keras.layers.Dense):
         return [self.lora_kernel_a, self.lora_kernel_b] if self.lora_enabled else []
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not self.lora_enabled:
+        if self.quantization_mode:
             return super().call(inputs)
-        # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
-        first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)
-        update = ops.matmul(ops.matmul(inputs, first) * self._adapter_scale(), second)
-        outputs = ops.add(ops.matmul(inputs, self.base_kernel), update)
-        return self.activation(ops.add(outputs, self.bias) if self.use_bias else outputs)
+        # As one matrix. On a CPU, XLA otherwise sums the bias's gradient many times slower.
+        x = inputs if len(inputs.shape) == 2 else ops.reshape(inputs, (-1, inputs.shape[-1]))
+        outputs = ops.matmul(x, self.base_kernel)
+        if self.lora_enabled:
+            # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
+            first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)
+            outputs += ops.matmul(ops.matmul(x, first) * self._adapter_scale(), second)
+        if self.use_bias:
+            outputs = ops.add(outputs, self.bias)
+        if x is not inputs:
+            outputs = ops.reshape(outputs, (*ops.shape(inputs)[:-1], self.units))
+        return self.activation(outputs)
 
     def _adapter_scale(self) -> float:
         return self.lora_alpha / self.lora_rank

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -9,6 +10,7 @@ from keras import ops
 
 from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.dropout import drop_out
 from keras_transformer_blocks.layers.masks import Places, may_attend
 from keras_transformer_blocks.layers.position_biases import PositionBias, offsets
 from keras_transformer_blocks.layers.recompute import as_argument
@@ -23,21 +25,33 @@ class KeysValues(NamedTuple):
     values: Tensor
 
 
+class AdditiveMask(NamedTuple):
+    """Both fields are float32 or None, and broadcast to (batch, heads, queries, keys)."""
+
+    values: Tensor  # any position bias, and a huge negative number at hidden keys
+    has_key: Tensor  # 0 for a query with no key to see: it gets zeros, not an even spread
+
+
 def attention_scores(
-    queries: Tensor, keys: Tensor, scale: float, mask: Tensor, bias: Tensor
+    queries: Tensor, keys: Tensor, scale: float, mask: AdditiveMask, group_size: int
 ) -> Tensor:
     """`softmax(Q Kᵀ / sqrt(head_dim) + mask)`, as (batch, heads, queries, keys)."""
-    logits = ops.einsum("bhqd,bhkd->bhqk", queries * scale, keys)
+    logits = _product(queries * scale, ops.transpose(keys, (0, 1, 3, 2)), group_size)
     # At least float32, where the mask's value cannot overflow.
     logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
-    if bias is not None:
-        logits = ops.add(logits, bias)
-    if mask is None:
-        scores = _softmax(logits)
-    else:
-        # The outer `where` serves a query with no key to see: it gets zeros, not an even spread.
-        scores = ops.where(mask, _softmax(ops.where(mask, logits, -1e30)), 0.0)
+    scores = _softmax(logits if mask.values is None else ops.add(logits, mask.values))
+    scores = scores if mask.has_key is None else ops.multiply(scores, mask.has_key)
     return ops.cast(scores, queries.dtype)
+
+
+def _product(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
+    """`heads @ shared`. In grouped-query attention, `group_size` heads use one of `shared`."""
+    if group_size == 1:
+        return ops.matmul(heads, shared)
+    # A group's queries stand side by side, so that `shared` is not copied.
+    batch, count, length, width = ops.shape(heads)
+    groups = ops.reshape(heads, (batch, count // group_size, group_size * length, width))
+    return ops.reshape(ops.matmul(groups, shared), (batch, count, length, ops.shape(shared)[3]))
 
 
 def _softmax(logits: Tensor) -> Tensor:
@@ -82,15 +96,28 @@ class DotProduct:
     def with_scores(self, queries: Tensor, memory: KeysValues) -> tuple[Tensor, Tensor]:
         return self._attend(self.queries, queries, *memory, *self._bias_weights())
 
+    def for_many_layers(self, heads: int) -> Callable[[Tensor, KeysValues], Tensor]:
+        """As calling this, but always whole, and with one mask for all calls."""
+        mask = self._mask(self.queries, heads, *self._bias_weights())
+        return lambda queries, memory: self._attend_under(mask, self.queries, queries, *memory)[0]
+
     def _bias_weights(self) -> list[Tensor]:
         return [] if self.bias is None else list(map(as_argument, self.bias.weights))
 
     def _attend(
         self, places: Places, queries: Tensor, keys: Tensor, values: Tensor, *bias_weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        heads = queries.shape[1]
-        keys, values = (_one_for_each_head(each, self.group_size) for each in (keys, values))
-        mask = may_attend(
+        mask = self._mask(places, queries.shape[1], *bias_weights)
+        return self._attend_under(mask, places, queries, keys, values)
+
+    def _attend_under(
+        self, mask: AdditiveMask, places: Places, queries: Tensor, keys: Tensor, values: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        scores = attention_scores(queries, keys, self.scale, mask, self.group_size)
+        return _product(self._drop_out(scores, places), values, self.group_size), scores
+
+    def _mask(self, places: Places, heads: int, *bias_weights: Tensor) -> AdditiveMask:
+        visible = may_attend(
             places,
             self.keys,
             causal=self.causal,
@@ -101,8 +128,11 @@ class DotProduct:
         if self.bias is not None:
             distances = offsets(places.positions, self.keys.positions)
             bias = self.bias._bias(distances, heads, self.causal, *bias_weights)
-        scores = attention_scores(queries, keys, self.scale, mask, bias)
-        return ops.matmul(self._drop_out(scores, places), values), scores
+        if visible is None:
+            return AdditiveMask(bias, None)
+        values = (ops.cast(visible, "float32") - 1) * 1e30
+        has_key = ops.cast(ops.any(visible, axis=-1, keepdims=True), "float32")
+        return AdditiveMask(values if bias is None else values + bias, has_key)
 
     def _drop_out(self, scores: Tensor, places: Places) -> Tensor:
         """Each score's fate is a hash of its place, so blocks and recomputation all agree."""
@@ -110,10 +140,8 @@ class DotProduct:
             return scores
         batch, heads = ops.shape(scores)[:2]
         head = ops.reshape(ops.arange(batch * heads, dtype="int32"), (batch, heads, 1, 1))
-        query = hashing.combine(hashing.combine(self.seed, head), places.index[:, None, :, None])
-        bits = hashing.combine(query, self.keys.index[:, None, None, :])
-        kept = bits >= int((self.dropout - 0.5) * 2**32)
-        return scores * ops.cast(kept, scores.dtype) / (1 - self.dropout)
+        query = hashing.combine(head, places.index[:, None, :, None])
+        return drop_out(scores, self.dropout, self.seed, query, self.keys.index[:, None, None, :])
 
     def _blockwise(self, size: int, queries: Tensor, memory: KeysValues) -> Tensor:
         """`size` queries at a time. The gradient recomputes each block's scores, and keeps none."""
@@ -134,12 +162,3 @@ class DotProduct:
         blocks = ops.map(one_block, ops.arange(count, dtype="int32") * size)
         joined = ops.transpose(blocks, (1, 2, 0, 3, 4))
         return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]
-
-
-def _one_for_each_head(shared: Tensor, group_size: int) -> Tensor:
-    """Grouped-query attention: each key or value head serves its group of query heads."""
-    if group_size == 1:
-        return shared
-    batch, heads, length, head_dim = ops.shape(shared)
-    copies = ops.stack([shared] * group_size, axis=2)
-    return ops.reshape(copies, (batch, heads * group_size, length, head_dim))

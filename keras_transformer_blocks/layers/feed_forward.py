@@ -13,6 +13,7 @@ from keras_transformer_blocks.layers.activations import (
 )
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
 from keras_transformer_blocks.layers.dense import scaled_dense
+from keras_transformer_blocks.layers.dropout import Dropout
 
 
 @serializable
@@ -66,7 +67,7 @@ class FeedForward(SequenceLayer):
             scaled_dense(self, "linear", self._width, self.intermediate_dim) if gated else None
         )
         self.output_dense = scaled_dense(self, "output", self.intermediate_dim, self._width, gain)
-        self.intermediate_dropout = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
+        self.intermediate_dropout = Dropout(self.dropout, dtype=self.dtype_policy)
 
     def call(self, inputs: Tensor, *, training: bool | None = None) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)

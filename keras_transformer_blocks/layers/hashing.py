@@ -12,6 +12,11 @@ def combine(first: Tensor, second: Tensor) -> Tensor:
     return _mix(ops.bitwise_xor(_mix(first), second))
 
 
+def crossed(first: Tensor, second: Tensor) -> Tensor:
+    """A cheaper `combine`, for two of its results. Only the high bits are well spread."""
+    return ops.multiply(ops.bitwise_xor(first, second), _MULTIPLIERS[1])
+
+
 def _mix(x: Tensor) -> Tensor:
     for shift, multiplier in zip((16, 15), _MULTIPLIERS, strict=True):
         high_bits = ops.bitwise_and(ops.right_shift(x, shift), 2 ** (32 - shift) - 1)

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import keras
-from keras import ops
-
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
@@ -15,8 +12,7 @@ from keras_transformer_blocks.layers.base import (
 )
 from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer_blocks.layers.dense import Projection
-from keras_transformer_blocks.layers.dot_product import KeysValues
-from keras_transformer_blocks.layers.masks import Places, count_positions
+from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.options import BlockOptions
 from keras_transformer_blocks.layers.positions import AddedPositions
 
@@ -47,7 +43,7 @@ class Stack(SequenceLayer):
         added = isinstance(position, AddedPositions)
         self.added_positions = position if added else None
         self.input_dropout = checks.check_rate("input_dropout", input_dropout)
-        self.dropout_layer = keras.layers.Dropout(self.input_dropout, dtype=self.dtype_policy)
+        self.dropout_layer = Dropout(self.input_dropout, dtype=self.dtype_policy)
         residuals = self.num_layers * (3 if extra.get("cross_attention") else 2)
         arguments = options.as_kwargs(
             position=None if added else position,
@@ -228,34 +224,6 @@ class Decoder(Stack):
             positions=positions,
             training=training,
         )
-
-    def _empty_caches(self, batch_size: Tensor) -> list[KeysValues]:
-        return [block.self_attention._empty_cache(batch_size) for block in self.blocks]
-
-    def _project_context(self, context: Tensor) -> list[KeysValues]:
-        return [block.cross_attention._keys_and_values(context) for block in self.blocks]
-
-    def _decode_step(
-        self,
-        x: Tensor,
-        caches: list[KeysValues],
-        padding_mask: Tensor,
-        memories: list[KeysValues] | None = None,
-        context_padding_mask: Tensor = None,
-    ) -> tuple[Tensor, list[KeysValues]]:
-        """`call` for new positions after cached ones; `padding_mask` covers both.
-
-        Returns their outputs and the grown caches.
-        """
-        so_far = Places.of(padding_mask, count_positions(padding_mask), None, padding_mask)
-        count = ops.shape(x)[1]
-        new = so_far.take(ops.arange(count, dtype="int32") + ops.shape(padding_mask)[1] - count)
-        x, grown = self._start(x, new.positions, training=False), []
-        for index, (block, cache) in enumerate(zip(self.blocks, caches, strict=True)):
-            context = () if memories is None else (memories[index], context_padding_mask)
-            x, cache = block._decode_step(x, cache, new, so_far, *context)
-            grown.append(cache)
-        return self._finish(x), grown
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "cross_attention": self.has_cross_attention}

@@ -73,7 +73,7 @@ class CausalLM(GeneratingModel):
     def _start_decoding(self, ids: Tensor) -> "tuple[Tensor, State]":
         import tensorflow as tf
 
-        from keras_transformer_blocks.decoding.state import State
+        from keras_transformer_blocks.models import cache
 
         real = self._is_real(ids)
         start = tf.where(tf.reduce_any(real, axis=1), self.padding_id, self.start_id)
@@ -86,7 +86,5 @@ class CausalLM(GeneratingModel):
             constant_values=self.padding_id,
         )
         earlier = prompts[:, :-1]
-        real = self._is_real(earlier)
-        caches = self.decoder._empty_caches(ops.shape(ids)[0])
-        _, caches = self.decoder._decode_step(self.embedding(earlier), caches, real)
-        return prompts, State(per_row=(), per_beam=(caches, real))
+        x, real = self.embedding(earlier), self._is_real(earlier)
+        return prompts, cache.after_prompt(self.decoder, x, real)

@@ -8,6 +8,7 @@ from keras import ops
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.encoder_only import POOLINGS, EncoderOnly
 from keras_transformer_blocks.models.inputs import single_side
@@ -39,7 +40,7 @@ class Classifier(EncoderOnly):
         super().__init__(*size, **options)
         self.num_classes = checks.check_count("num_classes", num_classes)
         self.head_hidden = heads.hidden_layer(self.hidden_dim, head_activation, "float32")
-        self.head_dropout = keras.layers.Dropout(self.options.dropout, dtype="float32")
+        self.head_dropout = Dropout(self.options.dropout, dtype="float32")
         self.head = keras.layers.Dense(self.num_classes, dtype="float32", name="head")
         self.head.build((None, self.hidden_dim))
 

@@ -48,16 +48,14 @@ class GeneratingModel(TokenModel):
         raise NotImplementedError
 
     def _new_step(self) -> "Step":
-        # Transposed once, here: a transposing product inside the loop is several times slower.
+        from keras_transformer_blocks.models import cache
+
+        # Transposed once, here: a transposing product inside the loop is slower.
         projection = ops.transpose(ops.cast(self._output_table(), self.compute_dtype))
 
         def step(tokens: Tensor, state: "State") -> "tuple[Tensor, State]":
-            caches, real = state.per_beam
-            real = ops.concatenate([real, ops.ones_like(tokens[:, None], "bool")], axis=1)
-            x = self._target_embedding()(tokens[:, None])
-            x, caches = self.decoder._decode_step(x, caches, real, *state.per_row)
-            logits = self._with_output_bias(ops.matmul(self._scaled(x[:, 0]), projection))
-            return logits, state._replace(per_beam=(caches, real))
+            x, state = cache.advance(self.decoder, self._target_embedding()(tokens), state)
+            return self._with_output_bias(ops.matmul(self._scaled(x), projection)), state
 
         return step
 

@@ -136,14 +136,11 @@ class Transformer(GeneratingModel):
         return 2 * lengths + 10
 
     def _start_decoding(self, ids: Tensor) -> "tuple[Tensor, State]":
-        from keras_transformer_blocks.decoding.state import State
+        from keras_transformer_blocks.models import cache
 
-        batch_size = ops.shape(ids)[0]
         context = self._run_stack(self.encoder, self.embedding, Side(ids), training=False)
-        return ops.full((batch_size, 1), self.start_id, "int32"), State(
-            per_row=(self.decoder._project_context(context), self._is_real(ids)),
-            per_beam=(self.decoder._empty_caches(batch_size), ops.zeros((batch_size, 0), "bool")),
-        )
+        starts = ops.full((ops.shape(ids)[0], 1), self.start_id, "int32")
+        return starts, cache.before_target(self.decoder, context, self._is_real(ids))
 
     def get_config(self) -> dict[str, Any]:
         return {

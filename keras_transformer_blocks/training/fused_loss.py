@@ -53,8 +53,9 @@ def fused_cross_entropy(
             target_row += label_smoothing * mean_row
             for_hidden = (expected_row - target_row) * upstream
 
-            scaled = tf.cast(weighted * inverse, hidden.dtype)
-            for_table = _float32(tf.matmul(unnormalized, scaled, transpose_a=True))
+            # Transposed first: on a CPU, XLA's product with a transposed left side is half as fast.
+            scaled = tf.cast(tf.transpose(weighted) / normalizer, hidden.dtype)
+            for_table = tf.transpose(_float32(tf.matmul(scaled, unnormalized)))
             of_labels = tf.math.unsorted_segment_sum(weighted, labels, vocabulary_size)
             for_table -= (1 - label_smoothing) * of_labels
             for_table -= label_smoothing / vocabulary_size * tf.reduce_sum(weighted, axis=0)

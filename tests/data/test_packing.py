@@ -47,11 +47,23 @@ def test_each_pass_has_a_new_order_that_the_seed_fixes():
     assert first != second and first == unpack(dataset(examples))
 
 
+def test_a_few_long_examples_do_not_lengthen_every_row():
+    sizes = [*np.random.default_rng(0).integers(3, 20, 2000), 100, 70]
+    examples = [([4 + n] * size, [4 + n] * (size - 1)) for n, size in enumerate(sizes)]
+    batches = dataset(examples, batch_tokens=256)
+    for _ in range(2):
+        shapes = [tuple(labels.shape) for _, labels in batches]
+        assert len(shapes) == len(batches) and shapes[0] == (8, 32)
+        assert [shape for shape in shapes if shape != (8, 32)] == [(2, 104)]
+    assert sorted(unpack(batches)) == sorted(examples)
+    assert unpack(batches) != unpack(batches)
+
+
 def test_rows_are_nearly_full():
     rng = np.random.default_rng(0)
     source_lengths = rng.integers(5, 30, 3000)
     lengths = np.stack([source_lengths, source_lengths + rng.integers(-2, 5, 3000)], axis=1)
-    rows = assign_rows(lengths, 64, None)
+    rows = assign_rows(lengths, 64, np.arange(3000))
     assert lengths[:, 1].sum() / (64 * len(rows)) > 0.95
 
 

@@ -12,6 +12,7 @@ from keras_transformer_blocks.decoding.beam import beam_search
 from keras_transformer_blocks.decoding.greedy import greedy_search
 from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.state import SpecialIds, State
+from keras_transformer_blocks.decoding.top_k import top_k
 from tests.helpers import assert_close, log_softmax
 
 SPECIAL, WORDS, SIZE = SpecialIds(start=2, end=3, padding=0), (1, 4, 5), 6
@@ -109,3 +110,26 @@ def test_early_stopping_takes_the_first_finished_outputs():
         int(beam_search(*table_model(table), r, 2, 1).lengths[0, 0]) for r in (patient, hasty)
     ]
     assert lengths == [8, 2]
+
+
+@given(seeds, st.integers(1, 12), st.sampled_from([5, 128, 1601, 2048]), st.booleans())
+def test_top_k_equals_a_stable_sort_also_at_ties(seed, k, size, mostly_impossible):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(size=(3, size)).round(1).astype("float32")
+    if mostly_impossible:
+        scores[rng.random(scores.shape) > 0.002] = -np.inf
+    values, indices = top_k(tf.constant(scores), k)
+    assert indices.numpy().tolist() == np.argsort(-scores, kind="stable")[:, :k].tolist()
+    assert values.numpy().tolist() == (-np.sort(-scores))[:, :k].tolist()
+
+
+@given(seeds, st.integers(1, 8), st.sampled_from([0, 5]), st.sampled_from([1, 60]))
+def test_the_candidates_hold_the_best_of_all_log_probabilities(seed, count, shortest, scale):
+    logits = scale * np.random.default_rng(seed).normal(size=(2, 1601)).astype("float32")
+    logits[0, [0, 2, 3]] = logits.max() + 1  # the special ids take the first places
+    asked = dataclasses.replace(request([9, 9], 1.0), min_new_tokens=shortest)
+    arguments = (tf.constant(logits), tf.range(2), tf.zeros([2, 1], tf.int32))
+    plain = asked.log_probabilities(*arguments).numpy()
+    values, tokens = (each.numpy() for each in asked.candidates(*arguments, count))
+    assert_close(values, np.take_along_axis(plain, tokens, 1))
+    assert_close(np.sort(values)[:, -count:], np.sort(plain)[:, -count:])

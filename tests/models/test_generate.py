@@ -6,6 +6,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, log_softmax, pad, randomize, small_transformer
 
 sources = st.lists(st.lists(st.integers(3, 6), min_size=1, max_size=6), min_size=1, max_size=4)
@@ -121,3 +122,23 @@ def test_sees_new_weights_and_still_exports(tmp_path):
 def test_mistakes_are_named(ids, options, message):
     with pytest.raises(ValueError, match=message):
         small_transformer().generate(ids, **options)
+
+
+@pytest.mark.parametrize(("beams", "window"), [(4, None), (4, 5), (1, 5)])
+def test_long_outputs_equal_a_full_pass_after_the_cache_drops_slots(beams, window):
+    options = {"position": "rotary", "num_key_value_heads": 1, "sliding_window": window}
+    model, prompts = randomize(ktb.models.CausalLM(9, 16, 2, 2, 24, **options)), [[4] * 20, [5, 6]]
+    found = model.generate(prompts, beams=beams, min_new_tokens=40, max_new_tokens=[25, 40])
+    for prompt, output, total in zip(
+        prompts, rows_of(found), found["log_probabilities"], strict=True
+    ):
+        steps = log_softmax(array(model(pad([prompt + output[:-1]]))))[0, len(prompt) - 1 :]
+        assert_close(total, steps[range(len(output)), output].sum())
+
+
+def test_a_sliding_window_bounds_the_cache():
+    model = ktb.models.CausalLM(9, 16, 1, 2, 24, position="alibi", sliding_window=4)
+    step, (_, state) = model._new_step(), model._start_decoding(tf.constant([[5] * 50]))
+    for _ in range(30):
+        _, state = step(tf.constant([5]), state)
+        assert state.per_row.blocks[0].keys.shape[2] <= 4 + 12

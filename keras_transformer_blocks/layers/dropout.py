@@ -1,0 +1,31 @@
+"""Dropout whose mask is a hash of each value's place, which costs far less than random numbers."""
+
+import math
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers import hashing
+from keras_transformer_blocks.layers.base import Tensor
+
+
+def new_seed(generator: keras.random.SeedGenerator) -> Tensor:
+    state = ops.cast(generator.next(), "int32")
+    return hashing.combine(state[0], state[1])
+
+
+def drop_out(x: Tensor, rate: float, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """`rows` and `columns` are int32 that broadcast to the shape of `x`, and name each place."""
+    bits = hashing.crossed(hashing.combine(seed, rows), hashing.combine(seed + 1, columns))
+    kept = bits >= int((rate - 0.5) * 2**32)
+    return x * (ops.cast(kept, x.dtype) / (1 - rate))
+
+
+class Dropout(keras.layers.Dropout):
+    def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
+        if not (training and self.rate):
+            return inputs
+        *outer, width = ops.shape(inputs)
+        rows = ops.reshape(ops.arange(math.prod(outer), dtype="int32"), (*outer, 1))
+        columns = ops.arange(width, dtype="int32")
+        return drop_out(inputs, self.rate, new_seed(self.seed_generator), rows, columns)
