@@ -15,9 +15,10 @@ from pathlib import Path
 
 import sacrebleu
 
+from benchmarks.speed.work import ROUND_LINES, ROUNDS
+
 _SIZES = ("hidden_dim", "num_layers", "num_heads", "intermediate_dim", "pre_norm")
 _SHAPES = {"tiny": (128, 4, 4, 256, True), "base": (512, 6, 8, 2048, False)}
-_NEWS_LINES = 128
 _GENERATOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -60,8 +61,8 @@ def training(preset: str, data: Path, folder: str) -> None:
     run(None, "prepare", {**job, "part": "training"})
     results = {
         "ktb": run(None, "train_ktb", job),
-        "KerasHub": run("keras_hub", "train_keras_hub", {**job, "xla": False}),
-        "PyTorch": run("pytorch", "train_pytorch", job),
+        "KerasHub, no XLA": run("keras_hub", "train_keras_hub", {**job, "xla": False}),
+        "PyTorch, eager": run("pytorch", "train_pytorch", job),
     }
     if preset == "tiny":  # compiling `base` for each shape takes many minutes
         results["KerasHub, XLA"] = run("keras_hub", "train_keras_hub", {**job, "xla": True})
@@ -73,7 +74,7 @@ def translation(data: Path, folder: str) -> None:
         (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
         for language in ("en", "de")
     )
-    job = {"folder": folder, "sources": sources[:_NEWS_LINES]}
+    job = {"folder": folder, "sources": sources[: ROUNDS * ROUND_LINES]}
     run(None, "prepare", {**job, "part": "translation"})
     run("ctranslate2", "serve_ctranslate2", job)
     results = {"ktb": run(None, "serve_ktb", job)}
@@ -82,8 +83,8 @@ def translation(data: Path, folder: str) -> None:
         results[f"CTranslate2, {precision}"] = figures
     for figures in results.values():
         texts = figures.pop("texts")
-        figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:_NEWS_LINES]]).score
-    show(f"t5-small on {_NEWS_LINES} lines of newstest2014, in sentences a second", results)
+        figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:ROUND_LINES]]).score
+    show("t5-small on newstest2014, in sentences a second", results)
 
 
 def generation(folder: str) -> None:

@@ -25,12 +25,15 @@ def serve(folder: Path, job: dict) -> None:
 
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer" / "tokenizer.json"))
     translator = ctranslate2.Translator(
-        str(folder), "cpu", compute_type=job["precision"], intra_threads=os.cpu_count()
+        str(folder),
+        "cpu",
+        compute_type=job["precision"],
+        intra_threads=len(os.sched_getaffinity(0)),
     )
 
     def translate(texts: list[str]) -> list[str]:
         sources = [tokenizer.encode(work.PREFIX + text).tokens for text in texts]
-        results = translator.translate_batch(sources, beam_size=work.BEAMS, max_decoding_length=300)
+        results = translator.translate_batch(sources, beam_size=work.BEAMS, max_decoding_length=299)
         pieces = (result.hypotheses[0] for result in results)
         return [tokenizer.decode(list(map(tokenizer.token_to_id, row))) for row in pieces]
 

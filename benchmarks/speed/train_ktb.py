@@ -10,6 +10,8 @@ import keras_transformer_blocks as ktb
 from benchmarks.speed import work
 from benchmarks.speed.keras_fit import adamw, fit_until_done
 
+_SIZES = ("vocabulary_size", "hidden_dim", "num_layers", "num_heads", "intermediate_dim")
+
 
 def best_matrix_product_rate() -> float:
     """In floating-point operations a second, with or without XLA."""
@@ -38,9 +40,14 @@ def main() -> None:
     job = work.job()
     tokenizer = ktb.text.SentencePieceTokenizer.load(Path(job["folder"], "tokenizer.model"))
     model = ktb.models.Transformer.from_preset(
-        job["preset"], vocabulary_size=job["vocabulary_size"], attention_dropout=work.DROPOUT
+        job["preset"],
+        **{name: job[name] for name in _SIZES},
+        norm_placement="pre" if job["pre_norm"] else "post",
+        dropout=work.DROPOUT,
+        attention_dropout=work.DROPOUT,
     )
-    dataset = ktb.tasks.Translator(model, tokenizer).dataset(ktb.data.read_pairs(*job["corpus"]))
+    task, pairs = ktb.tasks.Translator(model, tokenizer), ktb.data.read_pairs(*job["corpus"])
+    dataset = task.dataset(pairs, batch_tokens=work.BATCH_TOKENS, seed=0)
     ids = work.read_ids(job["folder"])
     tokens_a_batch = sum(len(source) + len(target) for source, target in ids) / len(dataset)
     model.compile(adamw())

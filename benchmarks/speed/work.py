@@ -13,7 +13,8 @@ DROPOUT = 0.1
 LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.05
 BEAMS, REQUEST_ROWS, SINGLES = 4, 32, 48
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
-_WINDOWS, _WINDOW_SECONDS, _ROUNDS = 5, 5.0, 3
+ROUNDS, ROUND_LINES = 3, 128
+_WINDOWS, _WINDOW_SECONDS = 5, 5.0
 
 
 def job() -> dict:
@@ -96,7 +97,7 @@ class TrainingClock:
         return {"pairs/s": np.median(self._rates), "warm-up s": self._warmup_seconds}
 
 
-def median_seconds(function, rounds: int = _ROUNDS) -> float:
+def median_seconds(function, rounds: int) -> float:
     seconds = []
     for _ in range(rounds):
         started = time.perf_counter()
@@ -106,19 +107,24 @@ def median_seconds(function, rounds: int = _ROUNDS) -> float:
 
 
 def report_translation(translate, sources: list[str]) -> None:
-    """Time `translate` on requests sorted by length, and on the first sentences one at a time."""
-    order = sorted(range(len(sources)), key=lambda index: len(sources[index]))
+    """Time `translate` on requests sorted by length, and on the first sentences one at a time.
+
+    No request is timed twice, because a repeated one would find its kernels already built.
+    """
     found = [""] * len(sources)
 
-    def in_batches() -> None:
-        for start in range(0, len(order), REQUEST_ROWS):
+    def in_batches(first: int) -> None:
+        order = sorted(range(first, first + ROUND_LINES), key=lambda index: len(sources[index]))
+        for start in range(0, ROUND_LINES, REQUEST_ROWS):
             request = order[start : start + REQUEST_ROWS]
             texts = translate([sources[index] for index in request])
             for index, text in zip(request, texts, strict=True):
                 found[index] = text
 
-    translate(sources[:2])
-    together = median_seconds(in_batches)
-    # Each only once, because a repeated request finds its kernels already built.
-    alone = sum(median_seconds(partial(translate, [text]), 1) for text in sources[:SINGLES])
-    report(**{"batched/s": len(sources) / together, "single/s": SINGLES / alone}, texts=found)
+    translate(sources[-2:])
+    firsts = range(0, len(sources), ROUND_LINES)
+    together = np.median([median_seconds(partial(in_batches, first), 1) for first in firsts])
+    alone = np.median([median_seconds(partial(translate, [t]), 1) for t in sources[:SINGLES]])
+    report(
+        **{"batched/s": ROUND_LINES / together, "single/s": 1 / alone}, texts=found[:ROUND_LINES]
+    )

@@ -39,8 +39,8 @@ def beam_search(step: Step, state: State, request: Request, beams: int, n_best: 
         state = state._replace(per_beam=gather(state.per_beam, tf.reshape(live.parents, [-1])))
         logits, state = step(tf.reshape(live.last_tokens, [-1]), state)
         ids = tf.reshape(live.ids, [tf.shape(logits)[0], tf.shape(live.ids)[2]])
-        # Each beam has one ending, so twice as many candidates always leave enough live ones.
         own_rows = tf.repeat(rows, tf.shape(live.ids)[1])
+        # Each beam has one ending, so twice as many candidates always leave enough live ones.
         next_tokens = request.candidates(logits, own_rows, ids, 2 * beams)
         candidates = _best_extensions(live, *next_tokens, beams)
         row_limits = tf.gather(limits, rows)

@@ -9,6 +9,8 @@ from keras_transformer_blocks.decoding import sampling
 from keras_transformer_blocks.decoding.state import IMPOSSIBLE, SpecialIds, gather
 from keras_transformer_blocks.decoding.top_k import top_k
 
+_MOST_BANNED = 3  # padding, start and end
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -50,12 +52,12 @@ class Request:
         self, logits: tf.Tensor, rows: tf.Tensor, ids: tf.Tensor, count: int
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """A few `log_probabilities` a hypothesis, its best `count` among them, and their ids."""
-        reshapes = self.options.keys() & {"repetition_penalty", "no_repeat_ngram_size"}
-        if reshapes or self.first_id is not None:
+        changes_ranking = self.options.keys() & {"repetition_penalty", "no_repeat_ngram_size"}
+        if changes_ranking or self.first_id is not None:
             return top_k(self.log_probabilities(logits, rows, ids), count)
         # A softmax takes a third of the time of its logarithm, and one value gives the normalizer.
         logits = tf.cast(logits, tf.float32)
-        values, tokens = top_k(logits, count + len(dataclasses.fields(SpecialIds)))
+        values, tokens = top_k(logits, count + _MOST_BANNED)
         best = tf.gather(tf.nn.softmax(logits), tokens[:, :1], batch_dims=1)
         return values - values[:, :1] + tf.math.log(best) + self._bans(tokens, ids), tokens
 

@@ -11,7 +11,7 @@ from keras_transformer_blocks.layers.base import Tensor
 
 
 class Projection(keras.layers.Dense):
-    """A `Dense` whose LoRA is cheap to train, and still learns after it was saved and loaded.
+    """A `Dense` of one 2-D product, whose LoRA is cheap and still learns after it was reloaded.
 
     Keras saves an adapter merged and loads both of its factors as zeros, which get no gradient.
     """
@@ -25,8 +25,6 @@ class Projection(keras.layers.Dense):
         return [self.lora_kernel_a, self.lora_kernel_b] if self.lora_enabled else []
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if self.quantization_mode:
-            return super().call(inputs)
         # As one matrix. On a CPU, XLA otherwise sums the bias's gradient many times slower.
         x = inputs if len(inputs.shape) == 2 else ops.reshape(inputs, (-1, inputs.shape[-1]))
         outputs = ops.matmul(x, self.base_kernel)

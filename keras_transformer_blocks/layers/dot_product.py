@@ -16,6 +16,7 @@ from keras_transformer_blocks.layers.position_biases import PositionBias, offset
 from keras_transformer_blocks.layers.recompute import as_argument
 
 _LARGEST_BLOCK = 128
+_LARGEST_FLOAT16 = 65504.0
 
 
 class KeysValues(NamedTuple):
@@ -37,6 +38,8 @@ def attention_scores(
 ) -> Tensor:
     """`softmax(Q Kᵀ / sqrt(head_dim) + mask)`, as (batch, heads, queries, keys)."""
     logits = _product(queries * scale, ops.transpose(keys, (0, 1, 3, 2)), group_size)
+    if keras.backend.standardize_dtype(logits.dtype) == "float16":
+        logits = ops.minimum(logits, _LARGEST_FLOAT16)  # no mask could hide an infinity
     # At least float32, where the mask's value cannot overflow.
     logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
     scores = _softmax(logits if mask.values is None else ops.add(logits, mask.values))

@@ -22,6 +22,8 @@ def drop_out(x: Tensor, rate: float, seed: Tensor, rows: Tensor, columns: Tensor
 
 
 class Dropout(keras.layers.Dropout):
+    """Keras's, so that code which looks for dropout layers finds it. It has no `noise_shape`."""
+
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if not (training and self.rate):
             return inputs

@@ -9,11 +9,11 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor
 
 
-class RMSNorm(keras.layers.Layer):
-    """`γ x / sqrt(mean(x²) + ε)`, with the mean in float32, where the squares cannot overflow."""
+class Norm(keras.layers.Layer):
+    """Computes in float32, where the squares cannot overflow."""
 
     def __init__(self, epsilon: float, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(autocast=False, **kwargs)
         self.epsilon = epsilon
         self.supports_masking = True
 
@@ -23,23 +23,34 @@ class RMSNorm(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         checks.check_features(self, inputs.shape, self.gamma.shape[0])
         x = ops.cast(inputs, keras.backend.result_type(inputs.dtype, "float32"))
-        return ops.cast(self._normalize(x), self.compute_dtype)
+        return ops.cast(self._normalize(x, ops.cast(self.gamma, x.dtype)), self.compute_dtype)
 
-    def _normalize(self, x: Tensor) -> Tensor:
-        x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
-        return x * ops.cast(self.gamma, x.dtype)
+    def _normalize(self, x: Tensor, gamma: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
 
-class LayerNorm(RMSNorm):
+class LayerNorm(Norm):
     """`γ (x − μ) / sqrt(σ² + ε) + β`. Keras's own takes only the rank that it was built for."""
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         self.beta = self.add_weight((input_shape[-1],), "zeros", name="beta", autocast=False)
 
-    def _normalize(self, x: Tensor) -> Tensor:
-        centered = x - ops.mean(x, axis=-1, keepdims=True)
-        return super()._normalize(centered) + ops.cast(self.beta, x.dtype)
+    def _normalize(self, x: Tensor, gamma: Tensor) -> Tensor:
+        centered = x - _mean(x)
+        variance = _mean(ops.square(centered))
+        return centered * ops.rsqrt(variance + self.epsilon) * gamma + ops.cast(self.beta, x.dtype)
+
+
+class RMSNorm(Norm):
+    """`γ x / sqrt(mean(x²) + ε)`"""
+
+    def _normalize(self, x: Tensor, gamma: Tensor) -> Tensor:
+        return x * ops.rsqrt(_mean(ops.square(x)) + self.epsilon) * gamma
+
+
+def _mean(x: Tensor) -> Tensor:
+    return ops.mean(x, axis=-1, keepdims=True)

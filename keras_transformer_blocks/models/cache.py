@@ -1,4 +1,4 @@
-"""What a decoder keeps between the steps of a search."""
+"""The state of a decoder in a search: how it begins, and how each step changes it."""
 
 import functools
 from typing import Any, NamedTuple
@@ -90,7 +90,7 @@ def _without_unseen_slots(cache: Cache, seen: tf.Tensor) -> tuple[Cache, tf.Tens
         return blocks, take(cache.positions, axis=1), take(seen, axis=2)
 
     blocks, positions, seen = tf.cond(
-        unseen >= _UNSEEN_SLOTS_WORTH_A_COPY,
+        unseen >= tf.maximum(_UNSEEN_SLOTS_WORTH_A_COPY, 3 * tf.shape(seen)[1]),
         compacted,
         lambda: (cache.blocks, cache.positions, seen),
     )

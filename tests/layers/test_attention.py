@@ -134,3 +134,11 @@ def test_segments_do_not_see_each_other():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(floats(2, 4, 8))
+
+
+def test_a_hidden_key_that_overflows_float16_spoils_nothing():
+    layer = ktb.layers.MaskedSelfAttention(1, use_bias=False, dtype="mixed_float16")
+    x = np.array([[[10, 10], [30000, 30000]]], "float32")
+    layer.build(x.shape)
+    layer.set_weights([np.eye(2, dtype="float32")] * 4)
+    assert_close(layer(x)[0, 0], x[0, 0])
