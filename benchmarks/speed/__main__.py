@@ -26,6 +26,7 @@ def run(peer: str | None, script: str, job: dict) -> dict:
     """A script's figures and peak memory, from a process in the peer's own environment."""
     python = sys.executable if peer is None else f".venv-{peer}/bin/python"
     command = [python, "-m", f"benchmarks.speed.{script}", json.dumps(job, default=str)]
+    os.sync()  # or the last script's files would be written out during this one
     with tempfile.TemporaryFile("w+") as noise:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=noise, text=True)
         printed = process.stdout.read()

@@ -10,9 +10,9 @@ from keras_transformer_blocks.layers.attention import Attention
 from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.masks import Places, count_positions
 from keras_transformer_blocks.layers.stacks import Decoder
-from keras_transformer_blocks.models.cached_decoder import Attend, Context, run_decoder
+from keras_transformer_blocks.models.cached_decoder import Attend, Context, Store, run_decoder
 
-_UNSEEN_SLOTS_WORTH_A_COPY = 12
+_CHUNK = 16  # slots. The cache takes few sizes, because oneDNN builds kernels for each.
 
 
 class Cache(NamedTuple):
@@ -22,7 +22,7 @@ class Cache(NamedTuple):
     reorders no keys or values, and a row's beams attend side by side, as its queries.
     """
 
-    blocks: list[KeysValues]
+    blocks: list[KeysValues]  # with room for more slots
     positions: tf.Tensor  # (rows, slots); -1 at padding
     context: tuple[Any, ...] = ()  # the encoder's keys and values, and its padding mask
 
@@ -30,8 +30,13 @@ class Cache(NamedTuple):
 def before_target(decoder: Decoder, context: tf.Tensor, context_padding_mask: tf.Tensor) -> State:
     rows = tf.shape(context)[0]
     memories = [block.cross_attention._keys_and_values(context) for block in decoder.blocks]
-    positions = tf.zeros([rows, 0], tf.int32)
-    cache = Cache(_empty(decoder, rows), positions, (memories, context_padding_mask))
+    attention, positions = decoder.blocks[0].self_attention, tf.zeros([rows, 0], tf.int32)
+    room = tf.zeros(
+        [rows, attention._key_heads, _CHUNK, attention._head_dim], attention.compute_dtype
+    )
+    cache = Cache(
+        [KeysValues(room, room)] * decoder.num_layers, positions, (memories, context_padding_mask)
+    )
     return State(cache, tf.zeros([rows, 0], tf.bool))
 
 
@@ -39,14 +44,8 @@ def after_prompt(decoder: Decoder, x: tf.Tensor, padding_mask: tf.Tensor) -> Sta
     """`x` holds the prompts' embeddings, padded on the left."""
     places = Places.of(x, count_positions(padding_mask), padding_mask=padding_mask)
     attend = decoder.blocks[0].self_attention._dot_product(False, queries=places, keys=places)
-    _, blocks = run_decoder(decoder, x, places.positions, _empty(decoder, tf.shape(x)[0]), attend)
+    _, blocks = run_decoder(decoder, x, places.positions, lambda _, new: new, attend)
     return State(Cache(blocks, tf.where(padding_mask, places.positions, -1)), padding_mask)
-
-
-def _empty(decoder: Decoder, rows: tf.Tensor) -> list[KeysValues]:
-    attention = decoder.blocks[0].self_attention
-    empty = tf.zeros([rows, attention._key_heads, 0, attention._head_dim], attention.compute_dtype)
-    return [KeysValues(empty, empty)] * decoder.num_layers
 
 
 def advance(decoder: Decoder, x: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
@@ -58,42 +57,76 @@ def advance(decoder: Decoder, x: tf.Tensor, state: State) -> tuple[tf.Tensor, St
     seen = tf.reshape(seen, [rows, beams, slots])
     if decoder.options.sliding_window is not None:
         seen &= (new - cache.positions < decoder.options.sliding_window)[:, None]
-    cache, seen = _without_unseen_slots(cache, seen)
+    cache, seen = _with_room(cache, seen)
+    used, room = tf.shape(seen)[2], tf.shape(cache.blocks[0].keys)[2]
 
     new = tf.tile(new, [1, beams])
     positions = tf.concat([cache.positions, new], axis=1)
     seen = tf.concat([seen, tf.eye(beams, batch_shape=[rows], dtype=tf.bool)], axis=2)
+    free = [0, room - used - beams]
+    every, mask = tf.pad(positions, [[0, 0], free]), tf.pad(seen, [[0, 0], [0, 0], free])
     # Slots are not in a beam's order, so positions also say which token is the earlier.
-    queries, keys = Places(new, new), Places(positions, positions)
+    queries, keys = Places(new, new), Places(every, every)
     block, context = decoder.blocks[0], None  # the blocks are alike
-    attend = _attend(block.self_attention, queries, keys, seen)
+    attend = _attend(block.self_attention, queries, keys, mask)
     if cache.context:
         memories, real = cache.context
         source = Places.of(real, padding_mask=real)
         context = Context(_attend(block.cross_attention, queries, source), memories)
+
     x = tf.reshape(x, [rows, beams, x.shape[-1]])
-    x, blocks = run_decoder(decoder, x, new, cache.blocks, attend, context)
+    store = _in_place(cache.blocks, block.self_attention, used, beams, room)
+    x, blocks = run_decoder(decoder, x, new, store, attend, context)
     return x, State(Cache(blocks, positions, cache.context), tf.reshape(seen, [rows * beams, -1]))
 
 
-def _without_unseen_slots(cache: Cache, seen: tf.Tensor) -> tuple[Cache, tf.Tensor]:
-    """Beams soon share their past, so a row needs hardly more slots than one beam does."""
-    in_use = tf.cast(tf.reduce_any(seen, axis=1), tf.int32)
-    needed = tf.reduce_max(tf.reduce_sum(in_use, axis=1))
-    unseen = tf.shape(in_use)[1] - needed
-
-    def compacted() -> tuple[Any, ...]:
-        # In steps of four, because oneDNN builds a kernel for each new shape.
-        kept = tf.math.top_k(in_use, needed + unseen % 4).indices
-        take = functools.partial(tf.gather, indices=kept, batch_dims=1)
-        blocks = tf.nest.map_structure(functools.partial(take, axis=2), cache.blocks)
-        return blocks, take(cache.positions, axis=1), take(seen, axis=2)
-
-    blocks, positions, seen = tf.cond(
-        unseen >= tf.maximum(_UNSEEN_SLOTS_WORTH_A_COPY, 3 * tf.shape(seen)[1]),
-        compacted,
-        lambda: (cache.blocks, cache.positions, seen),
+def _in_place(
+    blocks: list[KeysValues],
+    attention: Attention,
+    start: tf.Tensor,
+    count: tf.Tensor,
+    room: tf.Tensor,
+) -> Store:
+    """Writes `count` slots from `start` on. In a graph that copies nothing else."""
+    width = attention._head_dim
+    # As matrices, which TensorFlow indexes faster.
+    begin, end, whole, part, shape = map(
+        tf.stack,
+        (
+            [0, start * width],
+            [0, (start + count) * width],
+            [-1, room * width],
+            [-1, count * width],
+            [-1, attention._key_heads, room, width],
+        ),
     )
+
+    def write(old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        old, new = tf.reshape(old, whole), tf.reshape(new, part)
+        written = tf.raw_ops.TensorStridedSliceUpdate(
+            input=old, begin=begin, end=end, strides=[1, 1], value=new, end_mask=1
+        )
+        return tf.reshape(written, shape)
+
+    return lambda index, heads: KeysValues(*map(write, blocks[index], heads))
+
+
+def _with_room(cache: Cache, seen: tf.Tensor) -> tuple[Cache, tf.Tensor]:
+    """Copies a full cache, without the slots that no beam sees. Beams soon share most of a past."""
+    _, beams, used = tf.unstack(tf.shape(seen))
+
+    def copied() -> tuple[Any, ...]:
+        in_use = tf.cast(tf.reduce_any(seen, axis=1), tf.int32)
+        needed = tf.reduce_max(tf.reduce_sum(in_use, axis=1))
+        kept = tf.math.top_k(in_use, needed).indices
+        room = (needed + 3 * beams) // _CHUNK * _CHUNK + _CHUNK
+        filled = tf.pad(kept, [[0, 0], [0, room - needed]])
+        take = functools.partial(tf.gather, batch_dims=1)
+        blocks = tf.nest.map_structure(lambda heads: take(heads, filled, axis=2), cache.blocks)
+        return blocks, take(cache.positions, kept, axis=1), take(seen, kept, axis=2)
+
+    fits = used + beams <= tf.shape(cache.blocks[0].keys)[2]
+    blocks, positions, seen = tf.cond(fits, lambda: (cache.blocks, cache.positions, seen), copied)
     return Cache(blocks, positions, cache.context), seen
 
 

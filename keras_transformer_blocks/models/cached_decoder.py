@@ -14,6 +14,8 @@ from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.stacks import Decoder
 
 Attend = Callable[[tf.Tensor, KeysValues], tf.Tensor]
+# From a block's index and its new keys and values, to its cache with those in it
+Store = Callable[[int, KeysValues], KeysValues]
 
 
 class Context(NamedTuple):
@@ -25,18 +27,17 @@ def run_decoder(
     decoder: Decoder,
     x: tf.Tensor,
     positions: tf.Tensor,
-    caches: Sequence[KeysValues],
+    store: Store,
     attend: Attend,
     context: Context | None = None,
 ) -> tuple[tf.Tensor, list[KeysValues]]:
-    """From `x`, (rows, length, features), to the outputs as a matrix, and the grown caches."""
+    """From `x`, (rows, length, features), to the outputs as a matrix, and the blocks' caches."""
     x = tf.reshape(decoder._start(x, positions, training=False), [-1, x.shape[-1]])
     heads, grown = _Heads(positions), []
-    for index, (block, cache) in enumerate(zip(decoder.blocks, caches, strict=True)):
+    for index, block in enumerate(decoder.blocks):
         attention, add_norm = block.self_attention, block.self_attention_norm
         inputs = add_norm.sublayer_input(x)
-        new = heads.keys_and_values(attention, inputs)
-        grown.append(KeysValues(*(tf.concat(pair, 2) for pair in zip(cache, new, strict=True))))
+        grown.append(store(index, heads.keys_and_values(attention, inputs)))
         x = add_norm(x, heads.attended(attention, inputs, attend, grown[-1]), training=False)
         if context is not None:
             attention, add_norm = block.cross_attention, block.cross_attention_norm

@@ -141,4 +141,4 @@ def test_a_sliding_window_bounds_the_cache():
     step, (_, state) = model._new_step(), model._start_decoding(tf.constant([[5] * 50]))
     for _ in range(30):
         _, state = step(tf.constant([5]), state)
-        assert state.per_row.blocks[0].keys.shape[2] <= 4 + 12
+        assert state.per_row.blocks[0].keys.shape[2] <= 16
