@@ -10,11 +10,11 @@ import keras
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
+from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.run_folder import check_can_write
 from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.training import preferred_dtype
-from keras_transformer_blocks.training.tensorflow_step import has_gpu
 
 _SHAPE_FLAGS = (
     "preset",

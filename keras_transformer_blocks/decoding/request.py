@@ -1,6 +1,7 @@
 """What a search is asked for, row by row."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from keras_transformer_blocks.decoding.state import IMPOSSIBLE, SpecialIds, gath
 from keras_transformer_blocks.decoding.top_k import top_k
 
 _MOST_BANNED = 3  # padding, start and end
+_RERANKING = (("repetition_penalty", 1), ("no_repeat_ngram_size", 0))  # each with its "off"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,11 +52,21 @@ class Request:
 
     def candidates(
         self, logits: tf.Tensor, rows: tf.Tensor, ids: tf.Tensor, count: int
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    ) -> tuple[tf.Tensor, ...]:
         """A few `log_probabilities` a hypothesis, its best `count` among them, and their ids."""
-        changes_ranking = self.options.keys() & {"repetition_penalty", "no_repeat_ngram_size"}
-        if changes_ranking or self.first_id is not None:
-            return top_k(self.log_probabilities(logits, rows, ids), count)
+
+        def from_all() -> tuple[tf.Tensor, ...]:
+            return tuple(top_k(self.log_probabilities(logits, rows, ids), count))
+
+        if self.first_id is not None:
+            return from_all()
+        from_best = functools.partial(self._from_best_logits, logits, ids, count)
+        on = [tf.reduce_any(self.options[n] != off) for n, off in _RERANKING if n in self.options]
+        return tf.cond(tf.reduce_any(on), from_all, from_best) if on else from_best()
+
+    def _from_best_logits(
+        self, logits: tf.Tensor, ids: tf.Tensor, count: int
+    ) -> tuple[tf.Tensor, ...]:
         # A softmax takes a third of the time of its logarithm, and one value gives the normalizer.
         logits = tf.cast(logits, tf.float32)
         values, tokens = top_k(logits, count + _MOST_BANNED)

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from keras_transformer_blocks.decoding.state import IMPOSSIBLE
+from keras_transformer_blocks.layers.devices import has_gpu
 
 _BLOCK = 64
 
@@ -13,7 +14,7 @@ def top_k(scores: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
     The best `k` lie in the `k` blocks with the highest maxima, and a maximum is vectorized.
     """
     size = scores.shape[1]
-    if size is None or size < 2 * k * _BLOCK:
+    if size is None or size < 2 * k * _BLOCK or has_gpu():
         return tf.math.top_k(scores, tf.minimum(k, tf.shape(scores)[1]))
     padded = tf.pad(scores, [[0, 0], [0, -size % _BLOCK]], constant_values=IMPOSSIBLE)
     blocks = tf.reshape(padded, [-1, padded.shape[1] // _BLOCK, _BLOCK])

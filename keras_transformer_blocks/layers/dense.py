@@ -18,6 +18,8 @@ class Projection(keras.layers.Dense):
 
     @property
     def base_kernel(self) -> keras.Variable:
+        if not self.lora_enabled:
+            return self.kernel
         return next(weight for weight in self.weights if weight.name == "kernel")
 
     @property

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer_blocks.layers.attention import Attention
+from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.layers.dot_product import KeysValues
 from keras_transformer_blocks.layers.stacks import Decoder
 
@@ -52,7 +53,7 @@ def run_decoder(
 class _Heads:
     """Between the matrix and (rows, heads, length, head_dim).
 
-    It gathers where `Attention` transposes: oneDNN builds a new kernel for every transposition.
+    On a CPU it gathers, because oneDNN builds a new kernel for every transposition.
     """
 
     def __init__(self, positions: tf.Tensor) -> None:
@@ -69,15 +70,20 @@ class _Heads:
     ) -> tf.Tensor:
         queries = self._split(attention, attention.query_dense(x), with_positions=True)
         count, width = attention.num_heads, attention._head_dim
-        vectors = tf.reshape(attend(queries, memory), [-1, width])
-        vectors = tf.gather(vectors, self._orders(count)[1])
+        vectors = attend(queries, memory)
+        if has_gpu():
+            vectors = tf.transpose(vectors, [0, 2, 1, 3])
+        else:
+            vectors = tf.gather(tf.reshape(vectors, [-1, width]), self._orders(count)[1])
         return attention.output_dense(tf.reshape(vectors, [-1, count * width]))
 
     def _split(self, attention: Attention, x: tf.Tensor, with_positions: bool = False) -> tf.Tensor:
         count, width = x.shape[1] // attention._head_dim, attention._head_dim
+        x = tf.reshape(x, [self._rows, self._length, count, width])
         if with_positions:
-            x = tf.reshape(x, [self._rows, self._length, count, width])
             x = attention._with_positions(x, self._positions)
+        if has_gpu():
+            return tf.transpose(x, [0, 2, 1, 3])
         return tf.gather(tf.reshape(x, [-1, width]), self._orders(count)[0])
 
     def _new_orders(self, count: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -152,6 +152,7 @@ class TokenModel(BaseModel):
     def train_step(self, *args: Any) -> Any:
         if keras.backend.backend() != "tensorflow":
             return super().train_step(*args)
+        from keras_transformer_blocks.layers.devices import has_gpu
         from keras_transformer_blocks.training import tensorflow_step
 
         (data,) = args
@@ -160,7 +161,7 @@ class TokenModel(BaseModel):
         step = self._fused_train_step if fuses else super().train_step
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
         gains_on_cpu = fuses and len(self.trainable_weights) <= _MOST_WEIGHTS_FOR_CPU_XLA
-        if self._jit_compile_argument == "auto" and (gains_on_cpu or tensorflow_step.has_gpu()):
+        if self._jit_compile_argument == "auto" and (gains_on_cpu or has_gpu()):
             step = tensorflow_step.with_xla_if_fixed(step, data)
         return step(data)
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer_blocks.layers.devices import has_gpu
+
 
 class FusedLoss(NamedTuple):
     """Each field has one value per token. Only `smoothed` has a gradient."""
@@ -53,9 +55,7 @@ def fused_cross_entropy(
             target_row += label_smoothing * mean_row
             for_hidden = (expected_row - target_row) * upstream
 
-            # Transposed first: on a CPU, XLA's product with a transposed left side is half as fast.
-            scaled = tf.cast(tf.transpose(weighted) / normalizer, hidden.dtype)
-            for_table = tf.transpose(_float32(tf.matmul(scaled, unnormalized)))
+            for_table = _sum_over_tokens(unnormalized, weighted, normalizer)
             of_labels = tf.math.unsorted_segment_sum(weighted, labels, vocabulary_size)
             for_table -= (1 - label_smoothing) * of_labels
             for_table -= label_smoothing / vocabulary_size * tf.reduce_sum(weighted, axis=0)
@@ -64,6 +64,16 @@ def fused_cross_entropy(
         return (smoothed, unsmoothed, correct), gradient
 
     return FusedLoss(*losses(hidden, table))
+
+
+def _sum_over_tokens(wide: tf.Tensor, narrow: tf.Tensor, divisors: tf.Tensor) -> tf.Tensor:
+    """`wideᵀ @ (narrow / divisors)`, with one divisor for each row."""
+    if has_gpu():
+        scaled = tf.cast(narrow / divisors[:, None], wide.dtype)
+        return _float32(tf.matmul(wide, scaled, transpose_a=True))
+    # On a CPU, XLA's product with a transposed left side is half as fast.
+    scaled = tf.cast(tf.transpose(narrow) / divisors, wide.dtype)
+    return tf.transpose(_float32(tf.matmul(scaled, wide)))
 
 
 def _float32(tensor: tf.Tensor) -> tf.Tensor:

@@ -18,10 +18,6 @@ def minimize(model: keras.Model, compute_loss: Callable[[], tf.Tensor]) -> None:
         model.optimizer.apply(dense, model.trainable_weights)
 
 
-def has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
-
-
 def with_xla_if_fixed(step: Callable[[Any], Any], data: Any) -> Callable[[Any], Any]:
     """Compile `step` with XLA if the shapes of `data` are fixed.
 

@@ -17,6 +17,14 @@ from tests.helpers import assert_close, log_softmax
 
 SPECIAL, WORDS, SIZE = SpecialIds(start=2, end=3, padding=0), (1, 4, 5), 6
 seeds, penalties = st.integers(0, 10_000), st.sampled_from([0.0, 0.6, 1.0, 2.0])
+repetition = st.sampled_from(
+    [
+        {},
+        {"repetition_penalty": [1.0, 1.0], "no_repeat_ngram_size": [0, 0]},
+        {"repetition_penalty": [1.0, 9.0]},
+        {"repetition_penalty": [1.0, 1.0], "no_repeat_ngram_size": [0, 1]},
+    ]
+)
 
 
 def random_tables(seed, rows):
@@ -123,12 +131,13 @@ def test_top_k_equals_a_stable_sort_also_at_ties(seed, k, size, mostly_impossibl
     assert values.numpy().tolist() == (-np.sort(-scores))[:, :k].tolist()
 
 
-@given(seeds, st.integers(1, 8), st.sampled_from([0, 5]), st.sampled_from([1, 60]))
-def test_the_candidates_hold_the_best_of_all_log_probabilities(seed, count, shortest, scale):
+@given(seeds, st.integers(1, 8), st.sampled_from([0, 5]), st.sampled_from([1, 60]), repetition)
+def test_the_candidates_hold_the_best_of_all_log_probabilities(seed, count, shortest, scale, rows):
     logits = scale * np.random.default_rng(seed).normal(size=(2, 1601)).astype("float32")
     logits[0, [0, 2, 3]] = logits.max() + 1  # the special ids take the first places
-    asked = dataclasses.replace(request([9, 9], 1.0), min_new_tokens=shortest)
-    arguments = (tf.constant(logits), tf.range(2), tf.zeros([2, 1], tf.int32))
+    options = {name: tf.constant(values) for name, values in rows.items()}
+    asked = dataclasses.replace(request([9, 9], 1.0), min_new_tokens=shortest, options=options)
+    arguments = (tf.constant(logits), tf.range(2), tf.constant(logits.argmax(1)[:, None], tf.int32))
     plain = asked.log_probabilities(*arguments).numpy()
     values, tokens = (each.numpy() for each in asked.candidates(*arguments, count))
     assert_close(values, np.take_along_axis(plain, tokens, 1))

@@ -1,0 +1,49 @@
+"""The paths for a CPU and for a GPU give the same results. Both run on whichever is here."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.models.output_projection import output_projection
+from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
+from tests.helpers import assert_close, floats
+
+
+def on_each_path(monkeypatch, function):
+    results = []
+    for gpus in ([], ["a GPU"]):
+        with monkeypatch.context() as patch:
+            patch.setattr(tf.config, "get_visible_devices", lambda kind, gpus=gpus: gpus)
+            results.append(function())
+    return results
+
+
+@given(st.sampled_from([7, 4096, 4097, 4159]), st.integers(0, 5))
+def test_the_output_projection_is_a_product_with_the_table(monkeypatch, size, rows):
+    table, x = floats(size, 1024) / 32, floats(rows, 1024, seed=1)
+    for logits in on_each_path(monkeypatch, lambda: output_projection(tf.constant(table))(x)):
+        assert_close(logits, x @ table.T)
+
+
+@pytest.mark.parametrize("kind", [ktb.models.Transformer, ktb.models.CausalLM])
+def test_a_search_finds_the_same(monkeypatch, kind):
+    model = kind(1500, 16, 1, 4, 32, position="rotary", num_key_value_heads=2)
+    on_cpu, on_gpu = on_each_path(
+        monkeypatch, lambda: model._copy().generate([[5, 6, 7], [8]], beams=2, max_new_tokens=4)
+    )
+    assert np.array_equal(on_cpu["ids"], on_gpu["ids"])
+    assert_close(on_cpu["log_probabilities"], on_gpu["log_probabilities"])
+
+
+def test_the_fused_loss_has_the_same_gradient(monkeypatch):
+    hidden, table = tf.constant(floats(6, 5)), tf.Variable(floats(9, 5, seed=1))
+
+    def gradient():
+        with tf.GradientTape() as tape:
+            losses = fused_cross_entropy(hidden, table * 1, tf.range(6), 0.1).smoothed
+        return tape.gradient(losses, table)
+
+    assert_close(*on_each_path(monkeypatch, gradient))
