@@ -2,7 +2,8 @@
 
     .venv/bin/python benchmarks/multi30k.py FOLDER [--minutes 10]
 
-FOLDER holds train, val and test_2016_flickr, each as .en.gz and .de.gz. Run nothing beside it.
+FOLDER holds train, val and test_2016_flickr, each as .en.gz and .de.gz, and the reference that
+papers score against, test_2016_flickr.lc.norm.tok.de. Run nothing beside it.
 """
 
 import argparse
@@ -14,11 +15,18 @@ import time
 from pathlib import Path
 
 import sacrebleu
+import sacremoses
 from commands import KTB, translate_as_server
 
 
 def files(folder: Path, split: str) -> list[Path]:
     return [folder / f"{split}.{language}.gz" for language in ("en", "de")]
+
+
+def as_in_papers(texts: list[str]) -> list[str]:
+    """The steps that made the corpus's lowercased and Moses-tokenized reference."""
+    normalizer, tokenizer = sacremoses.MosesPunctNormalizer("de"), sacremoses.MosesTokenizer("de")
+    return [tokenizer.tokenize(normalizer.normalize(t.lower()), return_str=True) for t in texts]
 
 
 def main() -> None:
@@ -30,6 +38,7 @@ def main() -> None:
         gzip.decompress(path.read_bytes()).decode().splitlines()
         for path in files(arguments.folder, "test_2016_flickr")
     )
+    tokenized = (arguments.folder / "test_2016_flickr.lc.norm.tok.de").read_text("utf-8")
     with tempfile.TemporaryDirectory() as scratch:
         run, serving = Path(scratch, "run"), Path(scratch, "serving")
         data = ["--train", *files(arguments.folder, "train")]
@@ -47,6 +56,9 @@ def main() -> None:
     for metric in (sacrebleu.BLEU(), sacrebleu.CHRF()):
         score = metric.corpus_score(translations, [references])
         print(f"{score.name} {score.score:.1f}  {metric.get_signature()}")
+    metric = sacrebleu.BLEU(tokenize="none", force=True)
+    score = metric.corpus_score(as_in_papers(translations), [tokenized.splitlines()])
+    print(f"BLEU {score.score:.2f}, lowercased and Moses-tokenized")
 
 
 if __name__ == "__main__":
