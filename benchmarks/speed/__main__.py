@@ -51,13 +51,12 @@ def show(title: str, results: dict[str, dict]) -> None:
         print(f"  {name:22}", ", ".join(cells), flush=True)
 
 
-def training(preset: str, data: Path, folder: str) -> None:
+def training(shape: str, data: Path, folder: str) -> None:
     job = {
         "folder": folder,
         "corpus": [data / "multi30k" / f"train.{language}.gz" for language in ("en", "de")],
         "vocabulary_size": 8000,
-        "preset": preset,
-        **dict(zip(_SIZES, _SHAPES[preset], strict=True)),
+        **dict(zip(_SIZES, _SHAPES[shape], strict=True)),
     }
     run(None, "prepare", {**job, "part": "training"})
     results = {
@@ -65,9 +64,9 @@ def training(preset: str, data: Path, folder: str) -> None:
         "KerasHub, no XLA": run("keras_hub", "train_keras_hub", {**job, "xla": False}),
         "PyTorch, eager": run("pytorch", "train_pytorch", job),
     }
-    if preset == "tiny":  # compiling `base` for each shape takes many minutes
+    if shape == "tiny":  # compiling `base` for each shape takes many minutes
         results["KerasHub, XLA"] = run("keras_hub", "train_keras_hub", {**job, "xla": True})
-    show(f"Training `{preset}` on Multi30k", results)
+    show(f"Training `{shape}` on Multi30k", results)
 
 
 def translation(data: Path, folder: str) -> None:

@@ -39,9 +39,10 @@ def operations_a_pair(model: keras.Model, ids: list) -> float:
 def main() -> None:
     job = work.job()
     tokenizer = ktb.text.SentencePieceTokenizer.load(Path(job["folder"], "tokenizer.model"))
-    model = ktb.models.Transformer.from_preset(
-        job["preset"],
+    # The peers' architecture, which the `tiny` preset's is not.
+    model = ktb.models.Transformer(
         **{name: job[name] for name in _SIZES},
+        scale_embeddings=True,
         norm_placement="pre" if job["pre_norm"] else "post",
         dropout=work.DROPOUT,
         attention_dropout=work.DROPOUT,

@@ -96,7 +96,12 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--intermediate-dim", type=int, metavar="N", help="inner width of the feed-forward layers")
     flag("--position", choices=list(POSITIONS), help="the position scheme")
     flag("--norm-placement", choices=NORM_PLACEMENTS, help="after or before a sublayer; DeepNorm")
-    flag("--dropout", type=float, metavar="RATE", help="on embeddings and residuals")
+    flag(
+        "--dropout",
+        type=float,
+        metavar="RATE",
+        help="on embeddings and residuals (translate: rises from 0 to 0.3 as the data repeats)",
+    )
     flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus)")
     flag(
         "--max-length", type=int, metavar="N", help="tokens in a text (default: 256; generate 128)"
@@ -107,7 +112,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     length("--minutes", type=float, metavar="M", help="train for this long (default: at most 10)")
     length("--epochs", type=int, metavar="N", help="or for this many passes over the data")
     flag = training.add_argument
-    flag("--optimizer", choices=OPTIMIZERS, help="default: adamw")
+    flag("--optimizer", choices=OPTIMIZERS, help="default: by the task and the model")
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")

@@ -1,6 +1,7 @@
 """Dropout whose mask is a hash of each value's place, which costs far less than random numbers."""
 
 import math
+from collections.abc import Callable
 
 import keras
 from keras import ops
@@ -14,20 +15,28 @@ def new_seed(generator: keras.random.SeedGenerator) -> Tensor:
     return hashing.combine(state[0], state[1])
 
 
-def drop_out(x: Tensor, rate: float, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def drop_out(x: Tensor, rate: Tensor, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`rows` and `columns` are int32 that broadcast to the shape of `x`, and name each place."""
     bits = hashing.crossed(hashing.combine(seed, rows), hashing.combine(seed + 1, columns))
-    kept = bits >= int((rate - 0.5) * 2**32)
-    return x * (ops.cast(kept, x.dtype) / (1 - rate))
+    lowest, share = (rate - 0.5) * 2**32, 1 - rate
+    if ops.is_tensor(rate):
+        lowest, share = ops.cast(lowest, "int32"), ops.cast(share, x.dtype)
+    else:
+        lowest = int(lowest)
+    return x * (ops.cast(bits >= lowest, x.dtype) / share)
 
 
 class Dropout(keras.layers.Dropout):
     """Keras's, so that code which looks for dropout layers finds it. It has no `noise_shape`."""
 
+    # In place of `rate`, while a schedule changes it inside a compiled step.
+    scheduled_rate: Callable[[], Tensor] | None = None
+
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         if not (training and self.rate):
             return inputs
+        rate = self.rate if self.scheduled_rate is None else self.scheduled_rate()
         *outer, width = ops.shape(inputs)
         rows = ops.reshape(ops.arange(math.prod(outer), dtype="int32"), (*outer, 1))
         columns = ops.arange(width, dtype="int32")
-        return drop_out(inputs, self.rate, new_seed(self.seed_generator), rows, columns)
+        return drop_out(inputs, rate, new_seed(self.seed_generator), rows, columns)

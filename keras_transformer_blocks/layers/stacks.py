@@ -3,6 +3,7 @@
 from typing import Any
 
 from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers.add_norm import AddNorm
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
     Shape,
@@ -68,6 +69,12 @@ class Stack(SequenceLayer):
 
     def _projections(self) -> list[Projection]:
         return [each for block in self.blocks for each in block._projections()]
+
+    def _dropouts(self) -> list[Dropout]:
+        """Those on the input and on each sublayer's output."""
+        parts = [part for block in self.blocks for part in vars(block).values()]
+        add_norms = [part for part in parts if isinstance(part, AddNorm)]
+        return [self.dropout_layer, *(add_norm.sublayer_dropout for add_norm in add_norms)]
 
     def _start(self, x: Tensor, positions: Tensor, training: bool | None) -> Tensor:
         if self.added_positions is not None:

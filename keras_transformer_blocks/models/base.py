@@ -9,6 +9,7 @@ from keras import ops
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dense import Projection
+from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.masks import count_positions
 from keras_transformer_blocks.layers.options import DROPOUTS, BlockOptions
@@ -127,9 +128,14 @@ class BaseModel(keras.Model):
             return position.max_length
         return self.options.max_length if position == "learned" else None
 
+    def _stacks(self) -> list[Stack]:
+        return [layer for layer in self.layers if isinstance(layer, Stack)]
+
     def _projections(self) -> list[Projection]:
-        stacks = [layer for layer in self.layers if isinstance(layer, Stack)]
-        return [each for stack in stacks for each in stack._projections()]
+        return [each for stack in self._stacks() for each in stack._projections()]
+
+    def _dropouts(self) -> list[Dropout]:
+        return [each for stack in self._stacks() for each in stack._dropouts()]
 
     def _head_weights(self) -> list[keras.Variable]:
         """Those that may be new, and so train beside LoRA's adapters."""

@@ -24,6 +24,9 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # Where a kind of model trains better otherwise.
 _MODERN = {"position": "rotary", "normalization": "rms", "activation": "swiglu", "use_bias": False}
+TRANSFORMER_CHANGES: dict[str, dict[str, Any]] = {
+    "tiny": {**_MODERN, "intermediate_dim": 192},
+}
 CAUSAL_LM_CHANGES: dict[str, dict[str, Any]] = {
     "tiny": {**_MODERN, "intermediate_dim": 384, "num_layers": 3},
     "small": {**_MODERN, "intermediate_dim": 768},

@@ -11,6 +11,7 @@ from keras_transformer_blocks.layers.depth import encoder_residuals
 from keras_transformer_blocks.layers.stacks import Decoder, Encoder
 from keras_transformer_blocks.models.generating_model import GeneratingModel
 from keras_transformer_blocks.models.inputs import Side, source_and_target
+from keras_transformer_blocks.models.presets import TRANSFORMER_CHANGES
 
 if TYPE_CHECKING:
     from keras_transformer_blocks.decoding.state import State
@@ -53,6 +54,7 @@ class Transformer(GeneratingModel):
     """
 
     _input_names = ("source_ids", "target_ids")
+    _preset_changes = TRANSFORMER_CHANGES
 
     def __init__(
         self,

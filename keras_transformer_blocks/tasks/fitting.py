@@ -1,5 +1,6 @@
 """The recipe behind a task's `fit`: plain `compile()` and `fit()`, with fitting callbacks."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -13,6 +14,7 @@ from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.text.vocabulary import GROWTH
 from keras_transformer_blocks.training import optimizers
 from keras_transformer_blocks.training.progress import ProgressBar
+from keras_transformer_blocks.training.rising_dropout import RisingDropout
 from keras_transformer_blocks.training.schedules import BudgetSchedule
 
 DEFAULT_MINUTES = 10.0
@@ -31,14 +33,21 @@ class Recipe:
     fine_tuning_batch_tokens: int = 768  # a short run needs many steps more than large ones
     rate_factor: float = 1.0  # times the rate that suits the model's width
     decay_passes: float | None = None  # weight decay forgets in so many passes over the data
+    prefers_muon: bool = False  # where its step is cheap
+    has_rising_dropout: bool = False  # in a task from `from_examples` that was given no `dropout`
     most_passes: int | None = None  # when neither minutes nor epochs are given
     monitor: str = "val_loss"  # the others are better when higher
 
     def for_model(self, model: BaseModel) -> "Recipe":
         if model.fine_tuning_rate is None:
             return self
-        tokens = self.fine_tuning_batch_tokens
-        return dataclasses.replace(self, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
+        return dataclasses.replace(
+            self,
+            batch_tokens=self.fine_tuning_batch_tokens,
+            rate_factor=1.0,
+            decay_passes=None,
+            prefers_muon=False,
+        )
 
 
 class _KeepBestWeights(keras.callbacks.Callback):
@@ -78,16 +87,22 @@ def fit_to_budget(
     *,
     minutes: float | None,
     epochs: int | None,
-    optimizer: str,
+    optimizer: str | None,
     learning_rate: float | None,
+    batch_tokens: int,
+    rising_dropout: RisingDropout | None,
     callbacks: list[keras.callbacks.Callback],
     verbose: bool,
 ) -> keras.callbacks.History:
     if minutes is not None and epochs is not None:
         raise ValueError("Give `minutes` or `epochs`, not both.")
     pace, recipe = model._pace(), recipe.for_model(model)
+    if optimizer is None:
+        uses_muon = recipe.prefers_muon and optimizers.muon_suits(model.hidden_dim)
+        optimizer = "muon" if uses_muon else "adamw"
     if learning_rate is None:
-        learning_rate = recipe.rate_factor * pace.peak_rate
+        peak = pace.muon_rate if optimizer == "muon" else pace.peak_rate
+        learning_rate = recipe.rate_factor * peak
     learning_rate = checks.check_positive("learning_rate", learning_rate)
     steps_per_pass, decay = len(training), pace.weight_decay
     if recipe.decay_passes is not None:
@@ -106,14 +121,18 @@ def fit_to_budget(
     progress = [ProgressBar(schedule, steps_per_pass)] if verbose else []
     spares_norms = recipe.decay_passes is not None
     model.compile(optimizers.named_optimizer(optimizer, learning_rate, decay, spares_norms))
-    history = model.fit(
-        training,
-        validation_data=validation,
-        callbacks=[schedule, *callbacks, keep_best, *progress],
-        shuffle=False,  # the dataset does
-        verbose=0,
-        **length,
-    )
+    with contextlib.ExitStack() as stack:
+        if rising_dropout is not None:
+            rising = stack.enter_context(rising_dropout.during_fit(steps_per_pass, batch_tokens))
+            callbacks = [rising, *callbacks]
+        history = model.fit(
+            training,
+            validation_data=validation,
+            callbacks=[schedule, *callbacks, keep_best, *progress],
+            shuffle=False,  # the dataset does
+            verbose=0,
+            **length,
+        )
     if keep_best.diverged:
         _report_divergence(learning_rate, recovered=keep_best.best_weights is not None)
     return history

@@ -22,6 +22,7 @@ from keras_transformer_blocks.tasks.run_folder import Run, write_run
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import learn_vocabulary
+from keras_transformer_blocks.training.rising_dropout import RisingDropout
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
 _FINE_TUNING_SHARE = 0.25  # of the rate from scratch, for a model that was trained here
@@ -53,6 +54,7 @@ class Task:
             )
         self.model: Any = model
         self.tokenizer = tokenizer
+        self._rising_dropout: RisingDropout | None = None
         limit = model._position_limit
         if max_length is None:
             max_length = self._default_max_length()
@@ -80,7 +82,8 @@ class Task:
 
         Args:
             examples: In the form that the task's class describes. They also give its labels.
-            preset, **model_options: As in the model's `from_preset`.
+            preset, **model_options: As in the model's `from_preset`. Without `dropout`, a
+                translator's `fit` raises the rate from 0 to 0.3 as it repeats its examples.
             vocabulary_size: The most pieces to have. By default what suits the task and the text.
             max_length: As in the task's constructor.
         """
@@ -96,7 +99,10 @@ class Task:
         model = cls._model_kind.from_preset(
             preset, vocabulary_size=tokenizer.vocabulary_size, **options
         )
-        return cls(model, tokenizer, max_length=length, **settings)
+        task = cls(model, tokenizer, max_length=length, **settings)
+        if cls._recipe.has_rising_dropout and "dropout" not in model_options:
+            task._rising_dropout = RisingDropout(model, model._dropouts())
+        return task
 
     @classmethod
     def from_task(
@@ -189,10 +195,11 @@ class Task:
             shuffle: Give other batches on each pass. Turn it off for validation.
             seed: Of the batches.
         """
+        return self._dataset(examples, Batching(self._batch_tokens(batch_tokens), shuffle, seed))
+
+    def _batch_tokens(self, given: int | None) -> int:
         usual = self._recipe.for_model(self.model).batch_tokens
-        tokens = usual if batch_tokens is None else batch_tokens
-        batching = Batching(checks.check_count("batch_tokens", tokens), shuffle, seed)
-        return self._dataset(examples, batching)
+        return checks.check_count("batch_tokens", usual if given is None else given)
 
     def _dataset(self, examples: Iterable[Any], batching: Batching) -> tf.data.Dataset:
         raise NotImplementedError
@@ -204,7 +211,7 @@ class Task:
         *,
         minutes: float | None = None,
         epochs: int | None = None,
-        optimizer: str = "adamw",
+        optimizer: str | None = None,
         learning_rate: float | None = None,
         batch_tokens: int | None = None,
         seed: int | None = None,
@@ -218,7 +225,8 @@ class Task:
             validation_examples: Scored during the run, which ends with the weights that did best.
             minutes, epochs: The length of the run; give one. By default ten minutes, or less
                 where more passes over a small labeled set would not help.
-            optimizer: "adamw" or "muon".
+            optimizer: "adamw" or "muon". By default Muon for a new translator of a width up to 128,
+                and otherwise AdamW.
             learning_rate: The peak of the schedule. By default it follows the model's width, or
                 its `fine_tuning_rate`.
             callbacks: More Keras callbacks.
@@ -240,6 +248,8 @@ class Task:
             epochs=epochs,
             optimizer=optimizer,
             learning_rate=learning_rate,
+            batch_tokens=self._batch_tokens(batch_tokens),
+            rising_dropout=self._rising_dropout,
             callbacks=[*scoring, *callbacks],
             verbose=verbose,
         )

@@ -14,6 +14,7 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.tasks import inputs, paragraphs, prediction
+from keras_transformer_blocks.tasks.fitting import Recipe
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
@@ -55,6 +56,7 @@ class Translator(GeneratingTask):
 
     kind = "translate"
     _model_kind = Transformer
+    _recipe = Recipe(decay_passes=10, prefers_muon=True, has_rising_dropout=True)
     _default_beams = 4
     _default_options: ClassVar[Mapping[str, Any]] = {
         **GeneratingTask._default_options,

@@ -1,5 +1,6 @@
 """Optimizers with settings that suit a transformer of a given width."""
 
+import inspect
 from typing import Any, NamedTuple
 
 import keras
@@ -11,7 +12,9 @@ from keras_transformer_blocks.layers.base import Tensor, serializable
 OPTIMIZERS = ("adamw", "muon")
 _ADAMW = {"beta_2": 0.98, "global_clipnorm": 1.0}
 _WEIGHT_DECAY, _STRONGEST_DECAY = 0.05, 0.6
-_FASTEST_LORA = 4e-3
+_FASTEST, _FASTEST_LORA = 8e-3, 4e-3
+# Muon's own products cost a tenth of a step at this width, and their share grows with the width.
+_WIDEST_FOR_MUON = 128
 
 
 @serializable
@@ -38,6 +41,7 @@ class Pace(NamedTuple):
     """How fast a model may learn."""
 
     peak_rate: float
+    muon_rate: float
     warmup_steps: int
     weight_decay: float
 
@@ -45,12 +49,14 @@ class Pace(NamedTuple):
     def from_scratch(cls, hidden_dim: int, norm_placement: str) -> "Pace":
         """Wider models need smaller steps, and post-norm ones diverge sooner."""
         caution = 1 if norm_placement == "pre" else 2
-        return cls(min(0.5 / hidden_dim, 8e-3) / caution, caution * hidden_dim, _WEIGHT_DECAY)
+        adamw, muon = (min(scale / hidden_dim, _FASTEST) / caution for scale in (0.5, 0.9))
+        return cls(adamw, muon, caution * hidden_dim, _WEIGHT_DECAY)
 
     @classmethod
     def for_fine_tuning(cls, rate: float, with_lora: bool) -> "Pace":
         """An adapter starts at zero, and takes larger steps. Decay would undo the pretraining."""
-        return cls(max(min(16 * rate, _FASTEST_LORA), rate) if with_lora else rate, 50, 0.0)
+        rate = max(min(16 * rate, _FASTEST_LORA), rate) if with_lora else rate
+        return cls(rate, rate, 50, 0.0)
 
 
 def default_optimizer(pace: Pace) -> keras.Optimizer:
@@ -68,12 +74,23 @@ def weight_decay_over(steps: float, learning_rate: float) -> float:
     return min(max(1 / (learning_rate * steps), _WEIGHT_DECAY), _STRONGEST_DECAY)
 
 
+def _has_scaled_muon() -> bool:
+    """Since Keras 3.13, Muon scales its steps to AdamW's size, which the rates here assume."""
+    return "rms_rate" in inspect.signature(keras.optimizers.Muon).parameters
+
+
+def muon_suits(hidden_dim: int) -> bool:
+    return hidden_dim <= _WIDEST_FOR_MUON and _has_scaled_muon()
+
+
 def named_optimizer(
     name: str, learning_rate: float, decay: float, spares_norms: bool
 ) -> keras.Optimizer:
     """For a run in which `BudgetSchedule` gives the warm-up and the decay of the rate."""
     if checks.check_choice("optimizer", name, OPTIMIZERS) == "adamw":
         optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=decay, **_ADAMW)
+    elif not _has_scaled_muon():
+        raise ValueError(f'Muon needs Keras 3.13 or later, not {keras.__version__}. Use "adamw".')
     else:
         optimizer = keras.optimizers.Muon(
             learning_rate,

@@ -1,5 +1,6 @@
 """The hashed masks behave as independent draws would."""
 
+import keras
 import numpy as np
 import pytest
 
@@ -26,3 +27,10 @@ def test_each_value_is_dropped_alone_at_the_rate(rate):
 
 def test_it_does_nothing_outside_training():
     assert (array(Dropout(0.5)(ONES)) == 1).all()
+
+
+def test_a_rate_in_a_tensor_drops_the_same_values():
+    fixed, scheduled = Dropout(0.25, seed=1), Dropout(0.5, seed=1)
+    scheduled.scheduled_rate = lambda: keras.ops.convert_to_tensor(0.25)
+    expected = array(fixed(ONES, training=True))
+    np.testing.assert_allclose(array(scheduled(ONES, training=True)), expected, rtol=1e-6)

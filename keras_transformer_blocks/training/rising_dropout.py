@@ -1,0 +1,51 @@
+"""Dropout that grows as a run repeats its data."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.layers.dropout import Dropout
+
+_HIGHEST_RATE = 0.3
+# After one pass, with as many weights as the corpus has tokens.
+_FIRST_RATE = 0.022
+
+
+class RisingDropout:
+    """On new data dropout only slows learning. It pays once a model could learn that data by heart.
+
+    So the rate grows with the root of the passes, each of which counts for more the more weights
+    there are for each token. A later run goes on from where the last one ended.
+    """
+
+    def __init__(self, model: keras.Model, layers: Sequence[Dropout]) -> None:
+        self._model, self._layers = model, layers
+        self._exposure = 0.0
+
+    @property
+    def rate(self) -> float:
+        return min(_FIRST_RATE * math.sqrt(self._exposure), _HIGHEST_RATE)
+
+    @contextlib.contextmanager
+    def during_fit(
+        self, steps_per_pass: int, batch_tokens: int
+    ) -> Iterator[keras.callbacks.Callback]:
+        """The callback for one `fit()` of the newly compiled model."""
+        weights_a_token = self._model.count_params() / (steps_per_pass * batch_tokens)
+        variable = keras.Variable(self.rate, dtype="float32", trainable=False, autocast=False)
+
+        def after_step(batch: int, logs: object) -> None:
+            self._exposure += math.sqrt(weights_a_token) / steps_per_pass
+            variable.assign(self.rate)
+
+        for layer in self._layers:
+            layer.scheduled_rate = lambda: ops.convert_to_tensor(variable)
+        try:
+            yield keras.callbacks.LambdaCallback(on_train_batch_end=after_step)
+        finally:
+            for layer in self._layers:
+                layer.scheduled_rate = None
+            self._model.make_train_function(force=True)  # the traced one reads the variable
