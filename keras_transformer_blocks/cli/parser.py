@@ -100,7 +100,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
         "--dropout",
         type=float,
         metavar="RATE",
-        help="on embeddings and residuals (translate: rises from 0 to 0.3 as the data repeats)",
+        help="on embeddings and residuals (a tiny translator's rises as the data repeats)",
     )
     flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus)")
     flag(

@@ -41,8 +41,8 @@ def beam_search(step: Step, state: State, request: Request, beams: int, n_best: 
         ids = tf.reshape(live.ids, [tf.shape(logits)[0], tf.shape(live.ids)[2]])
         own_rows = tf.repeat(rows, tf.shape(live.ids)[1])
         # Each beam has one ending, so twice as many candidates always leave enough live ones.
-        next_tokens = request.candidates(logits, own_rows, ids, 2 * beams)
-        candidates = _best_extensions(live, *next_tokens, beams)
+        log_probabilities, tokens = request.candidates(logits, own_rows, ids, 2 * beams)
+        candidates = _best_extensions(live, log_probabilities, tokens, beams)
         row_limits = tf.gather(limits, rows)
         at_limit = tf.shape(candidates.ids)[2] >= row_limits
 

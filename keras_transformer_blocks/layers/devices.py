@@ -1,7 +1,23 @@
 """Which device TensorFlow computes on, for the fast paths that suit only one."""
 
-import tensorflow as tf
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+_for_cpu = contextvars.ContextVar("for_cpu", default=False)
 
 
 def has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
+    import tensorflow as tf
+
+    return not _for_cpu.get() and bool(tf.config.get_visible_devices("GPU"))
+
+
+@contextlib.contextmanager
+def tracing_for_cpu() -> Iterator[None]:
+    """For a graph that will run elsewhere. The CPU's paths also work on a GPU."""
+    token = _for_cpu.set(True)
+    try:
+        yield
+    finally:
+        _for_cpu.reset(token)

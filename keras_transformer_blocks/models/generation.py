@@ -15,6 +15,7 @@ from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.sampling import NO_TOKEN
 from keras_transformer_blocks.decoding.state import Hypotheses, SpecialIds
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.layers.embedding import check_ids
 from keras_transformer_blocks.models.inputs import check_id_matrix
 from keras_transformer_blocks.models.row_options import check_row_options, one_value_a_row
@@ -49,7 +50,7 @@ class Generator:
 
     def __init__(self, model: "GeneratingModel") -> None:
         self._model = model
-        self._compiled: dict[tuple[Search, frozenset[str]], Callable[..., Hypotheses]] = {}
+        self._compiled: dict[tuple[Search, frozenset[str], bool], Callable[..., Hypotheses]] = {}
 
     def __call__(
         self, ids: Any, search: Search, options: Mapping[str, Any]
@@ -57,7 +58,7 @@ class Generator:
         ids = self._as_matrix(ids)
         check_row_options(options, search.beams)
         rows = one_value_a_row(options, ids)
-        kind = (search, frozenset(rows))
+        kind = (search, frozenset(rows), has_gpu())
         if kind not in self._compiled:
             specs = {name: tf.TensorSpec([None], values.dtype) for name, values in rows.items()}
             self._compiled[kind] = tf.function(

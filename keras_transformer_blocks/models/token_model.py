@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.heads import OutputBias
 from keras_transformer_blocks.training.loss import TokenCrossEntropy
@@ -152,7 +153,6 @@ class TokenModel(BaseModel):
     def train_step(self, *args: Any) -> Any:
         if keras.backend.backend() != "tensorflow":
             return super().train_step(*args)
-        from keras_transformer_blocks.layers.devices import has_gpu
         from keras_transformer_blocks.training import tensorflow_step
 
         (data,) = args

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from keras_transformer_blocks.layers.devices import tracing_for_cpu
 from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
 
@@ -33,7 +34,8 @@ def export_version(
     # The bare variables: tracking the model would also store its optimizer.
     root.weights = [weight.value for weight in model.weights]
     root.tokenizers = list(tokenizers)
-    functions = {name: _trace(signature) for name, signature in signatures.items()}
+    with tracing_for_cpu():  # a model from a GPU is mostly served without one
+        functions = {name: _trace(signature) for name, signature in signatures.items()}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
 
     directory.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,8 @@ DEFAULT_MINUTES = 10.0
 # A timed run validates after each pass over the data, but within these numbers of steps.
 _FEWEST_STEPS, _MOST_STEPS = 50, 500
 _ENDLESS = 10**9
+# Muon and rising dropout were tuned at this width. Muon's share of a step grows with the width.
+_WIDEST_TUNED = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,21 +35,19 @@ class Recipe:
     fine_tuning_batch_tokens: int = 768  # a short run needs many steps more than large ones
     rate_factor: float = 1.0  # times the rate that suits the model's width
     decay_passes: float | None = None  # weight decay forgets in so many passes over the data
-    prefers_muon: bool = False  # where its step is cheap
+    prefers_muon: bool = False
     has_rising_dropout: bool = False  # in a task from `from_examples` that was given no `dropout`
     most_passes: int | None = None  # when neither minutes nor epochs are given
     monitor: str = "val_loss"  # the others are better when higher
 
     def for_model(self, model: BaseModel) -> "Recipe":
-        if model.fine_tuning_rate is None:
+        if model.fine_tuning_rate is None and model.hidden_dim <= _WIDEST_TUNED:
             return self
-        return dataclasses.replace(
-            self,
-            batch_tokens=self.fine_tuning_batch_tokens,
-            rate_factor=1.0,
-            decay_passes=None,
-            prefers_muon=False,
-        )
+        plain = dataclasses.replace(self, prefers_muon=False, has_rising_dropout=False)
+        if model.fine_tuning_rate is None:
+            return plain
+        tokens = self.fine_tuning_batch_tokens
+        return dataclasses.replace(plain, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
 
 
 class _KeepBestWeights(keras.callbacks.Callback):
@@ -98,10 +98,9 @@ def fit_to_budget(
         raise ValueError("Give `minutes` or `epochs`, not both.")
     pace, recipe = model._pace(), recipe.for_model(model)
     if optimizer is None:
-        uses_muon = recipe.prefers_muon and optimizers.muon_suits(model.hidden_dim)
-        optimizer = "muon" if uses_muon else "adamw"
+        optimizer = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
     if learning_rate is None:
-        peak = pace.muon_rate if optimizer == "muon" else pace.peak_rate
+        peak = pace.muon_rate if optimizer == "muon" and recipe.prefers_muon else pace.peak_rate
         learning_rate = recipe.rate_factor * peak
     learning_rate = checks.check_positive("learning_rate", learning_rate)
     steps_per_pass, decay = len(training), pace.weight_decay

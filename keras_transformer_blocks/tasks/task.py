@@ -82,8 +82,8 @@ class Task:
 
         Args:
             examples: In the form that the task's class describes. They also give its labels.
-            preset, **model_options: As in the model's `from_preset`. Without `dropout`, a
-                translator's `fit` raises the rate from 0 to 0.3 as it repeats its examples.
+            preset, **model_options: As in the model's `from_preset`. Without `dropout`, the
+                `fit` of a translator up to width 128 raises that rate as its examples repeat.
             vocabulary_size: The most pieces to have. By default what suits the task and the text.
             max_length: As in the task's constructor.
         """
@@ -100,7 +100,7 @@ class Task:
             preset, vocabulary_size=tokenizer.vocabulary_size, **options
         )
         task = cls(model, tokenizer, max_length=length, **settings)
-        if cls._recipe.has_rising_dropout and "dropout" not in model_options:
+        if cls._recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
             task._rising_dropout = RisingDropout(model, model._dropouts())
         return task
 
@@ -225,8 +225,8 @@ class Task:
             validation_examples: Scored during the run, which ends with the weights that did best.
             minutes, epochs: The length of the run; give one. By default ten minutes, or less
                 where more passes over a small labeled set would not help.
-            optimizer: "adamw" or "muon". By default Muon for a new translator of a width up to 128,
-                and otherwise AdamW.
+            optimizer: "adamw" or "muon". By default Muon for a translator of a width up to 128
+                that has no `fine_tuning_rate`, and otherwise AdamW.
             learning_rate: The peak of the schedule. By default it follows the model's width, or
                 its `fine_tuning_rate`.
             callbacks: More Keras callbacks.

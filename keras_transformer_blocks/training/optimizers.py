@@ -13,8 +13,6 @@ OPTIMIZERS = ("adamw", "muon")
 _ADAMW = {"beta_2": 0.98, "global_clipnorm": 1.0}
 _WEIGHT_DECAY, _STRONGEST_DECAY = 0.05, 0.6
 _FASTEST, _FASTEST_LORA = 8e-3, 4e-3
-# Muon's own products cost a tenth of a step at this width, and their share grows with the width.
-_WIDEST_FOR_MUON = 128
 
 
 @serializable
@@ -74,13 +72,9 @@ def weight_decay_over(steps: float, learning_rate: float) -> float:
     return min(max(1 / (learning_rate * steps), _WEIGHT_DECAY), _STRONGEST_DECAY)
 
 
-def _has_scaled_muon() -> bool:
+def has_scaled_muon() -> bool:
     """Since Keras 3.13, Muon scales its steps to AdamW's size, which the rates here assume."""
     return "rms_rate" in inspect.signature(keras.optimizers.Muon).parameters
-
-
-def muon_suits(hidden_dim: int) -> bool:
-    return hidden_dim <= _WIDEST_FOR_MUON and _has_scaled_muon()
 
 
 def named_optimizer(
@@ -89,7 +83,7 @@ def named_optimizer(
     """For a run in which `BudgetSchedule` gives the warm-up and the decay of the rate."""
     if checks.check_choice("optimizer", name, OPTIMIZERS) == "adamw":
         optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=decay, **_ADAMW)
-    elif not _has_scaled_muon():
+    elif not has_scaled_muon():
         raise ValueError(f'Muon needs Keras 3.13 or later, not {keras.__version__}. Use "adamw".')
     else:
         optimizer = keras.optimizers.Muon(

@@ -30,12 +30,25 @@ def test_the_output_projection_is_a_product_with_the_table(monkeypatch, size, ro
 
 @pytest.mark.parametrize("kind", [ktb.models.Transformer, ktb.models.CausalLM])
 def test_a_search_finds_the_same(monkeypatch, kind):
+    monkeypatch.setattr(f"{output_projection.__module__}._FEWEST_VALUES_FOR_BLOCKS", 0)
     model = kind(1500, 16, 1, 4, 32, position="rotary", num_key_value_heads=2)
     on_cpu, on_gpu = on_each_path(
-        monkeypatch, lambda: model._copy().generate([[5, 6, 7], [8]], beams=2, max_new_tokens=4)
+        monkeypatch, lambda: model.generate([[5, 6, 7], [8]], beams=2, max_new_tokens=4)
     )
     assert np.array_equal(on_cpu["ids"], on_gpu["ids"])
     assert_close(on_cpu["log_probabilities"], on_gpu["log_probabilities"])
+
+
+def test_an_export_takes_the_paths_for_a_cpu(monkeypatch, tokenizer, tmp_path):
+    def exported_ops():
+        model = ktb.models.CausalLM(tokenizer.vocabulary_size, 8, 1, 2, 8)
+        task = ktb.tasks.TextGenerator(model, tokenizer)
+        task.predict(["The dog"], max_new_tokens=1)
+        saved = (task.export(tmp_path, max_new_tokens=1) / "saved_model.pb").read_bytes()
+        return saved.count(b"InvertPermutation")  # only the CPU's order of the heads has one
+
+    from_cpu, from_gpu = on_each_path(monkeypatch, exported_ops)
+    assert from_cpu == from_gpu > 0
 
 
 def test_the_fused_loss_has_the_same_gradient(monkeypatch):

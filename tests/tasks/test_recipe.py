@@ -47,7 +47,9 @@ def dropped_shares(task, pairs, epochs):
 def test_muon_is_the_default_only_for_a_new_and_narrow_translator(pairs, monkeypatch):
     few = pairs[:50]
     narrow = new_translator(few)
-    assert isinstance(compiled_optimizer(narrow, few, monkeypatch), keras.optimizers.Muon)
+    muon = compiled_optimizer(narrow, few, monkeypatch)
+    assert isinstance(muon, keras.optimizers.Muon)
+    assert float(muon.learning_rate) == pytest.approx(0.008)
     others = [
         (new_translator(few, hidden_dim=160), {}),
         (ktb.tasks.Translator.from_task(narrow, few), {}),
@@ -85,20 +87,19 @@ def test_dropout_rises_with_the_root_of_the_passes_and_goes_on_in_a_later_fit(pa
     assert later[0] > shares[-1] and later[-1] == pytest.approx(0.3, abs=0.005)
 
 
-def test_a_given_dropout_stays(pairs):
-    shares, _ = dropped_shares(new_translator(pairs[:100], dropout=0.2), pairs[:100], 2)
-    assert shares == pytest.approx([0.2, 0.2], abs=0.005)
+@pytest.mark.parametrize(("options", "rate"), [({"dropout": 0.2}, 0.2), ({"hidden_dim": 160}, 0.1)])
+def test_a_given_dropout_stays_and_so_does_a_wide_presets(pairs, options, rate):
+    shares, _ = dropped_shares(new_translator(pairs[:20], **options), pairs[:20], 2)
+    assert shares == pytest.approx([rate, rate], abs=0.005)
 
 
 @pytest.mark.xla
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"recompute": True}, {"dtype": "mixed_bfloat16"}])
+@pytest.mark.parametrize("options", [{"recompute": True}, {"dtype": "mixed_float16"}])
 def test_a_compiled_step_follows_the_rising_rate(pairs, options):
     task = new_translator(pairs[:20], **options)
     # Too slow to learn, so only dropout changes the loss, and the first step has none.
-    losses = task.fit(
-        pairs[:20], epochs=30, learning_rate=1e-12, optimizer="adamw", verbose=False
-    ).history["loss"]
+    losses = task.fit(pairs[:20], epochs=30, learning_rate=1e-12, verbose=False).history["loss"]
     plain = task.model.evaluate(task.dataset(pairs[:20]), verbose=0)[0]
     assert losses[0] == pytest.approx(plain, abs=3e-3)
     assert np.abs(np.array(losses[-10:]) - plain).mean() > 0.01
