@@ -3,7 +3,8 @@
     .venv/bin/python benchmarks/multi30k.py FOLDER [--minutes 10]
 
 FOLDER holds train, val and test_2016_flickr, each as .en.gz and .de.gz, and the reference that
-papers score against, test_2016_flickr.lc.norm.tok.de. Run nothing beside it.
+papers score against, test_2016_flickr.lc.norm.tok.de. Install the extra `benchmark`, and run
+nothing beside it.
 """
 
 import argparse

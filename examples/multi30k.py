@@ -3,6 +3,9 @@
     python examples/multi30k.py                  # downloads the data, 1.3 MB
     python examples/multi30k.py --data FOLDER    # or reads it from a folder
 
+This is AdamW with constant dropout. `Translator.from_examples(pairs).fit(pairs)` has the tuned
+recipe of `ktb train`, which learns more in the same time.
+
 Multi30k is by Elliott et al. 2016, for non-commercial research and education.
 """
 

@@ -66,7 +66,7 @@ def training(shape: str, data: Path, folder: str) -> None:
     }
     if shape == "tiny":  # compiling `base` for each shape takes many minutes
         results["KerasHub, XLA"] = run("keras_hub", "train_keras_hub", {**job, "xla": True})
-    show(f"Training `{shape}` on Multi30k", results)
+    show(f"Training the paper's architecture at the `{shape}` size, on Multi30k", results)
 
 
 def translation(data: Path, folder: str) -> None:
