@@ -11,6 +11,8 @@ from keras_transformer_blocks.data.splitting import hold_out, hold_out_passages
 from keras_transformer_blocks.tasks.task import Task
 
 Examples = list[Any]
+_TABLE_FLAGS = ("columns", "delimiter")
+_PAIR_FLAGS = (*_TABLE_FLAGS, "languages")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,14 +20,17 @@ class Corpus:
     task: type[Task]
     unit: str
     read_files: Callable[..., Examples]
-    has_columns: bool = False
+    keys: tuple[str, ...] = ("text",)  # of an example, in `ktb preview`
+    flags: tuple[str, ...] = ()  # that the reader takes, besides `--encoding`
     hold_out: Callable[[Examples], tuple[Examples, Examples]] = hold_out
     count: Callable[[Examples], int] = len
 
     def read(self, paths: Sequence[str], arguments: argparse.Namespace) -> Examples:
-        if arguments.columns and not self.has_columns:
-            raise ValueError(f"`--columns` does not apply to the task {self.task.kind}.")
-        return self.read_files(*paths, **given(arguments, "encoding", "columns"))
+        options = given(arguments, *_PAIR_FLAGS)
+        for flag in options:
+            if flag not in self.flags:
+                raise ValueError(f"`--{flag}` does not apply to the task {self.task.kind}.")
+        return self.read_files(*paths, **options, **given(arguments, "encoding"))
 
 
 def _each(read: Callable[..., Iterable[Any]]) -> Callable[..., Examples]:
@@ -41,7 +46,7 @@ def _lines(path: str, **options: Any) -> list[str]:
 
 
 _ALL = [
-    Corpus(tasks.Translator, "pairs", data.read_pairs, has_columns=True),
+    Corpus(tasks.Translator, "pairs", data.read_pairs, ("source", "target"), _PAIR_FLAGS),
     Corpus(
         tasks.TextGenerator,
         "characters",
@@ -49,9 +54,11 @@ _ALL = [
         hold_out=hold_out_passages,
         count=lambda texts: sum(map(len, texts)),
     ),
-    Corpus(tasks.TextClassifier, "texts", _each(data.read_labeled), has_columns=True),
-    Corpus(tasks.TextTagger, "sentences", _each(data.read_conll)),
+    Corpus(
+        tasks.TextClassifier, "texts", _each(data.read_labeled), ("text", "label"), _TABLE_FLAGS
+    ),
+    Corpus(tasks.TextTagger, "sentences", _each(data.read_conll), ("words", "labels")),
     Corpus(tasks.MaskFiller, "lines", _each(_lines)),
-    Corpus(tasks.TextEmbedder, "pairs", data.read_pairs, has_columns=True),
+    Corpus(tasks.TextEmbedder, "pairs", data.read_pairs, ("source", "target"), _PAIR_FLAGS),
 ]
 CORPORA = {corpus.task.kind: corpus for corpus in _ALL}

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from keras_transformer_blocks.cli import demo, importing, train, use
+from keras_transformer_blocks.cli import demo, importing, preview, train, use
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
 from keras_transformer_blocks.layers.position_option import POSITIONS
@@ -14,9 +14,9 @@ from keras_transformer_blocks.tasks.paragraphs import SPLIT_CHOICES
 from keras_transformer_blocks.training.optimizers import OPTIMIZERS
 
 _CORPUS = (
-    "translate and embed: two files with aligned lines, or a table of `source` and `target`; "
+    "translate and embed: two files with aligned lines, a table of `source` and `target`, or TMX; "
     "classify: a table of `text` and `label`; tag: CoNLL; generate and fill-mask: plain text. A "
-    "table is TSV, CSV or JSON Lines. Any file may be gzipped"
+    "table is TSV, CSV or JSON Lines. Any file may be gzipped or zipped"
 )
 
 
@@ -45,6 +45,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     _add_out(add(demo.demo), required=False)
     _add_train_flags(add(train.train))
+
+    showing = add(preview.preview)
+    showing.add_argument("task", choices=list(CORPORA))
+    showing.add_argument("files", nargs="+", metavar="FILE", help=_CORPUS)
+    _add_reading(showing)
 
     import_ = add(importing.import_)
     flag = import_.add_argument
@@ -148,9 +153,12 @@ def _add_out(parser: argparse.ArgumentParser, required: bool) -> None:
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--columns", nargs=2, metavar=("A", "B"), help="the table's two to read")
+    flag = parser.add_argument
+    flag("--columns", nargs=2, metavar=("A", "B"), help="a table's two, by name or number from 1")
+    flag("--languages", nargs=2, metavar=("SOURCE", "TARGET"), help="two to read, such as en de")
+    flag("--delimiter", metavar="CHAR", help="between cells (default: tab, comma or semicolon)")
     _add_encoding(parser)
 
 
 def _add_encoding(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--encoding", help="default: UTF-8, or what a byte-order mark says")
+    parser.add_argument("--encoding", help="default: UTF-8, UTF-16 or Windows-1252")

@@ -2,20 +2,19 @@
 
 import argparse
 import json
-import re
 import sys
 from typing import Any
 
-from keras_transformer_blocks.cli.console import say
+from keras_transformer_blocks.cli.console import LINE_BREAKS, say, write_lines
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.data.lines import decode_lines
+from keras_transformer_blocks.data.archives import Source
+from keras_transformer_blocks.data.text_file import TextFile
 from keras_transformer_blocks.tasks import Translator
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task
 
 _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
-_LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -24,22 +23,22 @@ def predict(arguments: argparse.Namespace) -> None:
     options = _options(arguments, task)
     if sys.stdin.isatty():
         say("Type one text a line, then press Ctrl-D.")
-    lines = decode_lines(sys.stdin.buffer.read(), "standard input", arguments.encoding)
+    typed = Source.of_bytes(sys.stdin.buffer.read(), "standard input")
+    lines = list(TextFile(typed, arguments.encoding).lines())
     if arguments.json:
         outputs = list(map(json.dumps, task.predict_details(lines, **options)))
     else:
         outputs = [_as_line(result, task.kind) for result in task.predict(lines, **options)]
-    sys.stdout.buffer.write("".join(f"{output}\n" for output in outputs).encode())
-    sys.stdout.buffer.flush()
+    write_lines(outputs)
 
 
 def _as_line(result: str | list[Any], kind: str) -> str:
     """A model can write a line break, which would shift every later line."""
     text = result if isinstance(result, str) else " ".join(map(str, result))
     if kind != "generate":
-        return _LINE_BREAKS.sub(" ", text)
+        return LINE_BREAKS.sub(" ", text)
     escaped = text.replace("\\", "\\\\")
-    return _LINE_BREAKS.sub(lambda found: found[0].encode("unicode_escape").decode(), escaped)
+    return LINE_BREAKS.sub(lambda found: found[0].encode("unicode_escape").decode(), escaped)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:

@@ -2,14 +2,14 @@
 
 import os
 
-from keras_transformer_blocks.data.lines import read_lines
+from keras_transformer_blocks.data.text_file import TextFile
 
 Sentence = tuple[list[str], list[str]]
 _CONLL_U_COLUMNS = 10
 
 
 def read_conll(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Sentence]:
-    """Read `(words, labels)` for each sentence, plain or gzipped.
+    """Read `(words, labels)` for each sentence, plain, gzipped or zipped.
 
     Each line has a word in its first column and its label in the last. Columns are divided by
     tabs or, in a file without any, by spaces. A blank line ends a sentence.
@@ -19,7 +19,8 @@ def read_conll(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
         >>> ktb.data.read_conll("tags.conll")
         [(['Ada', 'writes'], ['B-person', 'O'])]
     """
-    lines = [line.strip(" \t") for line in read_lines(path, encoding)]
+    file = TextFile(path, encoding)
+    lines = [line.strip(" \t") for line in file.lines()]
     separator = "\t" if any("\t" in line for line in lines) else " "
     sentences: list[Sentence] = [([], [])]
     width = None
@@ -29,14 +30,16 @@ def read_conll(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
             sentences.append(([], []))
         elif not _is_comment(line, separator):
             width = width or len(cells)
-            _check_columns(f"{path}, line {number}", cells, width)
+            _check_columns(file.at(number), cells, width)
             sentences[-1][0].append(cells[0])
             sentences[-1][1].append(cells[-1])
     if width is None:
-        raise ValueError(f"There is no text in {path}.")
+        raise ValueError(f"There is no text in {file.name}.")
     words = [word for sentence, _ in sentences for word in sentence]
     if sum(word.count(" ") for word in words) > len(words):
-        raise ValueError(f"{path} has whole texts in its first column. CoNLL has one word a line.")
+        raise ValueError(
+            f"{file.name} has whole texts in its first column. CoNLL has one word a line."
+        )
     return [sentence for sentence in sentences if sentence[0]]
 
 

@@ -4,54 +4,58 @@ import collections
 import os
 from collections.abc import Sequence
 
-from keras_transformer_blocks.data.table import read_table
+from keras_transformer_blocks.data.columns import Columns
+from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
+from keras_transformer_blocks.data.skips import Entry, Skips
+from keras_transformer_blocks.data.table import Table
+from keras_transformer_blocks.data.text_file import TextFile
 
+_NAMES = ("text", "label")
 _ENOUGH_TO_JUDGE = 20  # rows
 
 
 def read_labeled(
     path: str | os.PathLike[str],
     *,
-    columns: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
+    delimiter: str | None = None,
     encoding: str | None = None,
 ) -> list[tuple[str, str]]:
-    """Read `(text, label)` from TSV, CSV or JSON Lines, plain or gzipped. Labels stay strings.
+    """Read `(text, label)` from TSV, CSV or JSON Lines, plain, gzipped or zipped.
+
+    Labels stay strings. A warning counts the rows that lack a text or a label.
 
     Args:
         path: Its header, or its keys, name `text` and `label`. A table of just those two columns,
             in that order, needs no header.
-        columns: Other names for the two.
-        encoding: By default UTF-8, or what a byte-order mark says.
+        columns, delimiter, encoding: As in `read_pairs`.
 
     Example:
         >>> _ = Path("reviews.csv").write_text('label,text\\ngood,"Short, and sweet."\\n')
         >>> ktb.data.read_labeled("reviews.csv")
         [('Short, and sweet.', 'good')]
     """
-    rows, has_names = read_table(path, ("text", "label"), columns, encoding)
-    if not rows:
-        raise ValueError(f"There is no text in {path}.")
-    for number, (_, label) in rows.items():
-        if not label:
-            raise ValueError(
-                f"{path}, line {number}: the label is empty. Fill it, or drop the row."
-            )
-    if not has_names and len(rows) >= _ENOUGH_TO_JUDGE:
-        _check_read_as_meant(path, rows)
-    return list(rows.values())
+    wanted, file = Columns(_NAMES, columns), TextFile(path, encoding)
+    skips = Skips(file.name)
+    table = None if is_json_lines(file) else Table(file, wanted, delimiter)
+    entries = json_entries(file, wanted) if table is None else table.entries(skips)
+    rows = list(skips.complete(entries, _NAMES))
+    if table is not None and table.is_guessed and len(rows) >= _ENOUGH_TO_JUDGE:
+        _check_read_as_meant(file, rows)
+    return [row.cells for row in rows]
 
 
-def _check_read_as_meant(path: object, rows: dict[int, tuple[str, str]]) -> None:
+def _check_read_as_meant(file: TextFile, rows: list[Entry]) -> None:
     """Without `text` and `label` on top, columns may be swapped or a header taken for a row."""
-    counts = collections.Counter(label for _, label in rows.values())
-    if 4 * len({text for text, _ in rows.values()}) < len(counts):
+    counts = collections.Counter(row.cells[1] for row in rows)
+    line, (_, first_label) = rows[0]
+    if 4 * len({row.cells[0] for row in rows}) < len(counts):
         raise ValueError(
-            f"{path} has far more labels than texts, so its columns seem swapped. Add a header "
-            "that names `text` and `label`."
+            f"{file.at(line)}: there are far more labels than texts, so the columns seem swapped. "
+            "Number the text's and the label's column, as in `--columns 2 1`."
         )
-    if 1 in rows and counts[rows[1][1]] == 1 and list(counts.values()).count(1) == 1:
+    if counts[first_label] == 1 and list(counts.values()).count(1) == 1:
         raise ValueError(
-            f"{path}, line 1: no other row has the label {rows[1][1]!r}. If this is a header, name "
-            f"the text's and the label's column with `--columns`; if not, add a header that names "
-            "`text` and `label`."
+            f"{file.at(line)}: no other row has the label {first_label!r}. If this is a header, "
+            "name the text's and the label's column with `--columns`; if not, give `--columns 1 2`."
         )

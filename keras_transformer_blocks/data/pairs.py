@@ -1,61 +1,109 @@
-"""Source and target sentences, from two aligned files or one table."""
+"""Source and target sentences, from two aligned files, a table or a translation memory."""
 
+import itertools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from keras_transformer_blocks.data.lines import read_lines
-from keras_transformer_blocks.data.table import read_table
+from keras_transformer_blocks.data.archives import Source
+from keras_transformer_blocks.data.columns import Columns
+from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
+from keras_transformer_blocks.data.languages import matching
+from keras_transformer_blocks.data.skips import Entry, Pair, Skips
+from keras_transformer_blocks.data.table import Table
+from keras_transformer_blocks.data.text_file import TextFile
+from keras_transformer_blocks.data.tmx import is_tmx, tmx_entries
 
-Pair = tuple[str, str]
+_NAMES = ("source", "target")
+_SAMPLE = 100  # lines
 
 
 def read_pairs(
     *paths: str | os.PathLike[str],
-    columns: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
+    languages: Sequence[str] | None = None,
+    delimiter: str | None = None,
     encoding: str | None = None,
 ) -> list[Pair]:
-    """Read `(source, target)` pairs, plain or gzipped.
+    """Read `(source, target)` pairs, plain, gzipped or zipped. A warning counts incomplete ones.
 
     Args:
-        *paths: Two files, whose lines with the same number translate each other. Or one TSV, CSV
-            or JSON Lines file. Its header, or its keys, name `source` and `target`; a table of
-            just those two columns needs no header.
-        columns: Other names for the two.
-        encoding: By default UTF-8, or what a byte-order mark says.
+        *paths: Two files, whose lines with the same number translate each other. Or one TSV, CSV,
+            JSON Lines or TMX file. A header, or the keys, name `source` and `target` or two
+            languages; a table of just the two columns needs no header.
+        columns: Other names for the two, or their numbers from 1.
+        languages: The source's and the target's, such as `("en", "de")`.
+        delimiter: What divides a table's cells. By default a tab, a comma or a semicolon.
+        encoding: By default UTF-8, UTF-16 or Windows-1252, as the bytes show.
 
     Example:
-        >>> _ = Path("pairs.tsv").write_text("A dog.\\tEin Hund.\\n")
-        >>> ktb.data.read_pairs("pairs.tsv")
-        [('A dog.', 'Ein Hund.')]
+        >>> _ = Path("pairs.tsv").write_text("en\\tde\\nA dog.\\tEin Hund.\\n")
+        >>> ktb.data.read_pairs("pairs.tsv", languages=("de", "en"))
+        [('Ein Hund.', 'A dog.')]
     """
-    if len(paths) == 1:
-        pairs = list(read_table(paths[0], ("source", "target"), columns, encoding).rows.values())
-    elif len(paths) != 2:
+    if len(paths) not in (1, 2):
         raise ValueError(
-            f"Give one TSV file, or a source file and a target file; got {len(paths)} files."
+            f"Give one table, or a source file and a target file; got {len(paths)} files."
         )
-    elif columns is not None:
-        raise ValueError("`columns` chooses from one table; two aligned files have none.")
+    wanted = Columns(_NAMES, columns, languages, has_languages=True)
+    sources = _by_language([Source.of_path(path) for path in paths], languages)
+    files = [TextFile(source, encoding) for source in sources]
+    skips = Skips(" and ".join(file.name for file in files))
+    if len(files) == 2:
+        if columns is not None or delimiter is not None:
+            raise ValueError("`columns` and `delimiter` are for one table, not two aligned files.")
+        entries = _aligned(*files)
+    elif is_tmx(files[0]):
+        if columns is not None:
+            raise ValueError(f"{files[0].name} is TMX, which has no `columns`. Give `languages`.")
+        entries = tmx_entries(files[0], languages, skips)
+    elif is_json_lines(files[0]):
+        entries = json_entries(files[0], wanted)
     else:
-        pairs = _aligned(paths, *(read_lines(path, encoding) for path in paths))
-    if not any(source or target for source, target in pairs):
-        raise ValueError(f"There is no text in {' and '.join(map(str, paths))}.")
-    return pairs
+        entries = Table(files[0], wanted, delimiter).entries(skips)
+    return [entry.cells for entry in skips.complete(entries, _NAMES)]
 
 
-def _aligned(paths: tuple[object, ...], sources: list[str], targets: list[str]) -> list[Pair]:
-    if sources and targets and all("\t" in line for line in sources + targets):
+def _by_language(given: list[Source], languages: Sequence[str] | None) -> list[Source]:
+    """The two files whose names end in the languages, as `train.en` does, if there are such."""
+    if languages is None:
+        return given
+    files = [file for source in given for file in source.files()]
+    endings = [([""] + [each for each in f.suffixes if each != "gz"])[-1] for f in files]
+    places = [matching(language, endings) for language in languages]
+    if list(map(len, places)) != [1, 1] or places[0] == places[1]:
+        return given
+    return [files[place] for (place,) in places]
+
+
+def _aligned(sources: TextFile, targets: TextFile) -> Iterator[Entry]:
+    _check_are_plain(sources, targets)
+    both = itertools.zip_longest(sources.lines(), targets.lines())
+    for number, (source, target) in enumerate(both, 1):
+        pair = (source or "").strip(), (target or "").strip()
+        if not any(pair):
+            continue
+        if source is None or target is None:
+            one, other = (sum(1 for _ in file.lines()) for file in (sources, targets))
+            raise ValueError(
+                f"{sources.name} has {one} lines but {targets.name} has {other}. Aligned files "
+                "need one line each for every pair."
+            )
+        yield Entry(number, pair)
+
+
+def _check_are_plain(*files: TextFile) -> None:
+    """Two tables of one length would pass for aligned files."""
+    for file in files:
+        if is_tmx(file) or {"jsonl", "ndjson"} & set(file.suffixes):
+            raise ValueError(
+                f"{file.name} has both sides of its pairs, so give it alone. Two files are read "
+                "as the lines of sources and of targets."
+            )
+    have_tabs = all("\t" in line for file in files for line in file.first_lines(_SAMPLE) or [""])
+    if have_tabs or all("csv" in file.suffixes for file in files):
         warnings.warn(
-            f"Every line of {paths[0]} and {paths[1]} has a tab, yet they are read as sources and "
-            "targets. If they are two TSV files, join them into one.",
-            stacklevel=3,
+            f"The lines of {files[0].name} are read as sources, and those of {files[1].name} as "
+            "targets. If they are two tables, join them into one.",
+            stacklevel=2,
         )
-    shorter = min(len(sources), len(targets))
-    # Blank lines after the last sentence belong to no pair.
-    if any(line.strip() for line in sources[shorter:] + targets[shorter:]):
-        raise ValueError(
-            f"{paths[0]} has {len(sources)} lines but {paths[1]} has {len(targets)}. Aligned "
-            "files need one line each for every pair."
-        )
-    return [(one.strip(), other.strip()) for one, other in zip(sources, targets, strict=False)]

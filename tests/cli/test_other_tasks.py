@@ -54,6 +54,22 @@ def test_generate_writes_a_line_for_each_prompt(output_of, monkeypatch):
     assert output_of("predict lm", "a") == [r"é\n\\n\u2028"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "flags", "text", "examples"),
+    [
+        ("translate", "--languages de en", "en|de\n007|Tür", [{"source": "Tür", "target": "007"}]),
+        ("classify", "--columns 2 1", "1|a\u2028b", [{"text": "a\u2028b", "label": "1"}]),
+        ("tag", "", "Ada B-x\n", [{"words": ["Ada"], "labels": ["B-x"]}]),
+        ("generate", "", "a\r\n\r\nb", [{"text": "a\n\nb"}]),
+        ("fill-mask", "", "a\r\n\r\nb", [{"text": "a"}, {"text": "b"}]),
+    ],
+)
+def test_preview_prints_each_example_on_one_line(output_of, kind, flags, text, examples):
+    Path("sample").write_bytes(text.encode("utf-16"))
+    lines = output_of(f"preview {kind} sample {flags} {'--delimiter |' if flags else ''}")
+    assert list(map(json.loads, lines)) == examples
+
+
 @pytest.mark.parametrize(("kind", "file"), [("classify", "labeled.jsonl"), ("tag", "tags.conll")])
 def test_a_pretrained_encoder_is_carried_into_a_labeling_task(output_of, kind, file):
     command = f"train {kind} --train {file} --from encoder --learning-rate 1e-9 --epochs 1"
@@ -77,6 +93,7 @@ def test_a_pretrained_encoder_is_carried_into_a_labeling_task(output_of, kind, f
         ("train tag --train tags.conll --from encoder --num-heads 2 --out a", "`--num-heads`"),
         ("train tag --train tags.conll --from encoder --out encoder --overwrite", "never changed"),
         ("train tag --train tags.conll --columns a b --out a", "`--columns` does not apply"),
+        ("preview classify labeled.jsonl --languages en de", "`--languages` does not apply"),
         ("train classify --train plain.txt --out a", "line 1: there is no tab"),
         ("export encoder a --beams 2", "`--beams` does not apply here"),
     ],

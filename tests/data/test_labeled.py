@@ -48,6 +48,13 @@ def test_any_text_survives_csv(tmp_path, texts):
     assert read(tmp_path, "a.csv", table([("text", "label"), *rows])) == rows
 
 
+def test_incomplete_rows_are_counted(tmp_path):
+    with pytest.warns(
+        UserWarning, match=r"2 without a label \(first at line 3\), 1 without a text"
+    ):
+        assert read(tmp_path, "a.csv", "text,label\na,b\nc,\nd,\n,e\n") == [("a", "b")]
+
+
 def test_other_columns_can_be_named_and_json_numbers_keep_their_digits(tmp_path):
     text = '{"review": 1.50, "stars": 0}\n{"review": "ok", "stars": true}'
     rows = read(tmp_path, "a.jsonl", text, columns=["review", "stars"])
@@ -58,9 +65,8 @@ def test_other_columns_can_be_named_and_json_numbers_keep_their_digits(tmp_path)
     ("name", "text", "message"),
     [
         ("a.tsv", "sentence\tlabel\na\tb\n", r"line 1: .*\['sentence', 'label'\].*--columns"),
-        ("a.csv", "review,stars\n" + "a,1\nb,2\n" * 10, "line 1: no other row has the label"),
+        ("a.csv", "opinion,stars\n" + "a,1\nb,2\n" * 10, "line 1: no other row has the label"),
         ("a.csv", "".join(f"{i % 2},text {i}\n" for i in range(20)), "seem swapped"),
-        ("a.csv", "text,label\na,b\nc,\n", "line 3: the label is empty"),
         ("a.csv", "text,label\na, and b,c\n", "line 2: there are 3 columns"),
         ("a.csv", 'text,label\n"a,b\nc,d\n', "line 2: this is not valid CSV"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "a"\n', "line 2: JSON Lines needs"),

@@ -1,5 +1,7 @@
-import csv
 import gzip
+import io
+import os
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -11,6 +13,14 @@ from tests.helpers import SHARED, needs_shared
 
 PAIRS = [("007", "NA"), ('"Go," he said.', "„Geh“, sagte er."), ("a\u2028b\x0cc", "Müller\x85x")]
 TSV = "".join(f"{source}\t{target}\n" for source, target in PAIRS)
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return content.getvalue()
 
 
 def read(folder, *contents, **options):
@@ -26,7 +36,13 @@ def read(folder, *contents, **options):
         str.encode,
         lambda text: gzip.compress(text.encode()),
         lambda text: text.encode("utf-8-sig"),
+        lambda text: zipped({"data/a.txt": text, "README": "x", "__MACOSX/._a.txt": "x"}),
+        lambda text: zipped({"a.txt.gz": gzip.compress(text.encode())}),
         lambda text: text.encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: text.encode("utf-32"),
+        lambda text: text.replace("\n", "\r\r\n").encode(),
+        lambda text: text.replace("\n", "\n\ufeff").encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.rstrip("\n").encode(),
@@ -40,33 +56,51 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, save):
 
 
 def test_a_blank_line_or_a_tab_does_not_shift_aligned_files(tmp_path):
-    assert read(tmp_path, "a\tb\n\nc\n", "x\ny\nz\n") == [("a\tb", "x"), ("", "y"), ("c", "z")]
+    counts = r"read 2 and skipped 2 without a source \(first at line 2\), 1 without a target"
+    with pytest.warns(UserWarning, match=counts):
+        pairs = read(tmp_path, "a\tb\n\n\n \nc\nd\n", "w\nx\n\ny\n\nz\n")
+    assert pairs == [("a\tb", "w"), ("d", "z")]
 
 
 def test_two_tsv_files_get_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="two TSV files"):
+    with pytest.warns(UserWarning, match="two tables"):
         read(tmp_path, TSV, TSV)
 
 
-def test_a_header_chooses_the_columns(tmp_path):
-    assert read(tmp_path, f"Source\tTarget\n{TSV}") == PAIRS
-    assert read(tmp_path, "My corpus\n\nid\tTARGET\tsource\n7\tHund\tdog\n") == [("dog", "Hund")]
-
-
-@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-def test_a_spreadsheets_quotes_are_removed(tmp_path, quoting):
-    with open(tmp_path / "sheet.tsv", "w", newline="", encoding="utf-8") as file:
-        csv.writer(file, delimiter="\t", quoting=quoting).writerows(PAIRS)
-    assert ktb.data.read_pairs(tmp_path / "sheet.tsv") == PAIRS
-
-
-def test_a_sentences_own_quotes_stay(tmp_path):
-    assert read(tmp_path, '"Hello"\tHallo\n') == [('"Hello"', "Hallo")]
-    assert read(tmp_path, '"Open\t12"\nb\tc\n') == [('"Open', '12"'), ("b", "c")]
-
-
 def test_an_encoding_can_be_named(tmp_path):
-    assert read(tmp_path, "door\tTür".encode("cp1252"), encoding="cp1252") == [("door", "Tür")]
+    assert read(tmp_path, "door\tдверь".encode("cp1251"), encoding="cp1251") == [("door", "дверь")]
+
+
+def test_windows_1252_is_read_with_a_word_to_judge_by(tmp_path):
+    pairs = [("Fun – 5 €", "„Spaß“"), ("sweet", "süß“ Tür")]  # `ß“` alone is valid UTF-8
+    with pytest.warns(UserWarning, match="Windows-1252.*Spaß"):
+        assert read(tmp_path, "\n".join(map("\t".join, pairs)).encode("cp1252")) == pairs
+
+
+def test_lines_and_characters_survive_the_borders_of_blocks(tmp_path, monkeypatch):
+    for size in range(5, 12):
+        monkeypatch.setattr("keras_transformer_blocks.data.archives._BLOCK", size)
+        assert read(tmp_path, TSV.replace("\n", "\r\n").encode("utf-16")) == PAIRS
+        assert read(tmp_path, TSV.replace("\n", "\r\n")) == PAIRS
+
+
+def test_a_pipe_is_read():
+    reading, writing = os.pipe()
+    os.write(writing, gzip.compress(TSV.encode()))
+    os.close(writing)
+    assert ktb.data.read_pairs(f"/dev/fd/{reading}") == PAIRS
+    os.close(reading)
+
+
+def test_files_in_an_archive_are_chosen_by_name_or_language(tmp_path):
+    path = tmp_path / "opus.zip"
+    path.write_bytes(zipped({"a.de-en.de": "Hund", "a.de-en.en": "dog", "a.xml": "<x/>"}))
+    assert ktb.data.read_pairs(path, languages=["en", "de"]) == [("dog", "Hund")]
+    assert ktb.data.read_pairs(path / "a.de-en.de", path / "a.de-en.en") == [("Hund", "dog")]
+    with pytest.raises(ValueError, match=r"several files.*opus.zip/a.de-en.de"):
+        ktb.data.read_pairs(path)
+    with pytest.raises(ValueError, match="has no file 'b'"):
+        ktb.data.read_pairs(path / "b")
 
 
 @pytest.mark.parametrize(
@@ -75,10 +109,16 @@ def test_an_encoding_can_be_named(tmp_path):
         (["a\nb\nc\n", "x\ny\n"], "first.txt has 3 lines but .*second.txt has 2"),
         (["a\tx\nb\n"], "first.txt, line 2: there is no tab"),
         (["a\tx\n\nb\ty\tz\n"], "line 3: there are 3 columns"),
-        (["a\tb\ndoor\tTür".encode("cp1252")], "line 2: the text is not utf-8.*--encoding"),
-        (["a\tb".encode("utf-16-le")], "--encoding utf-16-le"),
-        ([gzip.compress(b"a\tb\n" * 99)[:-9]], "damaged gzip"),
-        ([b"PK\x03\x04"], "zip archive"),
+        (["a\tb\ndoor\tдверь".encode("cp1251")], "line 2: the text is not utf-8.*--encoding"),
+        (["a\tTür\n".encode() + "b\tTür".encode("cp1252")], "line 2: the text is not utf-8"),
+        (["犬\t狗狗狗".encode("utf-16-le")], "line 1: .*--encoding"),
+        (["a\tb\nc\0\td"], "line 2: there is a NUL"),
+        (["a\tb\n" + "c" * 10_000_001], "line 2: it has more than 10,000,000 characters"),
+        ([gzip.compress(b"a\tb\n" * 99)[:-9]], "damaged or incomplete"),
+        ([b"PK\x03\x04"], "damaged or incomplete"),
+        ([zipped({"[Content_Types].xml": ""})], "workbook"),
+        (["<tmx/>", "<tmx/>"], "give it alone"),
+        (["a\n\n", "\nb\n"], "no complete example"),
         (["\n"], "no text in"),
         ([], "got 0 files"),
     ],
@@ -97,7 +137,9 @@ def test_holding_out_loses_nothing_and_shares_no_source(pairs):
 
 
 @needs_shared
-def test_reads_multi30k():
+def test_real_corpora_have_their_published_sizes():
     folder = SHARED / "data" / "multi30k"
     pairs = ktb.data.read_pairs(folder / "train.en.gz", folder / "train.de.gz")
     assert len(pairs) == 29_000 and all(source and target for source, target in pairs)
+    pairs = ktb.data.read_pairs(SHARED / "data" / "tatoeba" / "deu-eng.zip")
+    assert len(pairs) == 169_197 and pairs[1] == ("Hi.", "Grüß Gott!")

@@ -1,0 +1,76 @@
+"""Which two columns of a table, or keys of a record, a caller wants."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from keras_transformer_blocks.data.languages import language_of, matching
+
+Places = tuple[int, int]
+_SHORT_FORMS = {"src": "source", "tgt": "target", "trg": "target"}
+_ROW_NUMBERS = {"id", "no", "nr"}  # also Indonesian, Norwegian and Ndebele
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    usual: tuple[str, str]
+    named: Sequence[str | int] | None = None
+    languages: Sequence[str] | None = None
+    has_languages: bool = False  # whether a header of languages makes sense
+
+    def __post_init__(self) -> None:
+        for argument, two in (("columns", self.named), ("languages", self.languages)):
+            if two is not None and (isinstance(two, str) or len(two) != 2 or two[0] == two[1]):
+                raise ValueError(f"`{argument}` must be two different names; got {two!r}.")
+        if self.named is not None and self.languages is not None:
+            raise ValueError("Give `columns` or `languages`, not both.")
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.named or self.usual]
+
+    @property
+    def numbers(self) -> Places | None:
+        """From 0, if the caller gave numbers from 1."""
+        if not all(name.isdecimal() and int(name) for name in self.names):
+            return None
+        return int(self.names[0]) - 1, int(self.names[1]) - 1
+
+    def find(self, header: Sequence[str], place: str) -> Places | None:
+        """By the caller's languages or names, or else by the usual names."""
+        cells = [cell.strip().strip('"').lower() for cell in header]
+        found = [matching(language, cells) for language in self.languages or ()]
+        if not (found and all(found)):
+            if self.named is None and not set(self.usual) <= set(cells):
+                cells = [_SHORT_FORMS.get(cell, cell) for cell in cells]
+            found = [[i for i, c in enumerate(cells) if c == name.lower()] for name in self.names]
+        if not all(found):
+            return None
+        if len({*found[0], *found[1]}) != 2 or len(found[0]) + len(found[1]) != 2:
+            both = [header[index] for index in sorted({*found[0], *found[1]})]
+            raise ValueError(
+                f"{place}: it is not clear which of {both} to read. Name two with `--columns A B`, "
+                "or number them, as in `--columns 1 2`."
+            )
+        return found[0][0], found[1][0]
+
+    def language_places(self, header: Sequence[str]) -> list[int]:
+        """Where a header names languages; nowhere unless it names two different ones."""
+        cells = [cell.strip().strip('"').lower() for cell in header]
+        places = [i for i, cell in enumerate(cells) if self.has_languages and language_of(cell)]
+        if len(places) > 2 or sum(map(bool, cells)) > len(places):
+            places = [index for index in places if cells[index] not in _ROW_NUMBERS]
+        return places if len({cells[index] for index in places}) > 1 else []
+
+    def not_found(self, place: str, header: Sequence[str]) -> ValueError:
+        shown = [cell[:30] for cell in header[:30]]
+        first, second = self.languages or self.names
+        if self.named is None and (places := self.language_places(header)):
+            example = " ".join(header[index] for index in places[:2])
+            return ValueError(
+                f"{place}: name the source and the target language among {shown}, as in "
+                f"`--languages {example}` (in Python, `languages=`)."
+            )
+        return ValueError(
+            f"{place}: there are no columns `{first}` and `{second}` among {shown}. Name the two "
+            "to read with `--columns A B` (in Python, `columns=`)."
+        )
