@@ -37,7 +37,10 @@ def main() -> None:
         import tensorflow as tf
 
         from keras_transformer_blocks.cli.main import run
+        from keras_transformer_blocks.layers.devices import reuse_cpu_memory
 
+        if sys.argv[1:2] in (["train"], ["demo"]):
+            reuse_cpu_memory()  # the next line fixes the allocator
         tf.config.list_logical_devices()
     if not wants_log:
         tf.get_logger().setLevel("ERROR")

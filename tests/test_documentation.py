@@ -18,7 +18,7 @@ from keras_transformer_blocks.models.presets import (
     CAUSAL_LM_CHANGES,
     CLASSIFIER_CHANGES,
     ENCODER_CHANGES,
-    PRESETS,
+    TRANSFORMER_CHANGES,
 )
 from tests.helpers import ROOT
 from tests.pretrained.agreement import CHECKPOINTS
@@ -31,7 +31,9 @@ PUBLIC = [f"{package}.{name}" for package in PACKAGES for name in getattr(ktb, p
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(PRESETS["tiny"], "num_layers", 1)  # tracing takes seconds for each
+    monkeypatch.setitem(
+        TRANSFORMER_CHANGES["tiny"], "num_layers", 1
+    )  # tracing takes seconds for each
     monkeypatch.setitem(CAUSAL_LM_CHANGES["tiny"], "num_layers", 1)
     monkeypatch.setitem(ENCODER_CHANGES["tiny"], "num_layers", 1)
     monkeypatch.setitem(CLASSIFIER_CHANGES["tiny"], "num_layers", 1)

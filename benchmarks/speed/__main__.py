@@ -20,6 +20,11 @@ from benchmarks.speed.work import ROUND_LINES, ROUNDS
 _SIZES = ("hidden_dim", "num_layers", "num_heads", "intermediate_dim", "pre_norm")
 _SHAPES = {"tiny": (128, 4, 4, 256, True), "base": (512, 6, 8, 2048, False)}
 _GENERATOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# This package has TensorFlow reuse its memory, so the peers' allocators are set to do the same.
+_SETTINGS = {
+    "keras_hub": {"TF_CPU_ALLOCATOR_USE_BFC": "1"},
+    "pytorch": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)},
+}
 
 
 def run(peer: str | None, script: str, job: dict) -> dict:
@@ -28,7 +33,10 @@ def run(peer: str | None, script: str, job: dict) -> dict:
     command = [python, "-m", f"benchmarks.speed.{script}", json.dumps(job, default=str)]
     os.sync()  # or the last script's files would be written out during this one
     with tempfile.TemporaryFile("w+") as noise:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=noise, text=True)
+        settings = {**os.environ, **_SETTINGS.get(peer, {})}
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=noise, text=True, env=settings
+        )
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         if status:

@@ -9,7 +9,7 @@ from keras_transformer_blocks.cli import demo, importing, preview, train, use
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
 from keras_transformer_blocks.layers.position_option import POSITIONS
-from keras_transformer_blocks.models.presets import PRESETS
+from keras_transformer_blocks.models.presets import PRESETS, TRANSFORMER_CHANGES
 from keras_transformer_blocks.tasks.paragraphs import SPLIT_CHOICES
 from keras_transformer_blocks.training.optimizers import OPTIMIZERS
 
@@ -94,7 +94,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
         metavar="RANK",
         help="with --from: train adapters only",
     )
-    flag("--preset", choices=list(PRESETS), help="default: tiny")
+    flag("--preset", choices=list(PRESETS | TRANSFORMER_CHANGES), help="default: tiny")
     flag("--hidden-dim", type=int, metavar="N", help="width of the model")
     flag("--num-layers", type=int, metavar="N", help="blocks in each stack")
     flag("--num-heads", type=int, metavar="N", help="attention heads")

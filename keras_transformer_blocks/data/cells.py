@@ -36,10 +36,10 @@ def read_rows(
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     if len(delimiter) != 1 or delimiter in '"\r\n ':
         raise ValueError(f"`delimiter` must be one character, such as ';'; got {delimiter!r}.")
-    if delimiter != "\t" or _is_quoted_by_spreadsheet(file):
-        rows = (row for row, _ in _parse(file, file.lines(), delimiter))
-    else:
+    if delimiter == "\t" and not _is_quoted_by_spreadsheet(file):
         rows = _split_at_tabs(file)
+    else:
+        rows = (row for row, _ in _parse(file, file.lines(), delimiter))
     stripped = (Row(line, [cell.strip() for cell in cells]) for line, cells in rows)
     return itertools.islice((row for row in stripped if any(row.cells)), bool(directive), None)
 

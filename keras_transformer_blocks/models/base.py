@@ -9,6 +9,7 @@ from keras import ops
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dense import Projection
+from keras_transformer_blocks.layers.devices import reuse_cpu_memory
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.masks import count_positions
@@ -55,6 +56,8 @@ class BaseModel(keras.Model):
         fine_tuning_rate: float | None = None,
         **options: Any,
     ) -> None:
+        if keras.backend.backend() == "tensorflow":
+            reuse_cpu_memory()
         options.setdefault("position", "sinusoidal")
         block_options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, options)
         super().__init__(**kwargs)
@@ -75,13 +78,15 @@ class BaseModel(keras.Model):
     ) -> Model:
         """An untrained model of a named size: "tiny", "small", or the paper's "base" or "big".
 
+        A `Transformer` also has "tiny-fast", whose shallow decoder writes faster.
+
         Example:
             >>> model = ktb.models.Transformer.from_preset("tiny", vocabulary_size=500, dropout=0.2)
             >>> model.hidden_dim
             128
         """
-        checks.check_choice("preset", preset, PRESETS)
-        arguments = {**PRESETS[preset], **cls._preset_changes.get(preset, {}), **overrides}
+        checks.check_choice("preset", preset, {**PRESETS, **cls._preset_changes})
+        arguments = {**PRESETS.get(preset, {}), **cls._preset_changes.get(preset, {}), **overrides}
         return cls(vocabulary_size=vocabulary_size, **arguments)
 
     @staticmethod

@@ -24,8 +24,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # Where a kind of model trains better otherwise.
 _MODERN = {"position": "rotary", "normalization": "rms", "activation": "swiglu", "use_bias": False}
+_TINY_TRANSFORMER = {**PRESETS["tiny"], **_MODERN, "intermediate_dim": 192}
 TRANSFORMER_CHANGES: dict[str, dict[str, Any]] = {
-    "tiny": {**_MODERN, "intermediate_dim": 192},
+    "tiny": _TINY_TRANSFORMER,
+    # The encoder runs once for a sentence, and the decoder once for each token and beam.
+    "tiny-fast": {**_TINY_TRANSFORMER, "num_layers": 6, "num_decoder_layers": 2},
 }
 CAUSAL_LM_CHANGES: dict[str, dict[str, Any]] = {
     "tiny": {**_MODERN, "intermediate_dim": 384, "num_layers": 3},

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
+from keras_transformer_blocks.layers.devices import reuse_cpu_memory
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 
 
@@ -32,6 +33,7 @@ class Tokenizer(tf.Module):
         frame: tuple[Sequence[int], Sequence[int]],
         special_ids: Iterable[int],
     ) -> None:
+        reuse_cpu_memory()  # a tokenizer mostly runs a program's first op
         super().__init__()
         self.vocabulary_size = len(pieces)
         self._pieces = tf.constant(pieces)

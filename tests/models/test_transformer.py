@@ -62,6 +62,13 @@ def test_base_preset_has_the_papers_weights():
     assert model.count_params() == 100 * 512 + 6 * blocks
 
 
+def test_the_fast_preset_moves_blocks_from_the_decoder_to_the_encoder():
+    model = ktb.models.Transformer.from_preset("tiny-fast", vocabulary_size=9, hidden_dim=8)
+    assert (len(model.encoder.blocks), len(model.decoder.blocks)) == (6, 2)
+    with pytest.raises(ValueError, match="'tiny-fast'"):
+        ktb.models.CausalLM.from_preset("tiny-fast", vocabulary_size=9)
+
+
 def test_summary_shows_each_part_before_any_call():
     lines = []
     small_transformer().summary(print_fn=lambda line, **_: lines.append(line))
