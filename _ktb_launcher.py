@@ -40,7 +40,7 @@ def main() -> None:
         from keras_transformer_blocks.layers.devices import reuse_cpu_memory
 
         if sys.argv[1:2] in (["train"], ["demo"]):
-            reuse_cpu_memory()  # the next line fixes the allocator
+            reuse_cpu_memory()
         tf.config.list_logical_devices()
     if not wants_log:
         tf.get_logger().setLevel("ERROR")

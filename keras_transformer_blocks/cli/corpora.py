@@ -57,7 +57,9 @@ _ALL = [
     Corpus(
         tasks.TextClassifier, "texts", _each(data.read_labeled), ("text", "label"), _TABLE_FLAGS
     ),
-    Corpus(tasks.TextTagger, "sentences", _each(data.read_conll), ("words", "labels")),
+    Corpus(
+        tasks.TextTagger, "sentences", _each(data.read_conll), ("words", "labels"), ("columns",)
+    ),
     Corpus(tasks.MaskFiller, "lines", _each(_lines)),
     Corpus(tasks.TextEmbedder, "pairs", data.read_pairs, ("source", "target"), _PAIR_FLAGS),
 ]

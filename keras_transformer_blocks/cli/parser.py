@@ -96,7 +96,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     )
     flag("--preset", choices=list(PRESETS | TRANSFORMER_CHANGES), help="default: tiny")
     flag("--hidden-dim", type=int, metavar="N", help="width of the model")
-    flag("--num-layers", type=int, metavar="N", help="blocks in each stack")
+    flag("--num-layers", type=int, metavar="N", help="blocks in each stack (tiny-fast: encoder)")
     flag("--num-heads", type=int, metavar="N", help="attention heads")
     flag("--intermediate-dim", type=int, metavar="N", help="inner width of the feed-forward layers")
     flag("--position", choices=list(POSITIONS), help="the position scheme")

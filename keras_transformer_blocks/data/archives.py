@@ -15,6 +15,14 @@ from typing import IO
 
 _GZIP_MARK, _ZIP_MARKS = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
 _BLOCK = 1 << 20
+_OTHER_KINDS = {
+    "a tar archive": rb"(?s).{257}ustar[\0 ]",
+    "compressed with xz": rb"\xfd7zXZ\0",
+    "compressed with bzip2": rb"BZh\d1AY&SY",
+    "compressed with Zstandard": rb"\x28\xb5\x2f\xfd",
+    "Parquet": rb"PAR1\x15",
+    "a workbook or a document": rb"\xd0\xcf\x11\xe0",
+}
 _WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
 _NOT_DATA = re.compile(r"\..*|_?(readme|about|licen[cs]e|copying)(\.\w+)?", re.IGNORECASE)
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for a bad offset.
@@ -53,8 +61,8 @@ class Source:
         return cls(str(path), lambda: path.open("rb"))
 
     @property
-    def suffixes(self) -> list[str]:
-        return [suffix[1:].lower() for suffix in Path(self.name).suffixes]
+    def name_parts(self) -> list[str]:
+        return Path(self.name).name.lower().removesuffix(".gz").split(".")
 
     def files(self) -> list["Source"]:
         """Itself, or the files of a zip archive, without its readme and licence."""
@@ -73,8 +81,13 @@ class Source:
         if len(files) > 1:
             raise ValueError(
                 f"{self.name} holds several files: {[file.member for file in files[:20]]}. Name "
-                f"one as if the archive were a folder: `{files[0].name}`."
+                f"one as if the archive were a folder, as in `{files[0].name}`; or choose two "
+                "aligned files with `--languages`."
             )
+        head = next(files[0].blocks(), b"")
+        for kind, mark in _OTHER_KINDS.items():
+            if re.match(mark, head):
+                raise ValueError(f"{files[0].name} is {kind}. Unpack it, or save it as text.")
         return files[0]
 
     def blocks(self) -> Iterator[bytes]:

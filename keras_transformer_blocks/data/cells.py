@@ -13,7 +13,8 @@ _DELIMITERS = "\t,;"
 _SAMPLE = 200  # lines
 _EXCEL_DIRECTIVE = re.compile('"?sep=(.)"?')
 _WITH_DOUBLED_MARKS = re.compile(r'"[^"]*(?:""[^"]*)+"')
-_NUMBER = re.compile(r"[-+.\d]*")
+_NEVER_WRAPPED = re.compile(r"[-+.\d]*|NA")
+_FOR_STRAY_RETURN = "\ud800"  # `csv` would end a row at a CR, and no decoded text has this
 
 
 class Row(NamedTuple):
@@ -51,7 +52,7 @@ def _parse(file: TextFile, lines: Iterable[str], delimiter: str) -> Iterator[tup
     def feed() -> Iterator[str]:
         for line in lines:
             taken.append(line)
-            yield f"{line}\n"
+            yield line.replace("\r", _FOR_STRAY_RETURN) + "\n"
 
     reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -68,7 +69,7 @@ def _parse(file: TextFile, lines: Iterable[str], delimiter: str) -> Iterator[tup
             csv.field_size_limit(usual_limit)
         if cells is None:
             return
-        yield Row(number, cells), taken[:]
+        yield Row(number, [cell.replace(_FOR_STRAY_RETURN, "\r") for cell in cells]), taken[:]
         taken.clear()
 
 
@@ -76,7 +77,7 @@ def _find_delimiter(file: TextFile, top: list[str], is_header: Callable[[list[st
     for line, delimiter in itertools.product(top[:20], _DELIMITERS):
         if is_header(line.split(delimiter)):
             return delimiter
-    is_csv = "csv" in file.suffixes
+    is_csv = file.ending == "csv"
     if not is_csv and any("\t" in line for line in top):
         return "\t"
     fitting = [each for each in _DELIMITERS if _divides_evenly(file, each)]
@@ -127,7 +128,7 @@ def _is_quoted_by_spreadsheet(file: TextFile) -> bool:
             for cell in itertools.chain(*plain):
                 is_wrapped = cell.startswith('"')
                 has_reason = has_reason or bool(_WITH_DOUBLED_MARKS.fullmatch(cell))
-                wraps_all = wraps_all and (is_wrapped or bool(_NUMBER.fullmatch(cell)))
+                wraps_all = wraps_all and (is_wrapped or bool(_NEVER_WRAPPED.fullmatch(cell)))
                 wraps_commas = wraps_commas and is_wrapped == ("," in cell)
     except _NotCsvError:
         return False
@@ -138,7 +139,9 @@ def _split_at_tabs(file: TextFile) -> Iterator[Row]:
     has_warned = False
     for number, line in enumerate(file.lines(), 1):
         cells = line.split("\t")
-        if '""' in line and not has_warned and any(map(_WITH_DOUBLED_MARKS.fullmatch, cells)):
+        is_wrapped_header = number == 1 and bool(re.fullmatch(r'"\w+"(\t"\w+")+', line))
+        has_doubled = '""' in line and any(map(_WITH_DOUBLED_MARKS.fullmatch, cells))
+        if (is_wrapped_header or has_doubled) and not has_warned:
             has_warned = True
             warnings.warn(
                 f"{file.at(number)}: a cell is quoted as a spreadsheet would, but other lines are "

@@ -13,20 +13,22 @@ _ROW_NUMBERS = {"id", "no", "nr"}  # also Indonesian, Norwegian and Ndebele
 @dataclasses.dataclass(frozen=True)
 class Columns:
     usual: tuple[str, str]
-    named: Sequence[str | int] | None = None
+    named: Sequence[str] | None = None
     languages: Sequence[str] | None = None
     has_languages: bool = False  # whether a header of languages makes sense
 
     def __post_init__(self) -> None:
         for argument, two in (("columns", self.named), ("languages", self.languages)):
-            if two is not None and (isinstance(two, str) or len(two) != 2 or two[0] == two[1]):
-                raise ValueError(f"`{argument}` must be two different names; got {two!r}.")
+            # No integers: some would count them from 0, and some from 1.
+            are_names = not isinstance(two, str) and all(isinstance(n, str) for n in two or ())
+            if two is not None and not (are_names and len(two) == len(set(two)) == 2):
+                raise ValueError(f"`{argument}` must be two different strings; got {two!r}.")
         if self.named is not None and self.languages is not None:
-            raise ValueError("Give `columns` or `languages`, not both.")
+            raise ValueError("`columns` takes the place of `languages`. Give one of them.")
 
     @property
     def names(self) -> list[str]:
-        return [str(name) for name in self.named or self.usual]
+        return list(self.named or self.usual)
 
     @property
     def numbers(self) -> Places | None:
@@ -61,10 +63,12 @@ class Columns:
             places = [index for index in places if cells[index] not in _ROW_NUMBERS]
         return places if len({cells[index] for index in places}) > 1 else []
 
-    def not_found(self, place: str, header: Sequence[str]) -> ValueError:
+    def not_found(
+        self, place: str, header: Sequence[str], offers_languages: bool = True
+    ) -> ValueError:
         shown = [cell[:30] for cell in header[:30]]
         first, second = self.languages or self.names
-        if self.named is None and (places := self.language_places(header)):
+        if offers_languages and self.named is None and (places := self.language_places(header)):
             example = " ".join(header[index] for index in places[:2])
             return ValueError(
                 f"{place}: name the source and the target language among {shown}, as in "

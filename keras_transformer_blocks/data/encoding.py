@@ -21,7 +21,7 @@ _XML_DECLARATION = re.compile(rb"""<\?xml[^>]*encoding=["']([\w-]+)""")
 _UTF8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|\xef\xbf\xbd")
 _HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
 _LONGEST_WESTERN_RUN = 3  # as in `süß“`. Cyrillic, Greek or Chinese has whole words of high bytes
-_REMEDY = "Save the file as UTF-8, or name its encoding, as in `--encoding cp1251`."
+_REMEDY = "Mend the line or, if the whole file has another encoding, name it: `--encoding cp1251`."
 
 
 class _WrongEncodingError(ValueError):
@@ -29,24 +29,25 @@ class _WrongEncodingError(ValueError):
 
 
 def find_encoding(source: Source, named: str | None) -> str:
-    """A byte-order mark, else the `named` one, else UTF-8, else what the bytes clearly are."""
+    """One name serves all files of a command, so it yields to a file that is clearly Unicode."""
     if named is not None:
         _check_exists(named)
     head = next(source.blocks(), b"")
     marked = (codec for mark, codec in _BYTE_ORDER_MARKS.items() if head.startswith(mark))
-    if codec := next(marked, named) or _unmarked_utf16(head):
+    if codec := next(marked, None) or _unmarked_utf16(head):
         return codec
     try:
-        for _ in decoded(source, "utf-8"):
-            pass
+        is_ascii = {text.isascii() for text in decoded(source, "utf-8")} == {True}
     except _WrongEncodingError:
+        if named is not None:
+            return named
         if declared := _XML_DECLARATION.match(head):
             return _check_exists(declared[1].decode(), f"{source.name}, line 1: ")
         if not _is_western(source):
             raise
         _warn_of_guess(source)
         return "cp1252"
-    return "utf-8"
+    return named if named is not None and is_ascii else "utf-8"
 
 
 def decoded(source: Source, codec: str) -> Iterator[str]:
@@ -63,7 +64,7 @@ def decoded(source: Source, codec: str) -> Iterator[str]:
             ) from None
         if "\0" in text:
             line += text.count("\n", 0, text.index("\0"))
-            raise ValueError(
+            raise _WrongEncodingError(
                 f"{source.name}, line {line}: there is a NUL character, so this is not {codec} "
                 "text. If it is UTF-16, say so, as in `--encoding utf-16-le`."
             )
@@ -73,7 +74,7 @@ def decoded(source: Source, codec: str) -> Iterator[str]:
 
 def _check_exists(codec: str, place: str = "") -> str:
     try:
-        io.TextIOWrapper(io.BytesIO(), codec)  # `codecs.lookup` also finds the likes of base64
+        io.TextIOWrapper(io.BytesIO(), codecs.lookup(codec).name)  # base64 is a codec too
     except LookupError:
         raise ValueError(f"{place}There is no text encoding called {codec!r}.") from None
     return codec

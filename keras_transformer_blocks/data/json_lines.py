@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keras_transformer_blocks.data.columns import Columns
-from keras_transformer_blocks.data.skips import Entry
+from keras_transformer_blocks.data.skips import Entry, Skips
 from keras_transformer_blocks.data.text_file import TextFile
 
 # Numbers keep their digits. NaN is how pandas writes a missing value.
@@ -15,14 +15,14 @@ _DECODER = json.JSONDecoder(
 
 
 def is_json_lines(file: TextFile) -> bool:
-    if {"jsonl", "ndjson", "json"} & set(file.suffixes):
+    if file.ending in ("jsonl", "ndjson", "json"):
         return True
     return any(_record(line) for line in file.first_lines(1))
 
 
-def json_entries(file: TextFile, columns: Columns) -> Iterator[Entry]:
+def json_entries(file: TextFile, columns: Columns, skips: Skips) -> Iterator[Entry]:
     keys: list[str] = []
-    places = None
+    places, has_found = None, False
     for number, line in enumerate(file.lines(), 1):
         if not line.strip():
             continue
@@ -32,9 +32,14 @@ def json_entries(file: TextFile, columns: Columns) -> Iterator[Entry]:
         fields = _fields(record)
         if keys != (keys := [key for key, _ in fields]):
             places = columns.find(keys, place)
-        if places is None:  # the order of keys says nothing of which language is the source
+        if places is not None:
+            has_found = True
+            first, second = (_text(place, *fields[index]) for index in places)
+            yield Entry(number, (first, second))
+        elif has_found:
+            skips.add("without one of the two keys", number)
+        else:  # the order of keys says nothing of which language is the source
             raise columns.not_found(place, keys)
-        yield Entry(number, (_text(place, *fields[places[0]]), _text(place, *fields[places[1]])))
 
 
 def _record(line: str) -> dict[str, Any] | None:
@@ -48,7 +53,8 @@ def _record(line: str) -> dict[str, Any] | None:
 def _fields(record: dict[str, Any]) -> list[tuple[str, Any]]:
     """Hugging Face's corpora have their languages inside `translation`."""
     if isinstance(record.get("translation"), dict):
-        return [*record.pop("translation").items(), *record.items()]
+        inner = record.pop("translation")
+        record = {**inner, **record, **inner}  # they come first, and hide an outer `id`
     return list(record.items())
 
 

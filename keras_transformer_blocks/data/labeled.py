@@ -5,9 +5,8 @@ import os
 from collections.abc import Sequence
 
 from keras_transformer_blocks.data.columns import Columns
-from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
 from keras_transformer_blocks.data.skips import Entry, Skips
-from keras_transformer_blocks.data.table import Table
+from keras_transformer_blocks.data.table import table_entries
 from keras_transformer_blocks.data.text_file import TextFile
 
 _NAMES = ("text", "label")
@@ -17,7 +16,7 @@ _ENOUGH_TO_JUDGE = 20  # rows
 def read_labeled(
     path: str | os.PathLike[str],
     *,
-    columns: Sequence[str | int] | None = None,
+    columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
 ) -> list[tuple[str, str]]:
@@ -37,10 +36,9 @@ def read_labeled(
     """
     wanted, file = Columns(_NAMES, columns), TextFile(path, encoding)
     skips = Skips(file.name)
-    table = None if is_json_lines(file) else Table(file, wanted, delimiter)
-    entries = json_entries(file, wanted) if table is None else table.entries(skips)
+    entries, is_guessed = table_entries(file, wanted, delimiter, skips)
     rows = list(skips.complete(entries, _NAMES))
-    if table is not None and table.is_guessed and len(rows) >= _ENOUGH_TO_JUDGE:
+    if is_guessed and len(rows) >= _ENOUGH_TO_JUDGE:
         _check_read_as_meant(file, rows)
     return [row.cells for row in rows]
 

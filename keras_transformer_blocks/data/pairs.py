@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from keras_transformer_blocks.data.archives import Source
 from keras_transformer_blocks.data.columns import Columns
-from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
-from keras_transformer_blocks.data.languages import matching
+from keras_transformer_blocks.data.json_lines import is_json_lines
+from keras_transformer_blocks.data.languages import language_of, matching
 from keras_transformer_blocks.data.skips import Entry, Pair, Skips
-from keras_transformer_blocks.data.table import Table
+from keras_transformer_blocks.data.table import table_entries
 from keras_transformer_blocks.data.text_file import TextFile
 from keras_transformer_blocks.data.tmx import is_tmx, tmx_entries
 
@@ -20,7 +20,7 @@ _SAMPLE = 100  # lines
 
 def read_pairs(
     *paths: str | os.PathLike[str],
-    columns: Sequence[str | int] | None = None,
+    columns: Sequence[str] | None = None,
     languages: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
@@ -31,7 +31,7 @@ def read_pairs(
         *paths: Two files, whose lines with the same number translate each other. Or one TSV, CSV,
             JSON Lines or TMX file. A header, or the keys, name `source` and `target` or two
             languages; a table of just the two columns needs no header.
-        columns: Other names for the two, or their numbers from 1.
+        columns: Other names for the two, or their numbers from 1, as in `("2", "1")`.
         languages: The source's and the target's, such as `("en", "de")`.
         delimiter: What divides a table's cells. By default a tab, a comma or a semicolon.
         encoding: By default UTF-8, UTF-16 or Windows-1252, as the bytes show.
@@ -54,26 +54,33 @@ def read_pairs(
             raise ValueError("`columns` and `delimiter` are for one table, not two aligned files.")
         entries = _aligned(*files)
     elif is_tmx(files[0]):
-        if columns is not None:
-            raise ValueError(f"{files[0].name} is TMX, which has no `columns`. Give `languages`.")
+        if columns is not None or delimiter is not None:
+            raise ValueError(f"`columns` and `delimiter` are not for TMX, as {files[0].name} is.")
         entries = tmx_entries(files[0], languages, skips)
-    elif is_json_lines(files[0]):
-        entries = json_entries(files[0], wanted)
     else:
-        entries = Table(files[0], wanted, delimiter).entries(skips)
+        entries, _ = table_entries(files[0], wanted, delimiter, skips)
     return [entry.cells for entry in skips.complete(entries, _NAMES)]
 
 
 def _by_language(given: list[Source], languages: Sequence[str] | None) -> list[Source]:
-    """The two files whose names end in the languages, as `train.en` does, if there are such."""
+    """The two files whose names have the languages, as `train.en.txt` does, if there are such."""
     if languages is None:
         return given
     files = [file for source in given for file in source.files()]
-    endings = [([""] + [each for each in f.suffixes if each != "gz"])[-1] for f in files]
-    places = [matching(language, endings) for language in languages]
-    if list(map(len, places)) != [1, 1] or places[0] == places[1]:
-        return given
-    return [files[place] for (place,) in places]
+    tags = [
+        next((part for part in file.name_parts[::-1] if part in languages or language_of(part)), "")
+        for file in files
+    ]
+    places = [matching(language, tags) for language in languages]
+    if list(map(len, places)) == [1, 1] and places[0] != places[1]:
+        return [files[place] for (place,) in places]
+    if len(given) == 2:
+        warnings.warn(
+            f"The files are not named for `{languages[0]}` and `{languages[1]}`, so the first, "
+            f"{given[0].name}, is the source.",
+            stacklevel=3,
+        )
+    return given
 
 
 def _aligned(sources: TextFile, targets: TextFile) -> Iterator[Entry]:
@@ -94,14 +101,13 @@ def _aligned(sources: TextFile, targets: TextFile) -> Iterator[Entry]:
 
 def _check_are_plain(*files: TextFile) -> None:
     """Two tables of one length would pass for aligned files."""
-    for file in files:
-        if is_tmx(file) or {"jsonl", "ndjson"} & set(file.suffixes):
-            raise ValueError(
-                f"{file.name} has both sides of its pairs, so give it alone. Two files are read "
-                "as the lines of sources and of targets."
-            )
+    if any(map(is_tmx, files)) or all(map(is_json_lines, files)):
+        raise ValueError(
+            f"Two files are read as plain lines of sources and of targets, and {files[0].name} "
+            f"and {files[1].name} are not. Give one TMX or JSON Lines file alone."
+        )
     have_tabs = all("\t" in line for file in files for line in file.first_lines(_SAMPLE) or [""])
-    if have_tabs or all("csv" in file.suffixes for file in files):
+    if have_tabs or all(file.ending == "csv" for file in files):
         warnings.warn(
             f"The lines of {files[0].name} are read as sources, and those of {files[1].name} as "
             "targets. If they are two tables, join them into one.",

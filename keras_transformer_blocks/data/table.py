@@ -1,4 +1,4 @@
-"""Two columns of a TSV or CSV file, with or without a header."""
+"""Two columns of a table, with or without a header."""
 
 import itertools
 import re
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from keras_transformer_blocks.data.cells import Row, read_rows
 from keras_transformer_blocks.data.columns import Columns, Places
+from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
 from keras_transformer_blocks.data.skips import Entry, Skips
 from keras_transformer_blocks.data.text_file import TextFile
 
@@ -19,7 +20,19 @@ _HEADER_WORDS = re.compile(
 )
 
 
-class Table:
+def table_entries(
+    file: TextFile, columns: Columns, delimiter: str | None, skips: Skips
+) -> tuple[Iterator[Entry], bool]:
+    """The rows of TSV, CSV or JSON Lines, and whether their columns are a guess."""
+    if not is_json_lines(file):
+        table = _Table(file, columns, delimiter)
+        return table.entries(skips), table.is_guessed
+    if delimiter is not None:
+        raise ValueError(f"`delimiter` is not for JSON Lines, as {file.name} is.")
+    return json_entries(file, columns, skips), False
+
+
+class _Table:
     def __init__(self, file: TextFile, columns: Columns, delimiter: str | None) -> None:
         self._file, self._columns = file, columns
         rows = read_rows(file, delimiter, self._could_be_header)
@@ -53,54 +66,66 @@ class Table:
     def _could_be_header(self, cells: list[str]) -> bool:
         if len(cells) > 1 and len(self._columns.language_places(cells)) + 1 >= max(len(cells), 3):
             return True
-        return self._columns.find(cells, self._file.name) is not None
+        return not self._columns.numbers and bool(self._columns.find(cells, self._file.name))
 
     def _find_header(self, top: list[Row], first: Row | None) -> tuple[Row | None, Places]:
         columns = self._columns
         if first is None:
             return None, columns.numbers or (0, 1)
-        place, languages = self._file.at(first.line), columns.language_places(first.cells)
+        place = self._file.at(first.line)
+        # In some corpora each row has columns that say which languages its texts are in.
+        naming = [row for row in top if len(row.cells) > 2 and columns.language_places(row.cells)]
+        data = naming if len({tuple(row.cells) for row in naming}) > max(len(top) // 2, 1) else []
+        languages = [] if first in data else columns.language_places(first.cells)
         if columns.numbers:
             cells = {cell.lower() for cell in first.cells}
             return first if languages or cells >= set(columns.usual) else None, columns.numbers
         for row in top:
-            if places := columns.find(row.cells, self._file.at(row.line)):
+            if row not in data and (places := columns.find(row.cells, self._file.at(row.line))):
                 return row, places
         if len(languages) == 2 and columns.named is None and columns.languages is None:
             return first, (languages[0], languages[1])
         if languages or columns.named is not None:
-            raise columns.not_found(place, first.cells)
+            raise columns.not_found(place, first.cells, offers_languages=bool(languages))
         if _may_be_header(first.cells, columns):
             raise ValueError(
                 f"{columns.not_found(place, first.cells)} If that line is no header, number them: "
                 "`--columns 1 2`."
             )
-        if columns.languages is not None:
+        if columns.languages is not None and not data:
             warnings.warn(
                 f"{self._file.name} names no languages, so its first column is the source. For "
-                "the other direction, give `--columns 2 1`.",
+                "the other direction, give `--columns 2 1` in place of `--languages`.",
                 stacklevel=2,
             )
         return None, (0, 1)
 
     def _check_width(self, line: int, cells: list[str], width: int) -> None:
         first, second = self._columns.usual
+        place, is_first = self._file.at(line), line == self._first_line
         if len(cells) <= max(self._places):
-            if self._columns.numbers and len(cells) > 1:
-                raise ValueError(f"{self._file.at(line)}: there are only {len(cells)} columns.")
+            if self._first_line:
+                raise ValueError(
+                    f"{place}: there is no tab (in CSV, no comma) before column "
+                    f"{len(cells) + 1}. Complete the row, or remove it."
+                )
             hint = " If this is one of two aligned files, give both." if first == "source" else ""
             raise ValueError(
-                f"{self._file.at(line)}: there is no tab (in CSV, no comma) between {first} and "
-                f"{second}. Name another divider with `--delimiter`.{hint}"
+                f"{place}: there is no tab (in CSV, no comma) between {first} and {second}. Name "
+                f"another divider with `--delimiter`.{hint}"
             )
         extra = list(filter(None, cells[width:]))
         if not extra or (self.is_guessed and len(extra) == 1 and _ATTRIBUTION.match(extra[0])):
             return
-        remedy = "If all rows have so many, choose two by number, as in `--columns 1 2`. Or else"
+        if is_first:
+            raise ValueError(
+                f"{place}: there are {len(cells)} columns, {[cell[:30] for cell in cells[:30]]}. "
+                "If this is a header, name two with `--columns A B`; if not, number them, as in "
+                "`--columns 1 2`."
+            )
         raise ValueError(
-            f"{self._file.at(line)}: there are {len(cells)} columns, not {width}. "
-            f"{remedy if self.is_guessed else 'Mend the row:'} put quotation marks around a cell "
-            "that holds the divider."
+            f"{place}: there are {len(cells)} columns, not {width}. Put quotation marks around a "
+            "cell that holds the divider."
         )
 
 

@@ -17,7 +17,7 @@ class TextFile:
 
     def __init__(self, file: str | os.PathLike[str] | Source, encoding: str | None = None) -> None:
         self._source = (file if isinstance(file, Source) else Source.of_path(file)).only_file()
-        self.name, self.suffixes = self._source.name, self._source.suffixes
+        self.name, self.ending = self._source.name, self._source.name_parts[-1]
         self._codec = find_encoding(self._source, encoding)
         feeds = lone_returns = 0
         for part in self.parts():

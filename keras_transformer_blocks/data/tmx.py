@@ -11,6 +11,8 @@ from keras_transformer_blocks.data.skips import Entry, Skips
 from keras_transformer_blocks.data.text_file import TextFile
 
 _FORMATTING_CODES = {"bpt", "ept", "it", "ph", "ut"}  # their content is markup, not text
+_PLACEHOLDER = "\0"  # which XML cannot hold
+_BETWEEN_WORDS = re.compile(r"(?<=[\w.,:;!?])\0+(?=\w)")  # mostly a line break
 
 
 class _Unit(NamedTuple):
@@ -21,7 +23,7 @@ class _Unit(NamedTuple):
 
 def is_tmx(file: TextFile) -> bool:
     start = re.match(r"\s*<(\?xml|tmx|!DOCTYPE\s+tmx)\b", next(file.parts()))
-    return "tmx" in file.suffixes or start is not None
+    return file.ending == "tmx" or start is not None
 
 
 def tmx_entries(file: TextFile, languages: Sequence[str] | None, skips: Skips) -> Iterator[Entry]:
@@ -111,6 +113,8 @@ class _Parser:
                 self._refuse("a `tuv` has no `xml:lang`.")
             self.tags.setdefault(self._tag, self._expat.CurrentLineNumber)
             self._pieces = []
+        elif name == "ph":
+            self._pieces.append(_PLACEHOLDER)
 
     def _text(self, text: str) -> None:
         if "seg" in self._open and _FORMATTING_CODES.isdisjoint(self._open):
@@ -120,7 +124,8 @@ class _Parser:
         self._open.pop()
         if name == "tuv":
             self._unit.tags.append(self._tag)
-            self._unit.texts.append("".join(self._pieces).strip())
+            text = _BETWEEN_WORDS.sub(" ", "".join(self._pieces))
+            self._unit.texts.append(text.replace(_PLACEHOLDER, "").strip())
         elif name == "tu":
             self._finished.append(self._unit)
 

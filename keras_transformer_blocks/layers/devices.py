@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 
 _for_cpu = contextvars.ContextVar("for_cpu", default=False)
+# The pool's own limit is 64 GB.
+_POOL = {"TF_CPU_ALLOCATOR_USE_BFC": "1", "TF_CPU_BFC_MEM_LIMIT_IN_MB": str(2**24)}
 
 
 def has_gpu() -> bool:
@@ -15,13 +17,19 @@ def has_gpu() -> bool:
 
 
 def reuse_cpu_memory() -> None:
-    """Have TensorFlow keep a pool of memory. It reads this once, before its first op.
+    """Start TensorFlow with a pool of memory, unless it has started or the user chose.
 
     Otherwise each step gets its large buffers from the system anew, and faults in every page.
     """
-    if not has_gpu():
-        os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "1")
-        os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**24))  # its own limit is 64 GB
+    import tensorflow as tf
+
+    settings = {} if has_gpu() else {k: v for k, v in _POOL.items() if k not in os.environ}
+    os.environ.update(settings)
+    try:
+        tf.config.list_logical_devices()
+    finally:
+        for name in settings:  # child processes would inherit them
+            os.environ.pop(name, None)
 
 
 @contextlib.contextmanager

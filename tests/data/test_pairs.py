@@ -1,5 +1,6 @@
 import gzip
 import io
+import lzma
 import os
 import zipfile
 
@@ -71,6 +72,19 @@ def test_an_encoding_can_be_named(tmp_path):
     assert read(tmp_path, "door\tдверь".encode("cp1251"), encoding="cp1251") == [("door", "дверь")]
 
 
+def test_a_named_encoding_leaves_a_utf8_file_alone(tmp_path):
+    assert read(tmp_path, "it’s", "это".encode("cp1251"), encoding="cp1251") == [("it’s", "это")]
+
+
+def test_languages_order_files_that_are_named_for_them(tmp_path):
+    paths = [tmp_path / "a.en.txt", tmp_path / "de.txt"]
+    for path, text in zip(paths, ["dog", "Hund"], strict=True):
+        path.write_text(text)
+    assert ktb.data.read_pairs(*paths, languages=["de", "en"]) == [("Hund", "dog")]
+    with pytest.warns(UserWarning, match="not named for `en` and `fr`"):
+        ktb.data.read_pairs(*paths, languages=["en", "fr"])
+
+
 def test_windows_1252_is_read_with_a_word_to_judge_by(tmp_path):
     pairs = [("Fun – 5 €", "„Spaß“"), ("sweet", "süß“ Tür")]  # `ß“` alone is valid UTF-8
     with pytest.warns(UserWarning, match="Windows-1252.*Spaß"):
@@ -117,7 +131,9 @@ def test_files_in_an_archive_are_chosen_by_name_or_language(tmp_path):
         ([gzip.compress(b"a\tb\n" * 99)[:-9]], "damaged or incomplete"),
         ([b"PK\x03\x04"], "damaged or incomplete"),
         ([zipped({"[Content_Types].xml": ""})], "workbook"),
-        (["<tmx/>", "<tmx/>"], "give it alone"),
+        (["<tmx/>", "<tmx/>"], "TMX or JSON Lines file alone"),
+        (['{"a": 1}', '{"a": 2}'], "TMX or JSON Lines file alone"),
+        ([lzma.compress(b"a\tb")], "compressed with xz"),
         (["a\n\n", "\nb\n"], "no complete example"),
         (["\n"], "no text in"),
         ([], "got 0 files"),

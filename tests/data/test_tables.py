@@ -60,12 +60,14 @@ def test_a_sentences_own_quotes_stay(tmp_path, pairs):
         ("fr;de-AT;en\nchien;Hund;dog", {"languages": ["EN", "de"]}),
         ("source,target\ndog,Hund", {"languages": ["en", "de"]}),
         ("Ein,Out\nHund,dog", {"columns": ["out", "ein"]}),
-        ("1\tHund\t2\tdog", {"columns": [4, "2"]}),
-        ("de\ten\nHund\tdog", {"columns": [2, 1]}),
+        ("1\tHund\t2\tdog", {"columns": ["4", "2"]}),
+        ("de\ten\nHund\tdog", {"columns": ["2", "1"]}),
         ("dog\tHund\tCC-BY 2.0 (France) Attribution: tatoeba.org #1 (a) & #2 (b)", {}),
         ("sep=|\ndog|Hund", {}),
         ("dog|Hund", {"delimiter": "|"}),
         ("dog;Hund", {}),
+        ('"source"\t"target"\t"note"\n"dog"\t"Hund"\tNA', {}),
+        ('{"id": 1, "translation": {"en": "dog", "id": "Hund"}}', {"languages": ["en", "id"]}),
         ('{"id": 1, "translation": {"de": "Hund", "en": "dog"}}', {"languages": ["en", "de"]}),
         ('{ "deu": "Hund", "eng": "dog" }', {"languages": ["en", "de"]}),
         ('{"Target": "Hund", "source": "dog"}', {}),
@@ -73,6 +75,15 @@ def test_a_sentences_own_quotes_stay(tmp_path, pairs):
 )
 def test_the_two_columns_are_found(tmp_path, text, options):
     assert read(tmp_path, "a.txt", text, **options) == [("dog", "Hund")]
+
+
+def test_columns_that_name_each_rows_languages_are_no_header(tmp_path):
+    text = "deu\teng\ta\tb\nfra\teng\tc\td"
+    assert read(tmp_path, "a.json.tsv", text, columns=["3", "4"]) == [("a", "b"), ("c", "d")]
+
+
+def test_a_stray_return_is_text(tmp_path):
+    assert read(tmp_path, "a.csv", "source,target\na\rb,c\n") == [("a\rb", "c")]
 
 
 def test_json_records_may_order_their_keys_differently(tmp_path):
@@ -87,6 +98,7 @@ def test_json_records_may_order_their_keys_differently(tmp_path):
         ("My corpus\n\na\tb", {}, "1 with one cell above the table"),
         ("en\tde\na\tb\nen\tde", {}, r"1 that repeat the header \(first at line 3"),
         ('{"source": "a", "target": "b"}\n{"source": "c", "target": NaN}', {}, "without a target"),
+        ('{"source": "a", "target": "b"}\n{"source": "c"}', {}, "without one of the two keys"),
         ("a\tb", {"languages": ["de", "en"]}, "names no languages.*--columns 2 1"),
     ],
 )
@@ -110,14 +122,19 @@ def test_mixed_quoting_is_kept_and_said(tmp_path):
         ("a.tsv", "input\toutput\na\tb", {}, "line 1: .*--columns A B.*--columns 1 2"),
         ("a.tsv", "source\tQuelle\na\tb", {}, "line 1: .*--columns 1 2"),
         ("a.tsv", "1\ta\t2\tb", {}, "line 1: there are 4 columns.*--columns 1 2"),
-        ("a.tsv", "1\ta\tb\n2\ta\tb\tc", {"columns": [2, 3]}, "line 2: there are 4 columns"),
-        ("a.tsv", "a\tb", {"columns": [1, 3]}, "line 1: there are only 2 columns"),
+        ("a.tsv", "1\ta\tb\n2\ta\tb\tc", {"columns": ["2", "3"]}, "line 2: there are 4 columns"),
+        ("a.tsv", "a\tb", {"columns": ["1", "3"]}, "line 1: .*before column 3"),
+        ("a.tsv", "a\tb", {"columns": [1, 2]}, "two different strings"),
+        ("a.tsv", "deu\teng\ta\tb\ndeu\teng\tc\td", {}, "line 1: there are 4 columns"),
+        ("a.csv", "x,y,text\nen,de,a\nen,de,b", {"languages": ["en", "de"]}, "line 1: .*--columns"),
+        ("a.jsonl", "{}", {"delimiter": ","}, "not for JSON Lines"),
+        ("a.tsv", "a\tb", {"encoding": "locale"}, "no text encoding"),
         ("a.csv", "1,5;2", {}, "line 1: .*--delimiter"),
         ("a.txt", "Hello, Al.\nBye, Al.", {}, "line 1: there is no tab"),
         ("a.jsonl", '{"translation": {"de": "a", "en": "b"}}', {}, "line 1: .*--languages de en"),
         ("a.jsonl", '{"source": "\\ud83d", "target": "b"}', {}, "line 1: .*half of a character"),
         ("a.jsonl", "[" * 100_000, {}, "line 1: JSON Lines needs"),
-        ("a.tsv", "a\tb", {"languages": "en"}, "two different names"),
+        ("a.tsv", "a\tb", {"languages": "en"}, "two different strings"),
         ("a.tsv", "a\tb", {"delimiter": "||"}, "one character"),
     ],
 )

@@ -27,7 +27,8 @@ def test_the_header_names_the_source_unless_the_caller_does(tmp_path):
 
 def test_formatting_codes_go_and_their_text_stays(tmp_path):
     text = "<bpt>&lt;b></bpt>a<ept>&lt;/b></ept> <hi>&amp;</hi><ph>x<sub>y</sub>z</ph> &#233;"
-    assert read(tmp_path, memory([("en", text), ("de", "b")])) == [("a & é", "b")]
+    broken = "b<ph>&lt;br/></ph>c<ph/>."
+    assert read(tmp_path, memory([("en", text), ("de", broken)])) == [("a & é", "b c.")]
 
 
 def test_a_declared_encoding_is_used(tmp_path):

@@ -1,7 +1,5 @@
 """The paths for a CPU and for a GPU give the same results. Both run on whichever is here."""
 
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,7 +9,7 @@ from hypothesis import strategies as st
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.models.output_projection import output_projection
 from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
-from tests.helpers import assert_close, floats, run_python, small_transformer
+from tests.helpers import assert_close, floats, run_python
 
 
 def on_each_path(monkeypatch, function):
@@ -64,26 +62,25 @@ def test_the_fused_loss_has_the_same_gradient(monkeypatch):
     assert_close(*on_each_path(monkeypatch, gradient))
 
 
-def test_the_memory_pool_is_asked_for_on_a_cpu_unless_the_user_chose(monkeypatch):
-    def setting_after_a_model(chosen):
-        monkeypatch.setattr(os, "environ", chosen.copy())
-        small_transformer()
-        return os.environ.get("TF_CPU_ALLOCATOR_USE_BFC")
-
-    assert on_each_path(monkeypatch, lambda: setting_after_a_model({})) == ["1", None]
-    assert setting_after_a_model({"TF_CPU_ALLOCATOR_USE_BFC": "0"}) == "0"
-
-
 @pytest.mark.slow
-def test_a_new_program_gets_the_memory_pool(monkeypatch):
+@pytest.mark.parametrize(
+    "start",
+    ["ktb.text.SentencePieceTokenizer.train(['a dog'])", "ktb.models.CausalLM(9, 2, 1, 1, 2)"],
+)
+def test_a_new_program_gets_the_memory_pool_unless_it_declines(monkeypatch, start):
     monkeypatch.delenv("TF_CPU_ALLOCATOR_USE_BFC", raising=False)
-    script = """
-import resource, tensorflow as tf, keras_transformer_blocks as ktb
-ktb.text.SentencePieceTokenizer.train(["a dog"])
-fill = tf.function(lambda x: tf.cumsum(tf.fill([2**24], x))[-1], jit_compile=True)
+    script = f"""
+import os, resource, tensorflow as tf, keras_transformer_blocks as ktb
+{start}
+assert os.environ.get("TF_CPU_ALLOCATOR_USE_BFC") != "1"
+fill = tf.function(lambda x: tf.fill([2**26], x), jit_compile=True)
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    fill(tf.ones([])).numpy()
+    fill(tf.ones([]))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
-    assert int(run_python("-c", script)) < 1000  # without the pool, one for each of 16,384 pages
+    faults, faults_without = (
+        int(run_python("-c", script, CUDA_VISIBLE_DEVICES="", **choice))
+        for choice in ({}, {"TF_CPU_ALLOCATOR_USE_BFC": "0"})
+    )
+    assert faults < faults_without / 4
