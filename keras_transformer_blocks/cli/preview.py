@@ -13,7 +13,7 @@ def preview(arguments: argparse.Namespace) -> None:
     corpus = CORPORA[arguments.task]
     examples = corpus.read(arguments.files, arguments)
     write_lines(_as_json(example, corpus.keys) for example in examples)
-    say(f"Read {corpus.count(examples):,} {corpus.unit}.")
+    say(f"{corpus.unit.capitalize()} read: {corpus.count(examples):,}")
 
 
 def _as_json(example: Any, keys: tuple[str, ...]) -> str:

@@ -47,7 +47,7 @@ def train(arguments: argparse.Namespace) -> None:
             f"Training on {corpus.count(training):,} {corpus.unit} and validating on "
             f"{corpus.count(validation):,}; {task.tokenizer.vocabulary_size:,} pieces, "
             f"{_weights(model)}; {model.dtype_policy.name} on the "
-            f"{'GPU' if has_gpu() else 'CPU'}."
+            f"{'GPU' if has_gpu() else 'CPU'}; {_optimizer(model)}."
         )
     )
     try:
@@ -67,6 +67,11 @@ def _weights(model: keras.Model) -> str:
     trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     of_all = "" if model.lora_rank is None else f"{trained:,} of "
     return f"{of_all}{model.count_params():,} weights"
+
+
+def _optimizer(model: keras.Model) -> str:
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)  # in float16
+    return f"{type(optimizer).__name__} at a rate of up to {float(optimizer.learning_rate):.2g}"
 
 
 def _new_task(kind: type[Task], examples: list[Any], arguments: argparse.Namespace) -> Task:

@@ -1,6 +1,7 @@
 """Which two columns of a table, or keys of a record, a caller wants."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 from keras_transformer_blocks.data.languages import language_of, matching
@@ -61,7 +62,11 @@ class Columns:
         places = [i for i, cell in enumerate(cells) if self.has_languages and language_of(cell)]
         if len(places) > 2 or sum(map(bool, cells)) > len(places):
             places = [index for index in places if cells[index] not in _ROW_NUMBERS]
-        return places if len({cells[index] for index in places}) > 1 else []
+        # `en-US` and `en-GB` are two, but `German` and `Deutsch` translate each other.
+        different = {
+            cells[i] if re.search("[-_]", cells[i]) else language_of(cells[i]) for i in places
+        }
+        return places if len(different) > 1 else []
 
     def not_found(
         self, place: str, header: Sequence[str], offers_languages: bool = True

@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 
 from keras_transformer_blocks.data.columns import Columns
+from keras_transformer_blocks.data.json_lines import is_json_lines
 from keras_transformer_blocks.data.text_file import TextFile
 
 Sentence = tuple[list[str], list[str]]
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's numbers for a contraction and an elided word
 _CONLL_U_COLUMNS = 10
+_HEADER = re.compile(r"(word|token)s?\s(.*\s)?(ner_?)?(tag|label|ner|pos)s?", re.IGNORECASE)
 
 
 def read_conll(
@@ -34,15 +36,22 @@ def read_conll(
     """
     places = Columns(("word", "label"), columns).numbers
     if columns is not None and places is None:
-        raise ValueError(f"CoNLL has no header, so `columns` are numbers from 1; got {columns!r}.")
+        raise ValueError(f"CoNLL's `columns` are numbers from 1; got {columns!r}.")
     file = TextFile(path, encoding)
+    if is_json_lines(file):
+        raise ValueError(f"{file.name} is JSON. Write it as CoNLL: a word and its label a line.")
+    word, label = places or (0, -1)
     lines = [line.strip(" \t") for line in file.lines()]
     separator = "\t" if any("\t" in line for line in lines if line[:2] != "# ") else " "
     rows: list[dict[int, list[str]]] = [{}]  # each sentence's, by line number
     for number, line in enumerate(lines, 1):
-        if not line.strip() or line.startswith("-DOCSTART-"):
+        if (
+            not line.strip()
+            or line.startswith("-DOCSTART-")
+            or (number == 1 and _HEADER.fullmatch(line))
+        ):
             rows.append({})
-        elif not _is_comment(line, separator):
+        elif not (line.startswith("#") if word else _is_comment(line, separator)):
             cells = [cell.strip(" ") for cell in line.split(separator) if cell.strip(" ")]
             if len(cells) != _CONLL_U_COLUMNS or not _NOT_A_WORD.fullmatch(cells[0]):
                 rows[-1][number] = cells
@@ -52,7 +61,6 @@ def read_conll(
     _check_widths(file, rows, least=max(places or (0, 1)) + 1)
     if places is None:
         _check_words_come_first(file, rows)
-    word, label = places or (0, -1)
     return [
         ([cells[word] for cells in each.values()], [cells[label] for cells in each.values()])
         for each in rows

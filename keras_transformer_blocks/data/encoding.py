@@ -21,7 +21,10 @@ _XML_DECLARATION = re.compile(rb"""<\?xml[^>]*encoding=["']([\w-]+)""")
 _UTF8_SIGNS = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]|\xef\xbf\xbd")
 _HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
 _LONGEST_WESTERN_RUN = 3  # as in `süß“`. Cyrillic, Greek or Chinese has whole words of high bytes
-_REMEDY = "Mend the line or, if the whole file has another encoding, name it: `--encoding cp1251`."
+_REMEDY = (
+    "Mend the line or, if the whole file has another encoding, name that with `--encoding`: for "
+    "example cp1251 for Cyrillic, shift_jis for Japanese or gbk for Chinese."
+)
 
 
 class _WrongEncodingError(ValueError):
@@ -101,7 +104,8 @@ def _is_western(source: Source) -> bool:
 
 def _warn_of_guess(source: Source) -> None:
     """With some words to judge by, since other Latin code pages look the same as bytes."""
-    words = (w for text in decoded(source, "cp1252") for w in text.split() if not w.isascii())
+    parts = (re.split(r"[\s,;]", text) for text in decoded(source, "cp1252"))
+    words = (word for part in parts for word in part if not word.isascii())
     shown = " ".join(word[:30] for word in itertools.islice(words, 5))
     warnings.warn(
         f"{source.name} is not UTF-8, and is read as Windows-1252. If {shown!r} is misspelled, "

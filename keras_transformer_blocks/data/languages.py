@@ -7,6 +7,7 @@ import re
 import babel
 
 _TAG = re.compile(r"([a-z]{2,3})(-(?:[a-z]{2}|[a-z]{4}|\d{2,3}))*")
+_NAMED_IN = ("nl", "pt", "it", "es", "fr", "de", "en")
 
 
 def normalized(tag: str) -> str:
@@ -15,7 +16,7 @@ def normalized(tag: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def language_of(name: str) -> str | None:
-    """`de` for `de`, `DE-AT`, `deu` and `German`. None unless it has a code of two letters."""
+    """`de` for `de`, `DE-AT`, `deu`, `German` or `Deutsch`; None without a two-letter code."""
     name = normalized(name)
     tag = _TAG.fullmatch(name)
     if tag and len(tag[1]) == 3:
@@ -28,8 +29,12 @@ def language_of(name: str) -> str | None:
 
 @functools.cache
 def _codes() -> dict[str, str]:
-    names = {code: name for code, name in babel.Locale("en").languages.items() if len(code) == 2}
-    return {key: code for code, name in names.items() for key in (code, name.lower())}
+    codes = {}
+    for locale in _NAMED_IN:
+        for code, name in babel.Locale(locale).languages.items():
+            if len(code) == 2:
+                codes.update({code: code, name.lower(): code})
+    return codes
 
 
 def matching(wanted: str, tags: list[str]) -> list[int]:

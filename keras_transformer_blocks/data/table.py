@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from keras_transformer_blocks.data.cells import Row, read_rows
 from keras_transformer_blocks.data.columns import Columns, Places
 from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
+from keras_transformer_blocks.data.languages import language_of
 from keras_transformer_blocks.data.skips import Entry, Skips
 from keras_transformer_blocks.data.text_file import TextFile
 
@@ -15,7 +16,7 @@ _ROWS_UP_TO_A_HEADER = 20
 _ATTRIBUTION = re.compile(r"CC[- ]?(BY|0)\b|Attribution:")  # Tatoeba's third column
 _HEADER_WORDS = re.compile(
     r"(source|target|input|output|text|label|sentence|translation|original|question|answer"
-    r"|query|review|sentiment|category|class)s?[ _]?(\d|text|sentence|string)?",
+    r"|query|review|sentiment|category|class|word|phrase)s?(text|sentence|string)?",
     re.IGNORECASE,
 )
 
@@ -120,8 +121,8 @@ class _Table:
         if is_first:
             raise ValueError(
                 f"{place}: there are {len(cells)} columns, {[cell[:30] for cell in cells[:30]]}. "
-                "If this is a header, name two with `--columns A B`; if not, number them, as in "
-                "`--columns 1 2`."
+                "If this is a header, name two with `--columns A B`; if not, give it the "
+                f"numbers of the {first} and the {second}, counted from 1."
             )
         raise ValueError(
             f"{place}: there are {len(cells)} columns, not {width}. Put quotation marks around a "
@@ -137,4 +138,13 @@ def _may_be_header(cells: list[str], columns: Columns) -> bool:
     """As `sentence` and `label`, or `input` and `output`. `source` and `Quelle` look the same."""
     if any(cell.lower() in columns.usual for cell in cells):
         return True
-    return len({cell.lower() for cell in cells if _HEADER_WORDS.fullmatch(cell)}) > 1
+    if cells == ["0", "1"]:  # pandas's names
+        return True
+    return len({cell.lower() for cell in cells if _is_column_name(cell)}) > 1
+
+
+def _is_column_name(cell: str) -> bool:
+    """As `input`, `English sentence` and `Source (EN)` are."""
+    words = re.findall(r"[^\W\d_]+", cell)
+    others = [word for word in words if not _HEADER_WORDS.fullmatch(word)]
+    return len(others) < len(words) and all(map(language_of, others))

@@ -84,6 +84,7 @@ def test_bad_tables_are_named(tmp_path, name, text, message):
     "text",
     [
         "# id 7a\tdomain=en\n# _ O\nAda _ B-per\n\nruns _ O",
+        "Word\tTag\n#\tO\nAda\tB-per\n\nruns\tO",
         "# id = 1\n#\tO\nAda\tB-per\n\t\n\nruns\tO",
         "-DOCSTART- -X- O\r\n\r\n#  SYM O\r\nAda NNP B-per \r\n\r\nruns VBZ O\r\n\r\n",
     ],
@@ -99,6 +100,7 @@ def test_conll_gives_words_and_labels(tmp_path, text):
         ("a\tO\nb\n", "line 2: expected a word and its label"),
         ("a O\nb c O\n", "line 2: there are 3 columns"),
         ("a fine film\tgood\n", "whole texts"),
+        ('{"tokens": ["EU"], "ner_tags": [3]}', "is JSON"),
         ("0\tAda\tB-per\n1\truns\tO", "line 1: the first column numbers the words.*--columns"),
         ("\n", "no text in"),
     ],
@@ -110,7 +112,7 @@ def test_bad_conll_is_named(tmp_path, text, message):
 
 def test_conll_u_is_read_by_its_columns_without_contractions(tmp_path):
     rows = [("1-2", "zum", "_", "_"), ("1", "zu", "zu", "ADP"), ("2", "dem", "der", "DET")]
-    text = table([(*row, *"______") for row in rows], delimiter="\t")
+    text = "#\tsource\t[2009]\n" + table([(*row, *"______") for row in rows], delimiter="\t")
     sentences = read(tmp_path, "a", text, ktb.data.read_conll, columns=["2", "4"])
     assert sentences == [(["zu", "dem"], ["ADP", "DET"])]
 

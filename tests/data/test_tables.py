@@ -21,7 +21,7 @@ def read(folder, name, text, **options):
 @pytest.mark.parametrize("title", [[], [("My corpus", ""), ("", ""), ()]])
 @pytest.mark.parametrize(
     "header",
-    [("Source", "TARGET"), ("src", "tgt"), ("en", "DE"), ("en_US", "de-DE"), ("eng", "German")],
+    [("Source", "TARGET"), ("src", "tgt"), ("en", "DE"), ("en_US", "de-DE"), ("eng", "Deutsch")],
 )
 def test_a_header_is_no_example(tmp_path, header, title, delimiter):
     assert read(tmp_path, "a.txt", table([*title, header, *PAIRS], delimiter=delimiter)) == PAIRS
@@ -120,8 +120,11 @@ def test_mixed_quoting_is_kept_and_said(tmp_path):
         ("a.tsv", "en\tpt-BR\tpt-PT\na\tb\tc", {"languages": ["en", "pt"]}, "not clear which"),
         ("a.csv", "source,target,Target\na,b,c", {}, "not clear which"),
         ("a.tsv", "input\toutput\na\tb", {}, "line 1: .*--columns A B.*--columns 1 2"),
+        ("a.csv", "English sentence,German sentence\na,b", {}, "line 1: .*--columns A B"),
+        ("a.csv", "Source (EN),Target (DE)\na,b", {}, "line 1: .*--columns A B"),
+        ("a.csv", "0,1\na,b", {}, "line 1: .*--columns A B"),
         ("a.tsv", "source\tQuelle\na\tb", {}, "line 1: .*--columns 1 2"),
-        ("a.tsv", "1\ta\t2\tb", {}, "line 1: there are 4 columns.*--columns 1 2"),
+        ("a.tsv", "1\ta\t2\tb", {}, "line 1: there are 4 columns.*--columns A B.*numbers"),
         ("a.tsv", "1\ta\tb\n2\ta\tb\tc", {"columns": ["2", "3"]}, "line 2: there are 4 columns"),
         ("a.tsv", "a\tb", {"columns": ["1", "3"]}, "line 1: .*before column 3"),
         ("a.tsv", "a\tb", {"columns": [1, 2]}, "two different strings"),
