@@ -49,13 +49,14 @@ class GeneratingModel(TokenModel):
 
     def _new_step(self) -> "Step":
         from keras_transformer_blocks.models import cache
-        from keras_transformer_blocks.models.output_projection import output_projection
 
-        project = output_projection(ops.cast(self._output_table(), self.compute_dtype))
+        # Transposed once, here: a transposing product inside the loop is slower. A table in
+        # blocks would be a little faster with oneDNN, but three times as slow without it.
+        projection = ops.transpose(ops.cast(self._output_table(), self.compute_dtype))
 
         def step(tokens: Tensor, state: "State") -> "tuple[Tensor, State]":
             x, state = cache.advance(self.decoder, self._target_embedding()(tokens), state)
-            return self._with_output_bias(project(self._scaled(x))), state
+            return self._with_output_bias(ops.matmul(self._scaled(x), projection)), state
 
         return step
 

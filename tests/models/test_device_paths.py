@@ -3,11 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
-from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.models.output_projection import output_projection
 from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
 from tests.helpers import assert_close, floats, run_python
 
@@ -21,16 +18,8 @@ def on_each_path(monkeypatch, function):
     return results
 
 
-@given(st.sampled_from([7, 4096, 4097, 4159]), st.integers(0, 5))
-def test_the_output_projection_is_a_product_with_the_table(monkeypatch, size, rows):
-    table, x = floats(size, 1024) / 32, floats(rows, 1024, seed=1)
-    for logits in on_each_path(monkeypatch, lambda: output_projection(tf.constant(table))(x)):
-        assert_close(logits, x @ table.T)
-
-
 @pytest.mark.parametrize("kind", [ktb.models.Transformer, ktb.models.CausalLM])
 def test_a_search_finds_the_same(monkeypatch, kind):
-    monkeypatch.setattr(f"{output_projection.__module__}._FEWEST_VALUES_FOR_BLOCKS", 0)
     model = kind(1500, 16, 1, 4, 32, position="rotary", num_key_value_heads=2)
     on_cpu, on_gpu = on_each_path(
         monkeypatch, lambda: model.generate([[5, 6, 7], [8]], beams=2, max_new_tokens=4)
