@@ -18,7 +18,7 @@ def new_seed(generator: keras.random.SeedGenerator) -> Tensor:
 def drop_out(x: Tensor, rate: Tensor, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`rows` and `columns` are int32 that broadcast to the shape of `x`, and name each place."""
     bits = hashing.crossed(hashing.combine(seed, rows), hashing.combine(seed + 1, columns))
-    lowest, share = (rate - 0.5) * 2**32, 1 - rate
+    lowest, share = (rate - 0.5) * 2.0**32, 1 - rate
     if ops.is_tensor(rate):
         lowest, share = ops.cast(lowest, "int32"), ops.cast(share, x.dtype)
     else:
