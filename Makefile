@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint compare benchmark
+.PHONY: demo test test-slow lint stress compare benchmark
 
 demo: .venv/installed
 	$(BIN)/ktb demo
@@ -15,6 +15,10 @@ test: .venv/installed-test
 test-slow: .venv/installed-test
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend --ignore $(CONTRACT)
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
+
+# Twenty kills of a run, and 5,000 requests from eight threads.
+stress: .venv/installed-test
+	$(BIN)/pytest -q -s tests/stress/kills.py tests/stress/threads.py
 
 # Real checkpoints against transformers. It downloads about 6 GB, and PyTorch.
 compare: .venv/installed-test .venv-reference/installed

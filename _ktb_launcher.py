@@ -39,9 +39,10 @@ def main() -> None:
         from keras_transformer_blocks.cli.main import run
         from keras_transformer_blocks.layers.devices import reuse_cpu_memory
 
-        if sys.argv[1:2] in (["train"], ["demo"]):
+        if sys.argv[1:2] not in (["train"], ["demo"]):
+            tf.config.list_logical_devices()
+        elif not os.environ.get("TF_CONFIG"):  # a cluster has to start TensorFlow itself
             reuse_cpu_memory()
-        tf.config.list_logical_devices()
     if not wants_log:
         tf.get_logger().setLevel("ERROR")
     sys.exit(run(sys.argv[1:]))

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +51,22 @@ def pad(rows, length=None):
 def log_softmax(logits):
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def assert_same_weights(one, other, tolerance=0.0):
+    for first, second in zip(one.get_weights(), other.get_weights(), strict=True):
+        np.testing.assert_allclose(first, second, atol=tolerance, rtol=tolerance)
+
+
+@contextlib.contextmanager
+def largest_file(size):
+    """Writes fail past this size, as they do on a full disk."""
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def run_python(*arguments, cwd=None, **environment):

@@ -62,6 +62,7 @@ def test_docstring_examples(path):
         "README.md",
         *(f"docs/{page}.md" for page in ("layers", "positions", "scaling", "models", "tasks")),
         "docs/pretrained.md",
+        "docs/long-runs.md",
     ],
 )
 def test_python_blocks(page, pairs, monkeypatch):

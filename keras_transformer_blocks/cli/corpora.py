@@ -8,9 +8,10 @@ from typing import Any
 from keras_transformer_blocks import data, tasks
 from keras_transformer_blocks.cli.flags import given
 from keras_transformer_blocks.data.splitting import hold_out, hold_out_passages
+from keras_transformer_blocks.data.spool import Spool, parts_of
 from keras_transformer_blocks.tasks.task import Task
 
-Examples = list[Any]
+Examples = Any  # they have a length, and can be read again
 _TABLE_FLAGS = ("columns", "delimiter")
 _PAIR_FLAGS = (*_TABLE_FLAGS, "languages")
 
@@ -30,19 +31,20 @@ class Corpus:
         for flag in options:
             if flag not in self.flags:
                 raise ValueError(f"`--{flag}` does not apply to the task {self.task.kind}.")
-        return self.read_files(*paths, **options, **given(arguments, "encoding"))
+        return self.read_files(*paths, **options, **given(arguments, "encoding"), stream=True)
 
 
 def _each(read: Callable[..., Iterable[Any]]) -> Callable[..., Examples]:
-    return lambda *paths, **options: [row for path in paths for row in read(path, **options)]
+    return lambda *paths, **options: Spool(row for path in paths for row in read(path, **options))
 
 
-def _stream(path: str, **options: Any) -> list[str]:
-    return [data.read_text(path, **options)]
+def _streams(*paths: str, **options: Any) -> Examples:
+    return [data.read_text(path, **options) for path in paths]
 
 
-def _lines(path: str, **options: Any) -> list[str]:
-    return [line for line in data.read_text(path, **options).split("\n") if line.strip()]
+def _lines(path: str, **options: Any) -> Iterable[str]:
+    parts = parts_of(data.read_text(path, **options))
+    return (line for part in parts for line in part.split("\n") if line.strip())
 
 
 _ALL = [
@@ -50,7 +52,7 @@ _ALL = [
     Corpus(
         tasks.TextGenerator,
         "characters",
-        _each(_stream),
+        _streams,
         hold_out=hold_out_passages,
         count=lambda texts: sum(map(len, texts)),
     ),

@@ -13,7 +13,7 @@ from keras_transformer_blocks.data.pairs import Pair
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.tasks import Translator
-from keras_transformer_blocks.tasks.run_folder import check_can_write
+from keras_transformer_blocks.tasks.run_folder import claimed
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.training import preferred_dtype
 
@@ -22,9 +22,10 @@ _TRAINING, _HELD_OUT, _SHOWN = 12_000, 200, 6
 
 def demo(arguments: argparse.Namespace) -> None:
     """train on a synthetic English-German corpus, export, reload and translate; no network"""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(arguments.out or scratch)
-        check_can_write(folder, arguments.overwrite)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        claimed(folder := Path(arguments.out or scratch), arguments.overwrite),
+    ):
         pairs = synthetic_pairs(_TRAINING + 2 * _HELD_OUT)
         say(f"Training on {_TRAINING:,} synthetic English-German pairs.")
         task = _train(pairs[:_TRAINING], pairs[_TRAINING:-_HELD_OUT])

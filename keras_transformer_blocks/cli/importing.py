@@ -6,12 +6,12 @@ from pathlib import Path
 from keras_transformer_blocks import pretrained
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.tasks.run_folder import check_can_write
+from keras_transformer_blocks.tasks.run_folder import claimed
 
 
 def import_(arguments: argparse.Namespace) -> None:
     """turn a Hugging Face checkpoint into a run folder"""
-    check_can_write(Path(arguments.out), arguments.overwrite)
-    task = pretrained.load(arguments.name, **given(arguments, "prefix", "revision"))
-    task.save(arguments.out, overwrite=arguments.overwrite)
+    with claimed(Path(arguments.out), arguments.overwrite):
+        task = pretrained.load(arguments.name, **given(arguments, "prefix", "revision"))
+        task.save(arguments.out, overwrite=arguments.overwrite)
     say(f"Saved a run for {task.kind} in {arguments.out}: {task.model.count_params():,} weights.")

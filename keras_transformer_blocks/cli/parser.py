@@ -83,7 +83,9 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
         "--valid", nargs="+", metavar="FILE", help="likewise (default: held out from --train)"
     )
     _add_reading(parser)
-    _add_out(parser, required=True)
+    _add_out(parser, required=True).add_argument(
+        "--resume", action="store_true", help="go on from that folder's checkpoint, if it has one"
+    )
 
     flag = parser.add_argument_group("model (default: as the preset)").add_argument
     flag("--from", dest="start", metavar="RUN", help="start from this run's model and tokenizer")
@@ -120,6 +122,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--optimizer", choices=OPTIMIZERS, help="default: by the task and the model")
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
+    flag("--accumulate", type=int, metavar="N", help="update once for N batches (default: 1)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
 
 
@@ -147,9 +150,12 @@ def _add_run_and_search(parser: argparse.ArgumentParser) -> None:
     flag("--no-repeat-ngram-size", type=int, metavar="N", help="no N tokens in a row occur twice")
 
 
-def _add_out(parser: argparse.ArgumentParser, required: bool) -> None:
+def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:
+    """Return the group of flags that say what becomes of a run that is there."""
     parser.add_argument("--out", required=required, metavar="RUN", help="the run folder to write")
-    parser.add_argument("--overwrite", action="store_true", help="replace a run in that folder")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--overwrite", action="store_true", help="replace a run in that folder")
+    return group
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

@@ -17,6 +17,6 @@ def preview(arguments: argparse.Namespace) -> None:
 
 
 def _as_json(example: Any, keys: tuple[str, ...]) -> str:
-    values = [example] if isinstance(example, str) else example
+    values = [str(example)] if len(keys) == 1 else example
     line = json.dumps(dict(zip(keys, values, strict=True)), ensure_ascii=False)
     return LINE_BREAKS.sub(lambda found: json.dumps(found[0])[1:-1], line)

@@ -10,11 +10,16 @@ import keras
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
+from keras_transformer_blocks.cli.strategy import strategy_scope
 from keras_transformer_blocks.layers.devices import has_gpu
-from keras_transformer_blocks.tasks.loading import load
-from keras_transformer_blocks.tasks.run_folder import check_can_write
+from keras_transformer_blocks.tasks.checkpoint import Checkpoint
+from keras_transformer_blocks.tasks.loading import load, task_of
+from keras_transformer_blocks.tasks.recipe import check_unchanged, checked_choices
 from keras_transformer_blocks.tasks.task import Task
+from keras_transformer_blocks.tasks.training_folder import training_folder
 from keras_transformer_blocks.training import preferred_dtype
+from keras_transformer_blocks.training.optimizers import inner_optimizer
+from keras_transformer_blocks.training.workers import workers_in, workers_of
 
 _SHAPE_FLAGS = (
     "preset",
@@ -26,41 +31,59 @@ _SHAPE_FLAGS = (
     "position",
     "norm_placement",
 )
-_FIT_FLAGS = ("minutes", "epochs", "optimizer", "learning_rate", "batch_tokens", "seed")
+_FIT_FLAGS = (
+    "minutes",
+    "epochs",
+    "optimizer",
+    "learning_rate",
+    "batch_tokens",
+    "accumulate",
+    "seed",
+)
 
 
 def train(arguments: argparse.Namespace) -> None:
     """train a model on your text, and write a run folder"""
-    check_can_write(Path(arguments.out), arguments.overwrite)
-    if arguments.seed is not None:
-        keras.utils.set_random_seed(arguments.seed)
-    corpus = CORPORA[arguments.task]
-    examples = corpus.read(arguments.train, arguments)
-    if arguments.valid is None:
-        training, validation = corpus.hold_out(examples)
-    else:
-        training, validation = examples, corpus.read(arguments.valid, arguments)
-    task = _new_task(corpus.task, examples, arguments)
-    model = task.model
-    callback = keras.callbacks.LambdaCallback(
-        on_train_begin=lambda _: say(
-            f"Training on {corpus.count(training):,} {corpus.unit} and validating on "
-            f"{corpus.count(validation):,}; {task.tokenizer.vocabulary_size:,} pieces, "
-            f"{_weights(model)}; {model.dtype_policy.name} on the "
-            f"{'GPU' if has_gpu() else 'CPU'}; {_optimizer(model)}."
-        )
+    choices = checked_choices(given(arguments, *_FIT_FLAGS))
+    corpus, out, how = CORPORA[arguments.task], Path(arguments.out), ("resume", "overwrite")
+    with strategy_scope() as strategy:
+        workers = workers_in(strategy)
+        with training_folder(out, arguments.resume, arguments.overwrite, workers) as folder:
+            if arguments.seed is not None:
+                keras.utils.set_random_seed(arguments.seed)
+            with workers.failing_together():
+                examples = corpus.read(arguments.train, arguments)
+                if arguments.valid is None:
+                    training, validation = corpus.hold_out(examples)
+                else:
+                    training, validation = examples, corpus.read(arguments.valid, arguments)
+            if folder.checkpoint is None:
+                task = _new_task(corpus.task, examples, arguments)
+            else:
+                task = _resumed_task(folder.checkpoint, arguments)
+            del examples  # and with it a temporary file
+            sizes = f"{corpus.count(training):,} {corpus.unit} and validating on "
+            sizes += f"{corpus.count(validation):,}"
+            announce = keras.callbacks.LambdaCallback(
+                on_train_begin=lambda _: say(f"Training on {sizes}; {_set_up(task)}.")
+            )
+            options = {**choices, **given(arguments, *how), "callbacks": [announce]}
+            task.fit(training, validation or None, folder=out, **options)
+    if workers.is_chief:
+        say(f"Saved the run in {out}.")
+
+
+def _set_up(task: Task) -> str:
+    model, optimizer = task.model, inner_optimizer(task.model.optimizer)
+    kind, devices = "GPU" if has_gpu() else "CPU", model.distribute_strategy.num_replicas_in_sync
+    place = f"the {kind}" if devices == 1 else f"{devices} {kind}s"
+    if (workers := workers_of(model).count) > 1:
+        place += f" of {workers} workers"
+    return (
+        f"{task.tokenizer.vocabulary_size:,} pieces, {_weights(model)}; "
+        f"{model.dtype_policy.name} on {place}; {type(optimizer).__name__} at a rate of up to "
+        f"{float(optimizer.learning_rate):.2g}"
     )
-    try:
-        task.fit(
-            training, validation or None, callbacks=[callback], **given(arguments, *_FIT_FLAGS)
-        )
-    except KeyboardInterrupt:
-        # Half a run is better than none, but not better than the whole one it would replace.
-        if model.compiled and int(model.optimizer.iterations):
-            _save_interrupted(task, Path(arguments.out))
-        raise
-    task.save(arguments.out, overwrite=arguments.overwrite)
-    say(f"Saved the run in {arguments.out}.")
 
 
 def _weights(model: keras.Model) -> str:
@@ -69,12 +92,7 @@ def _weights(model: keras.Model) -> str:
     return f"{of_all}{model.count_params():,} weights"
 
 
-def _optimizer(model: keras.Model) -> str:
-    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)  # in float16
-    return f"{type(optimizer).__name__} at a rate of up to {float(optimizer.learning_rate):.2g}"
-
-
-def _new_task(kind: type[Task], examples: list[Any], arguments: argparse.Namespace) -> Task:
+def _new_task(kind: type[Task], examples: Any, arguments: argparse.Namespace) -> Task:
     options = {"dtype": preferred_dtype(), **given(arguments, "max_length", "dropout")}
     shape = given(arguments, *_SHAPE_FLAGS)
     if arguments.start is None:
@@ -89,10 +107,12 @@ def _new_task(kind: type[Task], examples: list[Any], arguments: argparse.Namespa
     return kind.from_task(load(arguments.start), examples, lora_rank=arguments.lora_rank, **options)
 
 
-def _save_interrupted(task: Task, folder: Path) -> None:
-    try:
-        task.save(folder)
-    except FileExistsError:
-        folder = folder / "interrupted"
-        task.save(folder, overwrite=True)
-    say(f"\nSaved the latest weights in {folder}.")
+def _resumed_task(checkpoint: Checkpoint, arguments: argparse.Namespace) -> Task:
+    task = task_of(checkpoint.run(preferred_dtype()), checkpoint.path)
+    if task.kind != arguments.task:
+        raise ValueError(f"{checkpoint.path} is for {task.kind}, not for {arguments.task}.")
+    saved = {**task.model.get_config(), **checkpoint.record["made_with"], **task._settings()}
+    if checkpoint.record["position"]["exposure"] is not None:
+        saved["dropout"] = None  # it rises
+    check_unchanged(given(arguments, *_SHAPE_FLAGS, "max_length", "dropout", "lora_rank"), saved)
+    return task

@@ -1,20 +1,78 @@
-"""How a caller wants examples batched."""
+"""Batches that depend only on a seed, the pass and their place in it.
 
-from typing import NamedTuple
+So a run can go on at any step, and all workers see the same batch.
+"""
 
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 import tensorflow as tf
+
+Batch = tuple[Any, np.ndarray]  # inputs and labels, all int32
+_AHEAD = 2  # batches
 
 
 class Batching(NamedTuple):
-    tokens: int  # rows times row length
+    tokens: int  # rows times row length, of each part
     shuffle: bool
-    seed: int | None
+    seed: int
+    parts: int = 1  # of a batch, which the model runs one after another
 
-    def shuffled(self, rows: tf.data.Dataset) -> tf.data.Dataset:
-        return rows.shuffle(len(rows), seed=self.seed) if self.shuffle else rows
+    def rows(self, row_length: int, available: int) -> int:
+        return min(max(self.tokens // row_length, 1), -(-available // self.parts)) * self.parts
 
-    def with_seeds(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """`(batch, seed)` for stateless random ops. Without shuffling, every pass is the same."""
-        seed = self.seed if self.shuffle or self.seed is not None else 0
-        seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=self.shuffle)
-        return tf.data.Dataset.zip(batches, seeds.batch(2, drop_remainder=True))
+    def random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))
+
+    def shuffled(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(values) if self.shuffle else values
+
+
+class Batches(NamedTuple):
+    batching: Batching
+    per_pass: int
+    plan: Callable[[np.random.Generator], Sequence[Any]]  # what each batch of a pass holds
+    build: Callable[[Any, np.random.Generator], Batch]  # from one item of the plan
+    has_one_shape: bool = False
+
+    def by_pass(self) -> tf.data.Dataset:
+        """Each iteration over it is the next pass."""
+        passes = itertools.count(step=self.per_pass if self.batching.shuffle else 0)
+
+        def next_pass(_: tf.Tensor) -> tf.data.Dataset:
+            first = tf.ensure_shape(tf.numpy_function(passes.__next__, [], tf.int64), ())
+            return tf.data.Dataset.range(first, first + self.per_pass)
+
+        steps = tf.data.Dataset.range(1).flat_map(next_pass)
+        return self._at(steps.apply(tf.data.experimental.assert_cardinality(self.per_pass)))
+
+    def from_step(self, step: int) -> tf.data.Dataset:
+        """Pass after pass, without end."""
+        return self._at(tf.data.Dataset.counter(step))
+
+    def _at(self, steps: tf.data.Dataset) -> tf.data.Dataset:
+        @functools.lru_cache(1)
+        def plan(number: int) -> Sequence[Any]:
+            return self.plan(self.batching.random(number))
+
+        def batch(step: int) -> Batch:
+            number, place = divmod(int(step), self.per_pass)
+            return self.build(plan(number)[place], self.batching.random(number, place))
+
+        sample = batch(0)
+        arrays = tf.nest.flatten(sample)
+        shapes = [each.shape if self.has_one_shape else [None] * each.ndim for each in arrays]
+
+        def load(step: tf.Tensor) -> Any:
+            kinds = [tf.int32] * len(shapes)
+            flat = tf.numpy_function(lambda step: tf.nest.flatten(batch(step)), [step], kinds)
+            return tf.nest.pack_sequence_as(sample, list(map(tf.ensure_shape, flat, shapes)))
+
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA  # each worker takes its rows of each batch
+        )
+        return steps.map(load).prefetch(_AHEAD).with_options(options)

@@ -1,39 +1,37 @@
 """Batches of examples of like length, one to a row, for models that pool a row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batch, Batches, Batching
+from keras_transformer_blocks.data.sequences import Sequences
 
 _SHORTEST_BUCKET, _GROWTH = 12, 1.4
 
 
-def bucketed(
-    sequences: Sequence[np.ndarray], labels: np.ndarray, batching: Batching, padding_id: int
-) -> tf.data.Dataset:
+def bucketed(texts: Sequences, labels: Sequences, batching: Batching, padding_id: int) -> Batches:
     """Batches of `(ids, labels)`, with every example once per pass."""
-    rows = _ragged(sequences)
-    return _indices(rows.row_lengths().numpy(), batching.tokens, batching).map(
-        lambda index: (tf.gather(rows, index).to_tensor(padding_id), tf.gather(labels, index))
-    )
+
+    def build(examples: np.ndarray, _: np.random.Generator) -> Batch:
+        ids = _padded([texts[each] for each in examples], padding_id)
+        return ids, np.concatenate([labels[each] for each in examples])
+
+    return _by_length(texts.lengths, batching, build)
 
 
 def bucketed_pairs(
-    firsts: Sequence[np.ndarray], seconds: Sequence[np.ndarray], batching: Batching, padding_id: int
-) -> tf.data.Dataset:
+    firsts: Sequences, seconds: Sequences, batching: Batching, padding_id: int
+) -> Batches:
     """Batches of `(ids, labels)`, in which the two rows of a pair share a label."""
-    rows = _ragged([*firsts, *seconds])
-    lengths = rows.row_lengths().numpy().reshape(2, -1).max(axis=0)
-    groups = _groups(firsts, seconds)
 
-    def both(index: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        ids = tf.gather(rows, tf.concat([index, index + len(firsts)], axis=0))
-        return ids.to_tensor(padding_id), tf.tile(tf.gather(groups, index), [2])
+    def build(examples: np.ndarray, _: np.random.Generator) -> Batch:
+        one, other = ([side[each] for each in examples] for side in (firsts, seconds))
+        return _padded([*one, *other], padding_id), np.tile(_groups(one, other), 2)
 
+    lengths = np.maximum(firsts.lengths, seconds.lengths)
     # One pair alone would have nothing to be told apart from.
-    return _indices(lengths, batching.tokens // 2, batching, fewest_rows=2).map(both)
+    return _by_length(lengths, batching._replace(tokens=batching.tokens // 2), build, fewest_rows=2)
 
 
 def _groups(firsts: Sequence[np.ndarray], seconds: Sequence[np.ndarray]) -> np.ndarray:
@@ -47,26 +45,33 @@ def _groups(firsts: Sequence[np.ndarray], seconds: Sequence[np.ndarray]) -> np.n
     return np.array(labels, "int32")
 
 
-def _ragged(sequences: Sequence[np.ndarray]) -> tf.RaggedTensor:
-    ids = np.concatenate(sequences).astype("int32")
-    return tf.RaggedTensor.from_row_lengths(ids, np.array(list(map(len, sequences))))
+def _padded(sequences: Sequence[np.ndarray], padding_id: int) -> np.ndarray:
+    ids = np.full((len(sequences), max(map(len, sequences))), padding_id, "int32")
+    for row, sequence in zip(ids, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return ids
 
 
-def _indices(
-    lengths: np.ndarray, tokens: int, batching: Batching, fewest_rows: int = 1
-) -> tf.data.Dataset:
-    growth = np.log(np.maximum(lengths / _SHORTEST_BUCKET, 1)) / np.log(_GROWTH)
-    buckets = np.ceil(growth).astype("int64")
-    counts = np.bincount(buckets)
-    longest = _SHORTEST_BUCKET * _GROWTH ** np.arange(len(counts))
-    batch_counts = np.ceil(counts / np.maximum(tokens // longest, fewest_rows))
-    # Equal batches, so that no small remainder makes a noisy step.
-    sizes = np.ceil(counts / np.maximum(batch_counts, 1)).clip(1).astype("int64")
-    grouped = batching.shuffled(tf.data.Dataset.range(len(lengths))).group_by_window(
-        lambda index: tf.gather(buckets, index),
-        lambda bucket, indices: indices.batch(tf.gather(sizes, bucket)),
-        window_size_func=lambda bucket: tf.gather(sizes, bucket),
-    )
-    return grouped.apply(
-        tf.data.experimental.assert_cardinality(int(np.ceil(counts / sizes).sum()))
-    )
+def _by_length(
+    lengths: np.ndarray,
+    batching: Batching,
+    build: Callable[[np.ndarray, np.random.Generator], Batch],
+    fewest_rows: int = 1,
+) -> Batches:
+    numbers = np.ceil(np.log(np.maximum(lengths / _SHORTEST_BUCKET, 1)) / np.log(_GROWTH))
+    buckets = []
+    for number in np.unique(numbers):
+        examples = np.flatnonzero(numbers == number)
+        rows = max(batching.tokens // (_SHORTEST_BUCKET * _GROWTH**number), fewest_rows)
+        buckets.append((examples, int(np.ceil(len(examples) / (rows * batching.parts)))))
+
+    def plan(rng: np.random.Generator) -> list[np.ndarray]:
+        # Equal batches, so that no small remainder makes a noisy step.
+        batches = [
+            batch
+            for examples, count in buckets
+            for batch in np.array_split(batching.shuffled(examples, rng), count)
+        ]
+        return [batches[index] for index in batching.shuffled(np.arange(len(batches)), rng)]
+
+    return Batches(batching, sum(count for _, count in buckets), plan, build)

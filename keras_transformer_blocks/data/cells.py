@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from keras_transformer_blocks.data.text_file import LONGEST_LINE, TextFile
@@ -40,17 +40,17 @@ def read_rows(
     if delimiter == "\t" and not _is_quoted_by_spreadsheet(file):
         rows = _split_at_tabs(file)
     else:
-        rows = (row for row, _ in _parse(file, file.lines(), delimiter))
+        rows = (row for row, _ in _parse(file, delimiter))
     stripped = (Row(line, [cell.strip() for cell in cells]) for line, cells in rows)
     return itertools.islice((row for row in stripped if any(row.cells)), bool(directive), None)
 
 
-def _parse(file: TextFile, lines: Iterable[str], delimiter: str) -> Iterator[tuple[Row, list[str]]]:
+def _parse(file: TextFile, delimiter: str) -> Iterator[tuple[Row, list[str]]]:
     """Each row as the `csv` module reads it, with the lines that it took."""
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
-        for line in lines:
+        for line in file.lines():
             taken.append(line)
             yield line.replace("\r", _FOR_STRAY_RETURN) + "\n"
 
@@ -100,7 +100,7 @@ def _lines_with(pattern: str, lines: list[str]) -> int:
 
 
 def _divides_evenly(file: TextFile, delimiter: str) -> bool:
-    rows = itertools.islice(_parse(file, file.lines(), delimiter), _SAMPLE)
+    rows = itertools.islice(_parse(file, delimiter), _SAMPLE)
     try:
         widths = {len(row.cells) for row, _ in rows if "".join(row.cells).strip()}
     except _NotCsvError:
@@ -119,7 +119,7 @@ def _is_quoted_by_spreadsheet(file: TextFile) -> bool:
         return False
     has_reason, wraps_all, wraps_commas = False, True, True
     try:
-        for row, lines in _parse(file, file.lines(), "\t"):
+        for row, lines in _parse(file, "\t"):
             plain = [line.split("\t") for line in lines]
             if row.cells and any(len(cells) != len(row.cells) for cells in plain):
                 if len(row.cells) < 2:

@@ -40,7 +40,7 @@ class Columns:
 
     def find(self, header: Sequence[str], place: str) -> Places | None:
         """By the caller's languages or names, or else by the usual names."""
-        cells = [cell.strip().strip('"').lower() for cell in header]
+        cells = _plain(header)
         found = [matching(language, cells) for language in self.languages or ()]
         if not (found and all(found)):
             if self.named is None and not set(self.usual) <= set(cells):
@@ -58,7 +58,7 @@ class Columns:
 
     def language_places(self, header: Sequence[str]) -> list[int]:
         """Where a header names languages; nowhere unless it names two different ones."""
-        cells = [cell.strip().strip('"').lower() for cell in header]
+        cells = _plain(header)
         places = [i for i, cell in enumerate(cells) if self.has_languages and language_of(cell)]
         if len(places) > 2 or sum(map(bool, cells)) > len(places):
             places = [index for index in places if cells[index] not in _ROW_NUMBERS]
@@ -83,3 +83,7 @@ class Columns:
             f"{place}: there are no columns `{first}` and `{second}` among {shown}. Name the two "
             "to read with `--columns A B` (in Python, `columns=`)."
         )
+
+
+def _plain(header: Sequence[str]) -> list[str]:
+    return [cell.strip().strip('"').lower() for cell in header]

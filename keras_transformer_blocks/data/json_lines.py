@@ -30,7 +30,8 @@ def json_entries(file: TextFile, columns: Columns, skips: Skips) -> Iterator[Ent
         if record is None:
             raise ValueError(f"{place}: JSON Lines needs one whole JSON object on each line.")
         fields = _fields(record)
-        if keys != (keys := [key for key, _ in fields]):
+        earlier_keys, keys = keys, [key for key, _ in fields]
+        if keys != earlier_keys:
             places = columns.find(keys, place)
         if places is not None:
             has_found = True

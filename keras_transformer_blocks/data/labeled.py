@@ -2,15 +2,18 @@
 
 import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from keras_transformer_blocks.data.columns import Columns
 from keras_transformer_blocks.data.skips import Entry, Skips
+from keras_transformer_blocks.data.spool import collected
 from keras_transformer_blocks.data.table import table_entries
 from keras_transformer_blocks.data.text_file import TextFile
 
 _NAMES = ("text", "label")
 _ENOUGH_TO_JUDGE = 20  # rows
+_MORE_THAN_LABELS = 10_000  # different texts
 
 
 def read_labeled(
@@ -19,15 +22,16 @@ def read_labeled(
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
-) -> list[tuple[str, str]]:
-    """Read `(text, label)` from TSV, CSV or JSON Lines, plain, gzipped or zipped.
+    stream: bool = False,
+) -> Any:
+    """Read a list of `(text, label)` from TSV, CSV or JSON Lines, plain, gzipped or zipped.
 
     Labels stay strings. A warning counts the rows that lack a text or a label.
 
     Args:
         path: Its header, or its keys, name `text` and `label`. A table of just those two columns,
             in that order, needs no header.
-        columns, delimiter, encoding: As in `read_pairs`.
+        columns, delimiter, encoding, stream: As in `read_pairs`.
 
     Example:
         >>> _ = Path("reviews.csv").write_text('label,text\\ngood,"Short, and sweet."\\n')
@@ -37,17 +41,25 @@ def read_labeled(
     wanted, file = Columns(_NAMES, columns), TextFile(path, encoding)
     skips = Skips(file.name)
     entries, is_guessed = table_entries(file, wanted, delimiter, skips)
-    rows = list(skips.complete(entries, _NAMES))
-    if is_guessed and len(rows) >= _ENOUGH_TO_JUDGE:
-        _check_read_as_meant(file, rows)
-    return [row.cells for row in rows]
+    rows = skips.complete(entries, _NAMES)
+    checked = _if_read_as_meant(file, rows) if is_guessed else rows
+    return collected((row.cells for row in checked), stream)
 
 
-def _check_read_as_meant(file: TextFile, rows: list[Entry]) -> None:
+def _if_read_as_meant(file: TextFile, rows: Iterable[Entry]) -> Iterator[Entry]:
     """Without `text` and `label` on top, columns may be swapped or a header taken for a row."""
-    counts = collections.Counter(row.cells[1] for row in rows)
-    line, (_, first_label) = rows[0]
-    if 4 * len({row.cells[0] for row in rows}) < len(counts):
+    counts: collections.Counter[str] = collections.Counter()
+    texts: set[str] = set()
+    for row in rows:
+        if not counts:
+            line, (_, first_label) = row
+        counts[row.cells[1]] += 1
+        if len(texts) < _MORE_THAN_LABELS:
+            texts.add(row.cells[0])
+        yield row
+    if counts.total() < _ENOUGH_TO_JUDGE:
+        return
+    if 4 * len(texts) < len(counts):
         raise ValueError(
             f"{file.at(line)}: there are far more labels than texts, so the columns seem swapped. "
             "Number the text's and the label's column, as in `--columns 2 1`."

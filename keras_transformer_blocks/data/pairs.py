@@ -4,16 +4,19 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from keras_transformer_blocks.data.archives import Source
 from keras_transformer_blocks.data.columns import Columns
 from keras_transformer_blocks.data.json_lines import is_json_lines
 from keras_transformer_blocks.data.languages import language_of, matching
-from keras_transformer_blocks.data.skips import Entry, Pair, Skips
+from keras_transformer_blocks.data.skips import Entry, Skips
+from keras_transformer_blocks.data.spool import collected
 from keras_transformer_blocks.data.table import table_entries
 from keras_transformer_blocks.data.text_file import TextFile
 from keras_transformer_blocks.data.tmx import is_tmx, tmx_entries
 
+Pair = tuple[str, str]
 _NAMES = ("source", "target")
 _SAMPLE = 100  # lines
 
@@ -24,8 +27,9 @@ def read_pairs(
     languages: Sequence[str] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
-) -> list[Pair]:
-    """Read `(source, target)` pairs, plain, gzipped or zipped. A warning counts incomplete ones.
+    stream: bool = False,
+) -> Any:
+    """Read a list of `(source, target)`, plain, gzipped or zipped. A warning counts broken pairs.
 
     Args:
         *paths: Two files, whose lines with the same number translate each other. Or one TSV, CSV,
@@ -35,6 +39,8 @@ def read_pairs(
         languages: The source's and the target's, such as `("en", "de")`.
         delimiter: What divides a table's cells. By default a tab, a comma or a semicolon.
         encoding: By default UTF-8, UTF-16 or Windows-1252, as the bytes show.
+        stream: Keep the examples in a temporary file, for a corpus too large for memory. The
+            result has a length, and can be iterated over any number of times.
 
     Example:
         >>> _ = Path("pairs.tsv").write_text("en\\tde\\nA dog.\\tEin Hund.\\n")
@@ -59,7 +65,7 @@ def read_pairs(
         entries = tmx_entries(files[0], languages, skips)
     else:
         entries, _ = table_entries(files[0], wanted, delimiter, skips)
-    return [entry.cells for entry in skips.complete(entries, _NAMES)]
+    return collected((entry.cells for entry in skips.complete(entries, _NAMES)), stream)
 
 
 def _by_language(given: list[Source], languages: Sequence[str] | None) -> list[Source]:

@@ -5,12 +5,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-Pair = tuple[str, str]
-
 
 class Entry(NamedTuple):
     line: int
-    cells: Pair
+    cells: tuple[str, str]
 
 
 class Skips:
@@ -23,7 +21,7 @@ class Skips:
         self._counts[reason] += 1
         self._first_lines.setdefault(reason, line)
 
-    def complete(self, entries: Iterable[Entry], names: Pair) -> Iterator[Entry]:
+    def complete(self, entries: Iterable[Entry], names: tuple[str, str]) -> Iterator[Entry]:
         """The entries that have both cells. At their end comes a warning of all that was left."""
         kept = 0
         for entry in entries:
@@ -36,8 +34,9 @@ class Skips:
             f"{count:,} {reason} (first at line {self._first_lines[reason]})"
             for reason, count in self._counts.items()
         )
+        if not kept and reasons:
+            raise ValueError(f"There is no complete example in {self._name}: {reasons}.")
         if not kept:
-            cause = f"complete example in {self._name}: {reasons}" if reasons else None
-            raise ValueError(f"There is no {cause or f'text in {self._name}'}.")
+            raise ValueError(f"There is no text in {self._name}.")
         if reasons:
             warnings.warn(f"{self._name}: read {kept:,} and skipped {reasons}.", stacklevel=2)

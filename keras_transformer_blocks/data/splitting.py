@@ -1,43 +1,68 @@
-"""Holding out a validation set."""
+"""Holding out a validation set, the same way each time."""
 
-import itertools
-import random
-from collections.abc import Sequence
-from typing import Any, TypeVar
+import hashlib
+import heapq
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
-Example = TypeVar("Example")
+from keras_transformer_blocks.data.spool import Example, Spool, SpooledText, Text, parts_of
+
 _SHARE = 0.05
 _MOST_INPUTS = 1000
 _MOST_CHARACTERS = 20_000
 _PASSAGE_CHARACTERS = 2000
 
 
-def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Split into training and validation examples that share no input, the same way each time."""
-    inputs = sorted(set(map(_input_of, examples)))
-    count = min(int(len(inputs) * _SHARE), _MOST_INPUTS)
-    held = set(random.Random(0).sample(inputs, count))
-    training = [example for example in examples if _input_of(example) not in held]
-    return training, [example for example in examples if _input_of(example) in held]
+def hold_out(examples: Iterable[Example]) -> tuple[Spool[Example], list[Example]]:
+    """Training and validation examples that share no input, in any letter case or spacing.
+
+    The inputs with the lowest hashes are held out, so the order of the file plays no part.
+    """
+    enough, lowest = round(_MOST_INPUTS / _SHARE), set()
+    for key in map(_key_of, examples):
+        lowest.add(key)
+        if len(lowest) > 4 * enough:
+            lowest = set(heapq.nsmallest(enough, lowest))
+    held = set(heapq.nsmallest(min(int(len(lowest) * _SHARE), _MOST_INPUTS), lowest))
+    validation: list[Example] = []
+
+    def others() -> Iterator[Example]:
+        for example in examples:
+            if _key_of(example) in held:
+                validation.append(example)
+            else:
+                yield example
+
+    return Spool(others()), validation
 
 
-def _input_of(example: Any) -> str:
+def _key_of(example: Any) -> bytes:
     first = example if isinstance(example, str) else example[0]
-    return first if isinstance(first, str) else " ".join(first)
+    text = " ".join(first.split() if isinstance(first, str) else first).casefold()
+    return hashlib.blake2b(text.encode(), digest_size=8).digest()
 
 
-def hold_out_passages(texts: Sequence[str]) -> tuple[list[str], list[str]]:
+def hold_out_passages(texts: Collection[Text]) -> tuple[list[SpooledText], list[str]]:
     """Take evenly spread passages out of each stream, in whole lines where it has them."""
     share = min(_SHARE, _MOST_CHARACTERS / sum(map(len, texts)))
-    bodies: list[str] = []
     passages: list[str] = []
-    for text in texts:
+
+    def body(text: Text) -> Iterator[str]:
         count = max(int(len(text) * share) // _PASSAGE_CHARACTERS, 1)
         size = int(len(text) * share) // count
-        starts = (len(text) * (2 * index + 1) // (2 * count) for index in range(count))
-        places = (place for start in starts for place in (start, start + size))
-        cuts = [0, *(text.find("\n", at, at + size // 2) + 1 or at for at in places), len(text)]
-        parts = [text[start:end] for start, end in itertools.pairwise(cuts)]
-        bodies.append("".join(parts[::2]))
-        passages += filter(None, parts[1::2])
-    return bodies, passages
+        starts = [len(text) * (2 * index + 1) // (2 * count) for index in range(count)]
+        offset = 0
+        for part in parts_of(text):
+            done = 0
+            for start in (each - offset for each in starts if 0 <= each - offset < len(part)):
+                first, last = (
+                    part.find("\n", at, at + size // 2) + 1 or at for at in (start, start + size)
+                )
+                yield part[done:first]
+                passages.append(part[first:last])
+                done = last
+            yield part[done:]
+            offset += len(part)
+
+    bodies = [SpooledText(body(text)) for text in texts]
+    return bodies, list(filter(None, passages))

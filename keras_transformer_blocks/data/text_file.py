@@ -4,9 +4,11 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from keras_transformer_blocks.data.archives import Source
 from keras_transformer_blocks.data.encoding import decoded, find_encoding
+from keras_transformer_blocks.data.spool import SpooledText
 
 LONGEST_LINE = 10_000_000  # characters
 _BYTE_ORDER_MARK = "\ufeff"
@@ -34,8 +36,15 @@ class TextFile:
         yield next(parts).removeprefix(_BYTE_ORDER_MARK)
         yield from parts
 
-    def text(self) -> str:
-        return re.sub("\r*\n" if self._line_end == "\n" else "\r\n?", "\n", "".join(self.parts()))
+    def text(self) -> Iterator[str]:
+        """In parts, with every line end as LF."""
+        line_end, returns = "\r*\n" if self._line_end == "\n" else "\r\n?", ""
+        for part in self.parts():
+            whole = returns + part
+            body = whole.rstrip("\r")  # their LF may begin the next part
+            returns = whole[len(body) :]
+            yield re.sub(line_end, "\n", body)
+        yield re.sub(line_end, "\n", returns)
 
     def lines(self) -> Iterator[str]:
         """Without their ends. Files that were joined have a byte-order mark in mid-file."""
@@ -61,11 +70,14 @@ def _bare(line: str) -> str:
     return line.lstrip(f"\n{_BYTE_ORDER_MARK}").rstrip("\r\n")
 
 
-def read_text(path: str | os.PathLike[str], *, encoding: str | None = None) -> str:
-    """Read a whole file, plain, gzipped or zipped, with every line end as `\\n`.
+def read_text(
+    path: str | os.PathLike[str], *, encoding: str | None = None, stream: bool = False
+) -> Any:
+    """Read a whole file to one string, plain, gzipped or zipped, with every line end as `\\n`.
 
     Args:
         encoding: By default UTF-8, UTF-16 or Windows-1252, as the bytes show.
+        stream: Keep the text in a temporary file. A task takes the result in place of the string.
 
     Example:
         >>> _ = Path("play.txt").write_bytes(b"To be,\\r\\nor not")
@@ -73,7 +85,6 @@ def read_text(path: str | os.PathLike[str], *, encoding: str | None = None) -> s
         'To be,\\nor not'
     """
     file = TextFile(path, encoding)
-    text = file.text()
-    if not text.strip():
+    if not any(part.strip() for part in file.parts()):
         raise ValueError(f"There is no text in {file.name}.")
-    return text
+    return SpooledText(file.text()) if stream else "".join(file.text())

@@ -3,40 +3,38 @@
 import math
 
 import numpy as np
-import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batch, Batches, Batching
+from keras_transformer_blocks.data.sequences import Sequences
 
 
-def stream_windows(
-    stream: np.ndarray, length: int, batching: Batching, padding_id: int
-) -> tf.data.Dataset:
-    """Batches of one shape. A pass has about as many tokens as the stream.
+def stream_windows(parts: Sequences, length: int, batching: Batching, padding_id: int) -> Batches:
+    """Batches of one shape, of the `parts` end to end. A pass has about as many tokens as they.
 
     Shuffled windows start at random places, and run on from the stream's end to its beginning.
     Others lie end to end.
     """
-    size, length = len(stream), min(length, len(stream) - 1)
+    size = int(parts.lengths.sum(dtype="int64"))
+    length = min(length, size - 1)
     count = math.ceil((size - 1) / length)
-    batch_size = min(max(batching.tokens // length, 1), count)
-    starts = batching.shuffled(
-        tf.data.Dataset.range(0, _rounded(count, batch_size) * length, length)
-    )
-    ids = tf.constant(np.append(stream, padding_id), tf.int32)
+    batch_size = batching.rows(length, count)
+    steps = math.ceil(count / batch_size)
 
-    def cut(first: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        places = first[:, None] + tf.range(length + 1, dtype=tf.int64)
+    def plan(rng: np.random.Generator) -> list[np.ndarray]:
+        return np.split(batching.shuffled(np.arange(steps * batch_size) * length, rng), steps)
+
+    def build(starts: np.ndarray, rng: np.random.Generator) -> Batch:
+        windows = np.full((batch_size, length + 1), padding_id, "int32")
         if batching.shuffle:
-            shift = tf.random.stateless_uniform([batch_size, 1], seed, 0, length, tf.int64)
-            places = (places + shift) % size
-        window = tf.gather(ids, tf.minimum(places, size))
-        return window[:, :-1], window[:, 1:]
+            starts = (starts + rng.integers(length, size=batch_size)) % size
+        for window, start in zip(windows, starts.tolist(), strict=True):
+            ids = parts.span(start, length + 1)
+            window[: len(ids)] = ids
+            if batching.shuffle:
+                window[len(ids) :] = parts.span(0, length + 1 - len(ids))
+        return windows[:, :-1], windows[:, 1:]
 
-    return batching.with_seeds(starts.batch(batch_size, drop_remainder=True)).map(cut)
-
-
-def _rounded(count: int, multiple: int) -> int:
-    return math.ceil(count / multiple) * multiple
+    return Batches(batching, steps, plan, build, has_one_shape=True)
 
 
 def overlapping_windows(

@@ -12,9 +12,11 @@ import numpy as np
 from keras_transformer_blocks.layers.base import Shape, Tensor
 
 
-def check_count(name: str, value: Any, minimum: int = 1) -> int:
+def check_count(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"`{name}` must be a whole number of at least {minimum}; got {value!r}.")
+    if maximum is not None and int(value) > maximum:
+        raise ValueError(f"`{name}` may be at most {maximum:,}; got {value!r}.")
     return int(value)
 
 

@@ -23,10 +23,16 @@ def reuse_cpu_memory() -> None:
     """
     import tensorflow as tf
 
+    with starting_with_a_pool():
+        tf.config.list_logical_devices()
+
+
+@contextlib.contextmanager
+def starting_with_a_pool() -> Iterator[None]:
     settings = {} if has_gpu() else {k: v for k, v in _POOL.items() if k not in os.environ}
     os.environ.update(settings)
     try:
-        tf.config.list_logical_devices()
+        yield
     finally:
         for name in settings:  # child processes would inherit them
             os.environ.pop(name, None)

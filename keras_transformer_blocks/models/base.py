@@ -16,6 +16,7 @@ from keras_transformer_blocks.layers.masks import count_positions
 from keras_transformer_blocks.layers.options import DROPOUTS, BlockOptions
 from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
 from keras_transformer_blocks.layers.stacks import Stack
+from keras_transformer_blocks.models.distributed import DistributableModel
 from keras_transformer_blocks.models.inputs import Side, single_side
 from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.training.optimizers import Pace
@@ -32,7 +33,7 @@ _FREE_OPTIONS = (
 )
 
 
-class BaseModel(keras.Model):
+class BaseModel(DistributableModel):
     """Token ids go through `embedding` and one or two stacks.
 
     `.keras` files store weights under the attribute names of the layers, so those may not change.

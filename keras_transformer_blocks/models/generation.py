@@ -18,10 +18,16 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.layers.embedding import check_ids
 from keras_transformer_blocks.models.inputs import check_id_matrix
-from keras_transformer_blocks.models.row_options import check_row_options, one_value_a_row
+from keras_transformer_blocks.models.row_options import (
+    MOST_NEW_TOKENS,
+    check_row_options,
+    one_value_a_row,
+)
 
 if TYPE_CHECKING:
     from keras_transformer_blocks.models.generating_model import GeneratingModel
+
+MOST_BEAMS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +42,8 @@ class Search:
     n_best: int | None = None
 
     def __post_init__(self) -> None:
-        checks.check_count("beams", self.beams)
-        checks.check_count("min_new_tokens", self.min_new_tokens, minimum=0)
+        checks.check_count("beams", self.beams, maximum=MOST_BEAMS)
+        checks.check_count("min_new_tokens", self.min_new_tokens, 0, MOST_NEW_TOKENS)
         penalty = self.length_penalty
         if not isinstance(penalty, numbers.Real) or not 0 <= penalty < math.inf:
             raise ValueError(f"`length_penalty` must be a number of at least 0; got {penalty!r}.")

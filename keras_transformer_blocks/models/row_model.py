@@ -3,9 +3,11 @@
 from typing import Any
 
 import keras
+from keras import ops
 
+from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.training.objective import get_loss
+from keras_transformer_blocks.training.objective import get_loss, is_mean
 from keras_transformer_blocks.training.optimizers import default_optimizer
 
 
@@ -58,11 +60,27 @@ class RowModel(BaseModel):
         )
 
     def train_step(self, *args: Any) -> Any:
-        if keras.backend.backend() != "tensorflow" or self.jit_compile:
+        if keras.backend.backend() != "tensorflow":
             return super().train_step(*args)
         from keras_transformer_blocks.training.tensorflow_step import after_checking_ids
 
         (data,) = args
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
         ids = [*self._id_inputs(inputs), *self._id_labels(labels)]
-        return super().train_step(after_checking_ids(data, ids))
+        step = self._own_train_step if self._can_split_batches() else super().train_step
+        return step(data if self.jit_compile else after_checking_ids(data, ids))
+
+    def _can_split_batches(self) -> bool:
+        has_own_loss = type(self).compute_loss is not RowModel.compute_loss
+        return all(map(is_mean, keras.tree.flatten(self.loss))) and not has_own_loss
+
+    def _training_sums(self, data: Any) -> tuple[Tensor, Tensor]:
+        inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        outputs = self(inputs, training=True)
+        share = ops.sum(self.compute_loss(inputs, labels, outputs, sample_weight))
+        loss = share * self.distribute_strategy.num_replicas_in_sync  # which Keras divided by
+        (_, ids, _), *_ = self._id_inputs(inputs)
+        rows = ops.cast(ops.shape(ids)[0], "float32")
+        self.metrics[0].update_state(loss, sample_weight=rows)
+        self.compute_metrics(inputs, labels, outputs, sample_weight)
+        return loss * rows, rows

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.layers import checks
 
+MOST_NEW_TOKENS = 100_000
 _LARGEST_INT = 2**31 - 1
 
 
@@ -24,7 +25,7 @@ class RowOption(NamedTuple):
 
 
 ROW_OPTIONS = {
-    "max_new_tokens": RowOption(1, 1, _LARGEST_INT),
+    "max_new_tokens": RowOption(1, 1, MOST_NEW_TOKENS),
     "temperature": RowOption(1.0, 0, 1e6),
     "top_k": RowOption(0, 0, _LARGEST_INT),
     "top_p": RowOption(1.0, 0, 1),

@@ -1,6 +1,5 @@
 """How a model that predicts a token at each position compiles and trains."""
 
-import functools
 from typing import Any
 
 import keras
@@ -11,7 +10,7 @@ from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.heads import OutputBias
 from keras_transformer_blocks.training.loss import TokenCrossEntropy
-from keras_transformer_blocks.training.objective import Objective
+from keras_transformer_blocks.training.objective import Objective, is_mean
 from keras_transformer_blocks.training.optimizers import default_optimizer
 
 # About 20 blocks. A deeper model's step takes many minutes to compile.
@@ -158,7 +157,7 @@ class TokenModel(BaseModel):
         (data,) = args
         data = self._with_checked_ids(data)
         fuses = self._fuses()
-        step = self._fused_train_step if fuses else super().train_step
+        step = self._own_train_step if self._can_split_batches() else super().train_step
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
         gains_on_cpu = fuses and len(self.trainable_weights) <= _MOST_WEIGHTS_FOR_CPU_XLA
         if self._jit_compile_argument == "auto" and (gains_on_cpu or has_gpu()):
@@ -172,7 +171,7 @@ class TokenModel(BaseModel):
         data = self._with_checked_ids(data)
         if not self._fuses():
             return super().test_step(data)
-        self._fused_loss(data, training=False)
+        self._fused_sums(data, training=False)
         return self.get_metrics_result()
 
     def _overrides(self, *methods: str) -> bool:
@@ -186,20 +185,27 @@ class TokenModel(BaseModel):
         customized = self._has_own_loss() or self._overrides("call", "compute_metrics")
         return self._compiled_objective.can_fuse and not customized
 
-    def _fused_loss(self, data: Any, training: bool) -> Tensor:
+    def _can_split_batches(self) -> bool:
+        return is_mean(self.loss) and not self._has_own_loss()
+
+    def _training_sums(self, data: Any) -> tuple[Tensor, Tensor]:
+        if self._fuses():
+            return self._fused_sums(data, training=True)
+        inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        logits = self(inputs, training=True)
+        self.compute_metrics(inputs, labels, logits, sample_weight)
+        counted = self._counted_labels(inputs, labels)
+        objective = self._compiled_objective
+        return objective.sums_from_logits(counted, logits, sample_weight, self.losses)
+
+    def _fused_sums(self, data: Any, training: bool) -> tuple[Tensor, Tensor]:
         inputs, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         hidden, table = self._hidden_states(inputs, training), self._output_table()
         if self.head_bias is not None:  # a bias is the weight of a feature that is always 1
             hidden = ops.concatenate([hidden, ops.ones_like(hidden[..., :1])], axis=-1)
             table = ops.concatenate([table, ops.expand_dims(self.head_bias.bias, 1)], axis=1)
         objective = self._compiled_objective
-        return objective.fused_loss(labels, hidden, table, sample_weight, self.losses)
-
-    def _fused_train_step(self, data: Any) -> dict[str, Tensor]:
-        from keras_transformer_blocks.training import tensorflow_step
-
-        tensorflow_step.minimize(self, functools.partial(self._fused_loss, data, training=True))
-        return self.get_metrics_result()
+        return objective.fused_sums(labels, hidden, table, sample_weight, self.losses)
 
     def _with_checked_ids(self, data: Any) -> Any:
         from keras_transformer_blocks.training import tensorflow_step

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.layers.devices import tracing_for_cpu
 from keras_transformer_blocks.serving.graph_check import check_servable
+from keras_transformer_blocks.serving.requests import in_slices, within_limit
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
 
 
@@ -17,6 +18,7 @@ class Signature(NamedTuple):
     function: Callable[..., Mapping[str, tf.Tensor]]
     # Some rows for each input. They give its name and type, and are the warm-up request.
     example: Mapping[str, Sequence[Any]]
+    at_once: int | None = 64  # rows; None if the function bounds its own memory
 
 
 def export_version(
@@ -42,7 +44,11 @@ def export_version(
     # The server polls for numbered folders, so a version gets its number only when complete.
     with tempfile.TemporaryDirectory(dir=directory, prefix=".unfinished-") as staging:
         draft = Path(staging, "model")
-        tf.saved_model.save(root, str(draft), functions, options)
+        try:
+            tf.saved_model.save(root, str(draft), functions, options)
+        except tf.errors.OpError as error:
+            cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
+            raise OSError(f"Cannot write in {directory}: {cause}. Is its disk full?") from error
         check_servable(draft)
         write_warmup_requests(draft, {name: each.example for name, each in signatures.items()})
         return draft.rename(directory / str(_latest_version(directory) + 1))
@@ -55,7 +61,10 @@ def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
     }
 
     def serve(**inputs: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        return signature.function(**inputs)
+        rows = within_limit(inputs)
+        if signature.at_once is None:
+            return signature.function(**rows)
+        return in_slices(signature.function, rows, signature.at_once)
 
     return tf.function(serve, autograph=False).get_concrete_function(**specs)
 

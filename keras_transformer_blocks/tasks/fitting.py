@@ -1,146 +1,192 @@
-"""The recipe behind a task's `fit`: plain `compile()` and `fit()`, with fitting callbacks."""
+"""A run of a task's `fit`: plain `compile()` and `fit()`, from the start or from a checkpoint."""
 
 import contextlib
-import dataclasses
-import math
-import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.data.batching import Batches
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.text.vocabulary import GROWTH
-from keras_transformer_blocks.training import optimizers
+from keras_transformer_blocks.tasks.best_weights import BestWeights
+from keras_transformer_blocks.tasks.checkpoint import Checkpoint
+from keras_transformer_blocks.tasks.recipe import Plan, Recipe
+from keras_transformer_blocks.training.optimizers import inner_optimizer
 from keras_transformer_blocks.training.progress import ProgressBar
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 from keras_transformer_blocks.training.schedules import BudgetSchedule
 
-DEFAULT_MINUTES = 10.0
-# A timed run validates after each pass over the data, but within these numbers of steps.
-_FEWEST_STEPS, _MOST_STEPS = 50, 500
-_ENDLESS = 10**9
-# Muon and rising dropout were tuned at this width. Muon's share of a step grows with the width.
-_WIDEST_TUNED = 128
+Callbacks = Sequence[keras.callbacks.Callback]
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """A task's defaults for training."""
+class _AcrossFits(keras.callbacks.CallbackList):
+    """Keras starts only at a whole epoch, so a broken one takes a `fit()` of its own.
 
-    max_length: int = 256
-    vocabulary_growth: float = GROWTH
-    batch_tokens: int = 2048
-    fine_tuning_batch_tokens: int = 768  # a short run needs many steps more than large ones
-    rate_factor: float = 1.0  # times the rate that suits the model's width
-    decay_passes: float | None = None  # weight decay forgets in so many passes over the data
-    prefers_muon: bool = False
-    has_rising_dropout: bool = False  # in a task from `from_examples` that was given no `dropout`
-    most_passes: int | None = None  # when neither minutes nor epochs are given
-    monitor: str = "val_loss"  # the others are better when higher
+    The callbacks see one run all the same.
+    """
 
-    def for_model(self, model: BaseModel) -> "Recipe":
-        if model.fine_tuning_rate is None and model.hidden_dim <= _WIDEST_TUNED:
-            return self
-        plain = dataclasses.replace(self, prefers_muon=False, has_rising_dropout=False)
-        if model.fine_tuning_rate is None:
-            return plain
-        tokens = self.fine_tuning_batch_tokens
-        return dataclasses.replace(plain, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
+    def begin(self) -> None:
+        super().on_train_begin()
+
+    def end(self, logs: Any) -> None:
+        super().on_train_end(logs)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        pass
+
+    def on_train_end(self, logs: Any = None) -> None:
+        pass
 
 
-class _KeepBestWeights(keras.callbacks.Callback):
-    """Ends the run with the weights that validated best, and stops it at a NaN."""
+class Fitting(keras.callbacks.Callback):
+    """Keras's epochs are called rounds here, because a timed run's are not passes over the data."""
 
-    def __init__(self, monitor: str) -> None:
+    def __init__(
+        self,
+        batches: Batches,
+        validation: tf.data.Dataset | None,
+        plan: Plan,
+        recipe: Recipe,
+        model: BaseModel,
+        rising_dropout: RisingDropout | None,
+    ) -> None:
         super().__init__()
-        self.monitor = monitor
-
-    def on_train_begin(self, logs: dict[str, float] | None = None) -> None:
-        self.best_loss = math.inf
-        self.best_weights: list[np.ndarray] | None = None
-        self.diverged = False
+        self.set_model(model)
+        self._batches, self._validation, self._plan = batches, validation, plan
+        self._recipe, self._rising_dropout = recipe, rising_dropout
+        self._most_rounds, self._round_steps = plan.rounds(recipe, batches.per_pass)
+        self._schedule = BudgetSchedule(plan.time_limit, warmup_steps=model._pace().warmup_steps)
+        self._history = keras.callbacks.History()
+        self._best = BestWeights(recipe.monitor, plan.learning_rate)
+        self._rounds = self._validated_steps = 0
+        self._loss = 0.0
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        if not math.isfinite(logs["loss"]):
-            self.diverged = self.model.stop_training = True
+        self._loss = float(logs["loss"])
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        value = logs.get(self.monitor, 0.0)  # at a tie, or without validation, the latest wins
-        loss = value if self.monitor == "val_loss" else -value
-        if loss <= self.best_loss and not self.diverged:
-            self.best_loss = loss
-            self.best_weights = [weight.numpy() for weight in self.model.trainable_weights]
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._rounds, self._validated_steps = epoch + 1, self._schedule._steps
 
-    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
-        if self.best_weights is not None:
-            for weight, best in zip(self.model.trainable_weights, self.best_weights, strict=True):
-                weight.assign(best)
+    def run(
+        self, callbacks: Callbacks, saving: Callbacks, start: Checkpoint | None, verbose: bool
+    ) -> keras.callbacks.History:
+        """Those for `saving` come last, when all the state of a step or a round is in place."""
+        model, bar = self.model, ProgressBar(self._schedule, self._batches.per_pass)
+        model.compile(self._plan.new_optimizer(self._recipe, model, self._batches.per_pass))
+        model.optimizer.build(model.trainable_variables)
+        with self._step_options() as own:
+            ending = [self._best, self._history, self, *([bar] if verbose else []), *saving]
+            every = _AcrossFits(
+                [self._schedule, *own, *callbacks, *ending],
+                model=model,
+                epochs=self._most_rounds,
+                steps=self._round_steps,
+                verbose=0,
+            )
+            every.begin()
+            if start is not None:
+                self._go_on_from(start.record["position"])
+                if verbose:
+                    bar.say(self._resumption())
+                self._restore_variables(start)
+            self._fit_the_rest(every)
+            every.end({name: values[-1] for name, values in self._history.history.items()})
+        model.history = self._history
+        return self._history
 
+    @contextlib.contextmanager
+    def _step_options(self) -> Iterator[Callbacks]:
+        model, plan = self.model, self._plan
+        if plan.accumulate > 1 and not model._can_split_batches():
+            raise ValueError("`accumulate` cannot split the loss that this model computes itself.")
+        model._batch_parts = plan.accumulate
+        try:
+            if self._rising_dropout is None:
+                yield []
+            else:
+                tokens = plan.batch_tokens * plan.accumulate
+                with self._rising_dropout.during_fit(self._batches.per_pass, tokens) as rising:
+                    yield [rising]
+        finally:
+            model._batch_parts = 1
+            model.make_train_function(force=True)  # the traced one has these options in it
 
-def fit_to_budget(
-    model: BaseModel,
-    training: tf.data.Dataset,
-    validation: tf.data.Dataset | None,
-    recipe: Recipe,
-    *,
-    minutes: float | None,
-    epochs: int | None,
-    optimizer: str | None,
-    learning_rate: float | None,
-    batch_tokens: int,
-    rising_dropout: RisingDropout | None,
-    callbacks: list[keras.callbacks.Callback],
-    verbose: bool,
-) -> keras.callbacks.History:
-    if minutes is not None and epochs is not None:
-        raise ValueError("Give `minutes` or `epochs`, not both.")
-    pace, recipe = model._pace(), recipe.for_model(model)
-    if optimizer is None:
-        optimizer = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
-    if learning_rate is None:
-        peak = pace.muon_rate if optimizer == "muon" and recipe.prefers_muon else pace.peak_rate
-        learning_rate = recipe.rate_factor * peak
-    learning_rate = checks.check_positive("learning_rate", learning_rate)
-    steps_per_pass, decay = len(training), pace.weight_decay
-    if recipe.decay_passes is not None:
-        decay = optimizers.weight_decay_over(recipe.decay_passes * steps_per_pass, learning_rate)
-    if epochs is None:
-        steps, rounds = int(np.clip(steps_per_pass, _FEWEST_STEPS, _MOST_STEPS)), _ENDLESS
-        if minutes is None and recipe.most_passes is not None:
-            rounds = math.ceil(recipe.most_passes * max(steps_per_pass, _FEWEST_STEPS) / steps)
-        minutes = DEFAULT_MINUTES if minutes is None else minutes
-        training, length = training.repeat(), {"epochs": rounds, "steps_per_epoch": steps}
-    else:
-        length = {"epochs": checks.check_count("epochs", epochs)}
+    def _fit_the_rest(self, callbacks: _AcrossFits) -> None:
+        def fit(last_round: int, steps: int) -> None:
+            self.model.fit(
+                self._batches.from_step(self._schedule._steps),
+                initial_epoch=self._rounds,
+                epochs=last_round,
+                steps_per_epoch=steps,
+                validation_data=self._validation,
+                callbacks=callbacks,
+                shuffle=False,  # the dataset does
+                verbose=0,
+            )
 
-    schedule = BudgetSchedule(minutes, warmup_steps=pace.warmup_steps)
-    keep_best = _KeepBestWeights(recipe.monitor)
-    progress = [ProgressBar(schedule, steps_per_pass)] if verbose else []
-    spares_norms = recipe.decay_passes is not None
-    model.compile(optimizers.named_optimizer(optimizer, learning_rate, decay, spares_norms))
-    with contextlib.ExitStack() as stack:
-        if rising_dropout is not None:
-            rising = stack.enter_context(rising_dropout.during_fit(steps_per_pass, batch_tokens))
-            callbacks = [rising, *callbacks]
-        history = model.fit(
-            training,
-            validation_data=validation,
-            callbacks=[schedule, *callbacks, keep_best, *progress],
-            shuffle=False,  # the dataset does
-            verbose=0,
-            **length,
-        )
-    if keep_best.diverged:
-        _report_divergence(learning_rate, recovered=keep_best.best_weights is not None)
-    return history
+        self.model.stop_training = False
+        if done := self._schedule._steps - self._validated_steps:
+            if done < self._round_steps and not self._is_over:
+                fit(self._rounds + 1, self._round_steps - done)
+            else:
+                self._only_validate(callbacks)
+        if not (self._is_over or self.model.stop_training):
+            fit(self._most_rounds, self._round_steps)
 
+    @property
+    def _is_over(self) -> bool:
+        return self._schedule.progress >= 1 or self._rounds >= self._most_rounds
 
-def _report_divergence(learning_rate: float, recovered: bool) -> None:
-    message = (
-        f"Training stopped: the loss is not finite. Use a learning rate below {learning_rate:g}."
-    )
-    if not recovered:
-        raise FloatingPointError(message)
-    warnings.warn(f"{message} The best weights up to then are kept.", stacklevel=4)
+    def _only_validate(self, callbacks: _AcrossFits) -> None:
+        callbacks.on_epoch_begin(self._rounds)
+        logs = {"loss": self._loss}
+        if self._validation is not None:
+            scores = self.model.evaluate(self._validation, callbacks=callbacks, return_dict=True)
+            logs.update({f"val_{name}": score for name, score in scores.items()})
+        callbacks.on_epoch_end(self._rounds, logs)
+
+    def _resumption(self) -> str:
+        if self._is_over:
+            return "The run has had all its training. For more, give it more minutes or epochs."
+        steps, share = self._schedule._steps, self._schedule.progress
+        return f"Resuming after step {steps:,}, at {share:.0%} of the run."
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Sequence[Any]]]:
+        """The position in the run, and the values of all that it changes."""
+        self._best.check_finite()
+        position = {
+            "steps": self._schedule._steps,
+            "seconds": self._schedule._seconds,
+            "rounds": self._rounds,
+            "validated_steps": self._validated_steps,
+            "loss": self._loss,
+            "best_loss": self._best.loss,
+            "history": self._history.history,
+            "exposure": None if self._rising_dropout is None else self._rising_dropout.exposure,
+        }
+        return position, {**self._variables(), "best": self._best.values}
+
+    def _variables(self) -> dict[str, Sequence[keras.Variable]]:
+        """The model's include the states of its random generators, and adapters as they are."""
+        inner = inner_optimizer(self.model.optimizer).variables
+        known = set(map(id, inner))
+        scale = [each for each in self.model.optimizer.variables if id(each) not in known]
+        return {"model": self.model.variables, "optimizer": inner, "loss_scale": scale}
+
+    def _go_on_from(self, position: dict[str, Any]) -> None:
+        self._schedule._go_on_from(position["steps"], position["seconds"])
+        self._rounds, self._validated_steps = position["rounds"], position["validated_steps"]
+        self._loss, self._best.loss = position["loss"], position["best_loss"]
+        self._history.history = position["history"]
+        self._history.epoch = list(range(self._rounds))
+
+    def _restore_variables(self, start: Checkpoint) -> None:
+        if not self._is_over:
+            # XLA compiles the first shape that it meets, which must be the one it was before.
+            self.model.fit(self._batches.from_step(0).take(1), shuffle=False, verbose=0)
+        for group, variables in self._variables().items():
+            # Only float16 has a loss scale, and the run may have come from another machine.
+            if group != "loss_scale" or len(variables) == start.count(group):
+                start.restore(group, variables)
+        self._best.values = list(start.arrays("best"))

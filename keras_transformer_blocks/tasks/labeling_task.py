@@ -1,9 +1,10 @@
 """What classification and tagging share: labels that keep their names."""
 
+import collections
 import numbers
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,16 +37,16 @@ class LabelingTask(Task):
             )
 
     @classmethod
-    def _labels_of(cls, examples: list[Any]) -> Iterable[str]:
+    def _labels_of(cls, example: Any) -> Iterable[str]:
         raise NotImplementedError
 
     @classmethod
-    def _for_examples(cls, examples: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        every_label = list(cls._labels_of(examples))
-        labels = sorted(set(every_label))
+    def _for_examples(cls, examples: Iterator[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        counts = collections.Counter(label for each in examples for label in cls._labels_of(each))
+        labels = sorted(counts)
         if len(labels) < 2:
             raise ValueError(f"Training needs at least two labels; there is only {labels}.")
-        if len(labels) > max(len(every_label) / 2, _MANY_LABELS):
+        if len(labels) > max(counts.total() / 2, _MANY_LABELS):
             warnings.warn(
                 f"Most of the {len(labels)} labels occur once. Are texts and labels swapped?",
                 stacklevel=3,

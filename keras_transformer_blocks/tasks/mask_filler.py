@@ -1,17 +1,20 @@
 """Filling gaps in text, which also pretrains an encoder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.masking import with_hidden_tokens
 from keras_transformer_blocks.data.packing import packed_sequences
+from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.spool import Text, parts_of
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
 from keras_transformer_blocks.tasks import inputs
+from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
 from keras_transformer_blocks.tasks.task import Outputs, Task
 from keras_transformer_blocks.text.strings import repair_utf8, rows_joined, stripped
@@ -60,18 +63,30 @@ class MaskFiller(Task):
         self._is_text = ~np.isin(np.arange(tokenizer.vocabulary_size), tokenizer._special_ids)
         self._candidates = tokenizer._mask_candidates()
 
-    def _dataset(self, examples: Iterable[str], batching: Batching) -> tf.data.Dataset:
-        tokenizer = self.tokenizer
-        examples = examples.split("\n") if isinstance(examples, str) else examples
-        texts = inputs.sentence_ids(tokenizer, inputs.as_list(examples), _ANY_LENGTH)
-        whole = [ids for ids in texts if len(ids) > tokenizer._frame_size]
-        if not whole:
+    @classmethod
+    def _checked_examples(cls, examples: Any) -> Iterator[str]:
+        parts = (part for text in inputs.documents(examples) for part in parts_of(text))
+        if isinstance(examples, Text):
+            return (line for part in parts for line in part.split("\n"))
+        return parts
+
+    @classmethod
+    def _texts_of(cls, example: str) -> Iterable[str]:
+        return [example]
+
+    def _encode(self, chunks: Iterator[list[str]]) -> Iterator[Columns]:
+        encoder = SentenceEncoder(self.tokenizer, _ANY_LENGTH)
+        for chunk in chunks:
+            whole = [ids for ids in encoder.ids(chunk) if not encoder.is_empty(ids)]
+            yield [[part for ids in whole for part in in_parts(ids, self.max_length)]]
+        encoder.warn()
+
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        (parts,), padding_id = columns, self.tokenizer.padding_id
+        if not len(parts):
             raise ValueError("There is no text.")
-        parts = [part for ids in whole for part in inputs.in_parts(ids, self.max_length)]
-        packed = packed_sequences(parts, parts, batching, *[tokenizer.padding_id] * 2)
-        return with_hidden_tokens(
-            packed, batching, self._is_text, self._mask_id, tokenizer.padding_id
-        )
+        packed = packed_sequences(parts, parts, batching, padding_id, padding_id)
+        return with_hidden_tokens(packed, self._is_text, self._mask_id, padding_id)
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options(options)
@@ -108,7 +123,7 @@ class MaskFiller(Task):
         stretches = tf.strings.split(tf.where(text == "", "", " " + text), MASK)
         # A piece holds the space before it, so a mask stands for that space too.
         texts = tf.strings.regex_replace(stretches.values, " $", "")
-        ids = with_ids_around(self.tokenizer._tokenize_between_masks(texts), (), [self._mask_id])
+        ids = with_ids_around(self.tokenizer._tokenize_stretches(texts), (), [self._mask_id])
         stretch = ids.value_rowids()
         is_gap = tf.range(tf.size(stretch, tf.int64)) + 1 == tf.gather(ids.row_limits(), stretch)
         after_space = tf.gather(texts != stretches.values, stretch)

@@ -16,13 +16,13 @@ SPLIT_CHOICES = ("auto", "always", "never")
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
-_AT_ONCE = 64  # sentences; it bounds the search's memory
+_SENTENCES_AT_ONCE, _BEAMS_AT_ONCE = 64, 512  # these bound the search's memory
 
 # To `text`, `score` and `truncated`, from sentences, the row of each, and that row's count of them
 Translate = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]
 
 
-def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Outputs:
+def by_sentence(translate: Translate, beams: int, texts: tf.Tensor, wanted: tf.Tensor) -> Outputs:
     """Translate the `wanted` rows sentence by sentence, and the others line by line."""
     is_part = tf.strings.length(texts) > MOST_BYTES
     texts = repair_utf8(tf.strings.substr(texts, 0, MOST_BYTES))
@@ -34,7 +34,7 @@ def by_sentence(translate: Translate, texts: tf.Tensor, wanted: tf.Tensor) -> Ou
     rows = sentences.value_rowids()
     has_text = stripped(sentences.values) != ""
     tagged = tf.where(has_text, tf.gather(tags, rows) + sentences.values, "")
-    results = in_batches(translate, tagged, rows, tf.gather(lengths_of(sentences), rows))
+    results = in_batches(translate, beams, tagged, rows, tf.gather(lengths_of(sentences), rows))
     texts = sentences.with_values(results["text"] + _gaps(sentences))
     truncated = tf.reduce_any(sentences.with_values(results["truncated"]), axis=1)
     return {
@@ -52,12 +52,15 @@ def _gaps(sentences: tf.RaggedTensor) -> tf.Tensor:
     return tf.where((gaps == "") & ~is_last, " ", gaps)
 
 
-def in_batches(translate: Translate, sentences: tf.Tensor, *columns: tf.Tensor) -> Outputs:
+def in_batches(
+    translate: Translate, beams: int, sentences: tf.Tensor, *columns: tf.Tensor
+) -> Outputs:
     """`translate`, on batches of like length. The results keep the sentences' order."""
     order = tf.argsort(tf.strings.length(sentences), stable=True)
+    at_once = min(_SENTENCES_AT_ONCE, _BEAMS_AT_ONCE // beams)
 
     def add_batch(done: Outputs) -> tuple[Any, ...]:
-        batch = order[tf.size(done["text"]) :][:_AT_ONCE]
+        batch = order[tf.size(done["text"]) :][:at_once]
         new = translate(*gather((sentences, *columns), batch))
         return ({name: tf.concat([done[name], new[name]], axis=0) for name in done},)
 

@@ -1,28 +1,35 @@
 """What every task does in the same way: train, predict, save and export."""
 
+import contextlib
 import copy
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import keras
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
+from keras_transformer_blocks.data.sequences import Columns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.serving.export import Signature, export_version
 from keras_transformer_blocks.tasks import inputs, prediction
-from keras_transformer_blocks.tasks.fitting import Recipe, fit_to_budget
-from keras_transformer_blocks.tasks.run_folder import Run, write_run
+from keras_transformer_blocks.tasks.recipe import Recipe, checked_choices, new_seed
+from keras_transformer_blocks.tasks.run_folder import Run, claimed, write_run
+from keras_transformer_blocks.tasks.token_cache import tokenized
+from keras_transformer_blocks.tasks.training_folder import training_folder
+from keras_transformer_blocks.tasks.training_run import TrainingRun
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import learn_vocabulary
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
+from keras_transformer_blocks.training.workers import workers_of
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
 _FINE_TUNING_SHARE = 0.25  # of the rate from scratch, for a model that was trained here
@@ -55,6 +62,7 @@ class Task:
         self.model: Any = model
         self.tokenizer = tokenizer
         self._rising_dropout: RisingDropout | None = None
+        self._made_with: dict[str, Any] = {}  # arguments that leave no trace in the model's config
         limit = model._position_limit
         if max_length is None:
             max_length = self._default_max_length()
@@ -87,11 +95,12 @@ class Task:
             vocabulary_size: The most pieces to have. By default what suits the task and the text.
             max_length: As in the task's constructor.
         """
-        examples = inputs.at_least_one(examples)
+        examples = inputs.repeatable(examples)
         length = cls._recipe.max_length if max_length is None else max_length
         checks.check_count("max_length", length, minimum=2)
-        options, settings = cls._for_examples(examples)
-        texts, growth = cls._texts_of(examples), cls._recipe.vocabulary_growth
+        options, settings = cls._for_examples(cls._checked_examples(examples))
+        texts = (text for each in cls._checked_examples(examples) for text in cls._texts_of(each))
+        growth = cls._recipe.vocabulary_growth
         tokenizer = SentencePieceTokenizer(learn_vocabulary(texts, vocabulary_size, growth))
         if model_options.get("position") == "learned":
             options["max_length"] = length
@@ -102,6 +111,7 @@ class Task:
         task = cls(model, tokenizer, max_length=length, **settings)
         if cls._recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
             task._rising_dropout = RisingDropout(model, model._dropouts())
+        task._made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
         return task
 
     @classmethod
@@ -135,7 +145,7 @@ class Task:
         if lora_rank is not None:  # adapters are too small to need dropout, which slows them
             model_options = {**dict.fromkeys(DROPOUTS, 0.0), **model_options}
         length = start.max_length if max_length is None else max_length
-        options, settings = cls._for_examples(inputs.at_least_one(examples))
+        options, settings = cls._for_examples(cls._checked_examples(examples))
         own = start._settings()
         if isinstance(start, cls) and all(set(v) <= set(own[k]) for k, v in settings.items()):
             if start.model.options.sliding_window == start.max_length:
@@ -154,12 +164,17 @@ class Task:
         return cls(model, **arguments)
 
     @classmethod
-    def _texts_of(cls, examples: list[Any]) -> Iterable[str]:
-        """What the tokenizer learns from."""
-        return examples
+    def _checked_examples(cls, examples: Any) -> Iterator[Any]:
+        """Each in one plain form, and of a bounded size where a text may be huge."""
+        raise NotImplementedError
 
     @classmethod
-    def _for_examples(cls, examples: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _texts_of(cls, example: Any) -> Iterable[str]:
+        """What the tokenizer learns from."""
+        return example
+
+    @classmethod
+    def _for_examples(cls, examples: Iterator[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Arguments for a new model, and for the task."""
         return {}, {}
 
@@ -187,7 +202,7 @@ class Task:
         shuffle: bool = True,
         seed: int | None = None,
     ) -> tf.data.Dataset:
-        """Batches for `model.fit` and `model.evaluate`.
+        """Batches for `model.fit` and `model.evaluate`. The ids are kept in a temporary file.
 
         Args:
             examples: In the form that the task's class describes.
@@ -195,13 +210,19 @@ class Task:
             shuffle: Give other batches on each pass. Turn it off for validation.
             seed: Of the batches.
         """
-        return self._dataset(examples, Batching(self._batch_tokens(batch_tokens), shuffle, seed))
+        choices = checked_choices({"batch_tokens": batch_tokens, "seed": seed})
+        tokens = choices.get("batch_tokens", self._recipe.for_model(self.model).batch_tokens)
+        batching = Batching(tokens, shuffle, choices.get("seed", 0))
+        if shuffle and seed is None:
+            batching = batching._replace(seed=new_seed(self.model))
+        columns = tokenized(self._checked_examples(examples), self._encode).columns
+        return self._batches(columns, batching).by_pass()
 
-    def _batch_tokens(self, given: int | None) -> int:
-        usual = self._recipe.for_model(self.model).batch_tokens
-        return checks.check_count("batch_tokens", usual if given is None else given)
+    def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[Columns]:
+        """The ids to keep for each chunk of checked examples."""
+        raise NotImplementedError
 
-    def _dataset(self, examples: Iterable[Any], batching: Batching) -> tf.data.Dataset:
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
         raise NotImplementedError
 
     def fit(
@@ -214,11 +235,17 @@ class Task:
         optimizer: str | None = None,
         learning_rate: float | None = None,
         batch_tokens: int | None = None,
+        accumulate: int | None = None,
         seed: int | None = None,
+        folder: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
         callbacks: Sequence[keras.callbacks.Callback] = (),
         verbose: bool = True,
     ) -> keras.callbacks.History:
         """Train as `ktb train` does: `model.compile` and `model.fit`, with a fitted schedule.
+
+        A loss that is not finite raises FloatingPointError, and leaves the best weights so far.
 
         Args:
             examples, batch_tokens, seed: As in `dataset`.
@@ -229,30 +256,42 @@ class Task:
                 that has no `fine_tuning_rate`, and otherwise AdamW.
             learning_rate: The peak of the schedule. By default it follows the model's width, or
                 its `fine_tuning_rate`.
+            accumulate: Update once for so many batches, as if they were one. By default 1.
+            folder: Write checkpoints there during the run, and the run folder at its end.
+            resume: Go on from that folder's checkpoint, if it has one. Arguments that are left
+                out are as before, and only the length and `learning_rate` may differ.
+            overwrite: Replace a run in that folder.
             callbacks: More Keras callbacks.
             verbose: Show a progress bar on standard error.
         """
-        training = self.dataset(examples, batch_tokens=batch_tokens, seed=seed)
-        validation, scoring = None, []
-        if validation_examples is not None:
-            if not isinstance(validation_examples, str):
-                validation_examples = list(validation_examples)
-            validation = self.dataset(validation_examples, batch_tokens=batch_tokens, shuffle=False)
-            scoring = self._scoring_callbacks(validation_examples)
-        return fit_to_budget(
-            self.model,
-            training,
-            validation,
-            self._recipe,
-            minutes=minutes,
-            epochs=epochs,
-            optimizer=optimizer,
-            learning_rate=learning_rate,
-            batch_tokens=self._batch_tokens(batch_tokens),
-            rising_dropout=self._rising_dropout,
-            callbacks=[*scoring, *callbacks],
-            verbose=verbose,
+        choices = checked_choices(
+            {
+                "minutes": minutes,
+                "epochs": epochs,
+                "optimizer": optimizer,
+                "learning_rate": learning_rate,
+                "batch_tokens": batch_tokens,
+                "accumulate": accumulate,
+                "seed": seed,
+            }
         )
+        if folder is None and (resume or overwrite):
+            raise ValueError("`resume` and `overwrite` need a `folder`.")
+        if validation_examples is not None:
+            validation_examples = inputs.repeatable(validation_examples)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.model.distribute_strategy.scope())
+            opened = None
+            if folder is not None:
+                opening = training_folder(Path(folder), resume, overwrite, workers_of(self.model))
+                opened = stack.enter_context(opening)
+                if resume and opened.checkpoint is None:
+                    warnings.warn(
+                        f"{folder} has no checkpoint yet, so training starts from the beginning.",
+                        stacklevel=2,
+                    )
+            run = TrainingRun(self, choices, opened)
+            return run.fit(examples, validation_examples, callbacks, verbose)
 
     def _scoring_callbacks(self, examples: Iterable[Any]) -> list[keras.callbacks.Callback]:
         """Callbacks that add to the logs what the model's own metrics cannot measure."""
@@ -293,8 +332,11 @@ class Task:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run folder for `ktb.load`. It holds no optimizer state."""
-        run = Run(self.kind, self._in_float32().model, self._tokenizers(), self._settings())
-        write_run(Path(folder), run, overwrite)
+        with claimed(Path(folder), overwrite):
+            write_run(Path(folder), self._in_float32()._as_run())
+
+    def _as_run(self) -> Run:
+        return Run(self.kind, self.model, self._tokenizers(), self._settings())
 
     def _tokenizers(self) -> dict[str, Tokenizer]:
         return {"tokenizer": self.tokenizer}

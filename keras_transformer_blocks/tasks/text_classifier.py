@@ -1,17 +1,19 @@
 """Classification: one label for each text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.bucketing import bucketed
+from keras_transformer_blocks.data.sequences import Columns, Sequences
 from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.tasks import inputs, scores
-from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
+from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs
 
 Example = tuple[str, str]
@@ -52,17 +54,28 @@ class TextClassifier(LabelingTask):
     _main_output = "label"
 
     @classmethod
-    def _texts_of(cls, examples: list[Example]) -> Iterable[str]:
-        return (text for text, _ in examples)
+    def _checked_examples(cls, examples: Any) -> Iterator[Example]:
+        pairs = inputs.pairs(inputs.at_least_one(examples), "(text, label)")
+        for row, (text, label) in enumerate(pairs):
+            yield inputs.as_text(text, row), label_names([label])[0]
 
     @classmethod
-    def _labels_of(cls, examples: list[Example]) -> Iterable[str]:
-        return label_names(inputs.unzip(examples, "(text, label)")[1])
+    def _texts_of(cls, example: Example) -> Iterable[str]:
+        return example[:1]
 
-    def _dataset(self, examples: Iterable[Example], batching: Batching) -> tf.data.Dataset:
-        texts, labels = inputs.unzip(inputs.at_least_one(examples), "(text, label)")
-        ids = inputs.cut_sentence_ids(self.tokenizer, inputs.as_list(texts), self.max_length)
-        return bucketed(ids, self._class_numbers(labels), batching, self.model.padding_id)
+    @classmethod
+    def _labels_of(cls, example: Example) -> Iterable[str]:
+        return example[1:]
+
+    def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[Columns]:
+        encoder = SentenceEncoder(self.tokenizer, self.max_length)
+        for texts, labels in map(inputs.unzip, chunks):
+            yield encoder.cut_ids(texts), list(self._class_numbers(labels)[:, None])
+        encoder.warn()
+
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        texts, labels = columns
+        return bucketed(texts, labels, batching, self.model.padding_id)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
@@ -72,7 +85,6 @@ class TextClassifier(LabelingTask):
 
     def evaluate(self, examples: Iterable[Example]) -> dict[str, float]:
         """`accuracy`, and `f1`, the mean over the labels of each one's F1. Both run from 0 to 1."""
-        texts, labels = inputs.unzip(inputs.at_least_one(examples), "(text, label)")
-        labels = label_names(labels)
+        texts, labels = inputs.unzip(self._checked_examples(examples))
         self._warn_of_unknown(labels)
         return scores.label_scores(labels, self.predict(texts))

@@ -1,18 +1,20 @@
 """Sentence embeddings: one vector for each text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.sequences import Columns, Sequences
 from keras_transformer_blocks.models import TextEncoder
 from keras_transformer_blocks.tasks import inputs, scores
-from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
+from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs, Task
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -56,23 +58,30 @@ class TextEmbedder(Task):
             raise ValueError('For one vector a text, the model needs `pooling`, such as "mean".')
 
     @classmethod
-    def _texts_of(cls, examples: list[Pair]) -> Iterable[str]:
-        return inputs.both_sides(examples)
+    def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
+        return inputs.text_pairs(inputs.at_least_one(examples))
 
     @classmethod
-    def _for_examples(cls, examples: list[Pair]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _for_examples(cls, examples: Iterator[Pair]) -> tuple[dict[str, Any], dict[str, Any]]:
         return {"pooling": "mean", "normalize": True}, {}
 
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), "prefix": self.prefix}
 
-    def _dataset(self, examples: Iterable[Pair], batching: Batching) -> tf.data.Dataset:
-        firsts, seconds = inputs.text_pairs(inputs.at_least_one(examples))
-        ids = inputs.cut_sentence_ids(
-            self.tokenizer, firsts + seconds, self.max_length, self.prefix
-        )
-        count = len(firsts)
-        return bucketed_pairs(ids[:count], ids[count:], batching, self.model.padding_id)
+    def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[Columns]:
+        encoder = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
+        for chunk in chunks:
+            yield [encoder.cut_ids(side) for side in inputs.unzip(chunk)]
+        encoder.warn()
+
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        if batching.parts > 1:
+            raise ValueError(
+                "The texts of a batch are told apart from each other, so `accumulate` cannot "
+                "split it. Raise `batch_tokens` instead."
+            )
+        firsts, seconds = columns
+        return bucketed_pairs(firsts, seconds, batching, self.model.padding_id)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
@@ -81,7 +90,7 @@ class TextEmbedder(Task):
 
     def evaluate(self, examples: Iterable[Pair]) -> dict[str, float]:
         """`accuracy`: the share of first texts whose nearest second text, by cosine, is theirs."""
-        firsts, seconds = inputs.text_pairs(inputs.at_least_one(examples))
+        firsts, seconds = inputs.unzip(self._checked_examples(examples))
         nearest = scores.nearest(np.array(self.predict(firsts)), np.array(self.predict(seconds)))
         right = [seconds[found] == own for found, own in zip(nearest, seconds, strict=True)]
         return {"accuracy": float(np.mean(right))}

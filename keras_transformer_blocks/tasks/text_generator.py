@@ -1,22 +1,34 @@
 """Text generation: a decoder-only model over a stream of text."""
 
-from collections.abc import Iterable
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
+from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.spool import parts_of
 from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
 from keras_transformer_blocks.models import CausalLM
 from keras_transformer_blocks.tasks import inputs
-from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.encoding import tokenize_all
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
+from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.training.loss import cross_entropy
 
 _SCORED_AT_ONCE = 4096  # tokens
+
+
+class _Part(NamedTuple):
+    """Of a document."""
+
+    text: str
+    is_first: bool
+    is_last: bool
 
 
 class TextGenerator(GeneratingTask):
@@ -66,17 +78,35 @@ class TextGenerator(GeneratingTask):
         # It then writes on past its context, over distances that it was trained for.
         return {"sliding_window": max_length}
 
-    def _documents(self, examples: str | Iterable[str]) -> tuple[list[str], list[np.ndarray]]:
-        texts = inputs.as_list([examples] if isinstance(examples, str) else examples)
-        if not any(texts):
+    @classmethod
+    def _checked_examples(cls, examples: Any) -> Iterator[_Part]:
+        has_text = False
+        for document in inputs.documents(examples):
+            has_text, end = has_text or len(document) > 0, 0
+            for part in parts_of(document):
+                start, end = end, end + len(part)
+                yield _Part(part, start == 0, end == len(document))
+        if not has_text:
             raise ValueError("There is no text.")
-        return texts, inputs.tokenize_all(self.tokenizer._tokenize_prompts, texts)
 
-    def _dataset(self, examples: Iterable[str], batching: Batching) -> tf.data.Dataset:
-        _, documents = self._documents(examples)
-        stream = np.concatenate([np.append(ids, self.model.end_id) for ids in documents])
+    @classmethod
+    def _texts_of(cls, example: _Part) -> Iterable[str]:
+        return [example.text]
+
+    def _ids_of(self, parts: list[_Part]) -> Iterator[np.ndarray]:
+        firsts, others = ([p.text for p in parts if p.is_first == each] for each in (True, False))
+        of_firsts = iter(tokenize_all(self.tokenizer._tokenize_prompts, firsts))
+        of_others = iter(tokenize_all(self.tokenizer._tokenize_stretches, others))
+        return (next(of_firsts if part.is_first else of_others) for part in parts)
+
+    def _encode(self, chunks: Iterator[list[_Part]]) -> Iterator[Columns]:
+        for parts in chunks:
+            both = zip(parts, self._ids_of(parts), strict=True)
+            yield [[np.append(ids, self.model.end_id) if p.is_last else ids for p, ids in both]]
+
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
         length = min(self.max_length, batching.tokens)  # a pretrained context may be far longer
-        return stream_windows(stream, length, batching, self.model.padding_id)
+        return stream_windows(columns[0], length, batching, self.model.padding_id)
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
@@ -106,7 +136,10 @@ class TextGenerator(GeneratingTask):
 
         Every token is scored once, after at least half a context of the tokens before it.
         """
-        texts, documents = self._documents(examples)
+        parts = list(self._checked_examples(examples))
+        of_parts = list(self._ids_of(parts))
+        ends = [0, *(number for number, part in enumerate(parts, 1) if part.is_last)]
+        documents = [np.concatenate(of_parts[a:b]) for a, b in itertools.pairwise(ends)]
         if not self.tokenizer._tokenize_prompts(tf.constant([""])).values.shape[0]:
             documents = [np.insert(ids, 0, self.model.start_id) for ids in documents]
         padding_id = self.model.padding_id
@@ -117,4 +150,4 @@ class TextGenerator(GeneratingTask):
             batch = slice(start, start + rows)
             losses = cross_entropy(labels[batch], self.model(ids[batch], training=False)).numpy()
             nats += losses[labels[batch] != padding_id].sum(dtype="float64")
-        return {"nats_per_char": float(nats) / sum(map(len, texts))}
+        return {"nats_per_char": float(nats) / sum(len(part.text) for part in parts)}

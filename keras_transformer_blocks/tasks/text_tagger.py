@@ -1,22 +1,24 @@
 """Tagging: one label for each word."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.conll import Sentence
 from keras_transformer_blocks.data.packing import packed_sequences
+from keras_transformer_blocks.data.sequences import Columns, Sequences
 from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
 from keras_transformer_blocks.tasks import inputs, scores
-from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
 from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
+from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.text.strings import SPACE, as_strings, rows_joined
 
@@ -50,17 +52,33 @@ class TextTagger(LabelingTask):
     _main_output = "labels"
 
     @classmethod
-    def _texts_of(cls, examples: list[Sentence]) -> Iterable[str]:
-        return (" ".join(words) for words, _ in examples)
+    def _checked_examples(cls, examples: Any) -> Iterator[Sentence]:
+        pairs = inputs.pairs(inputs.at_least_one(examples), "(words, labels)")
+        for row, (words, labels) in enumerate(pairs):
+            names = label_names(labels)
+            if isinstance(words, str) or len(words) != len(names):
+                raise ValueError(f"Row {row} needs a list of words, one for each of its labels.")
+            yield _without_spaces(words), names
 
     @classmethod
-    def _labels_of(cls, examples: list[Sentence]) -> Iterable[str]:
-        return (label for labels in _words_and_labels(examples)[1] for label in labels)
+    def _texts_of(cls, example: Sentence) -> Iterable[str]:
+        return [" ".join(example[0])]
 
-    def _dataset(self, examples: Iterable[Sentence], batching: Batching) -> tf.data.Dataset:
-        sentences, labels = _words_and_labels(examples)
+    @classmethod
+    def _labels_of(cls, example: Sentence) -> Iterable[str]:
+        return example[1]
+
+    def _encode(self, chunks: Iterator[list[Sentence]]) -> Iterator[Columns]:
+        return map(self._ids_and_classes, chunks)
+
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        ids, classes = columns
+        return packed_sequences(ids, classes, batching, self.model.padding_id, IGNORED_LABEL)
+
+    def _ids_and_classes(self, examples: list[Sentence]) -> Columns:
+        sentences, labels = inputs.unzip(examples)
         words = [word for sentence in sentences for word in sentence]
-        pieces = iter(inputs.tokenize_all(self._tokenize_words, words))
+        pieces = iter(tokenize_all(self._tokenize_words, words))
         offsets = iter(self._label_offsets(as_strings(words)).numpy())
         before, after = self.tokenizer._ids_before, self.tokenizer._ids_after
         all_ids, all_labels = [], []
@@ -70,9 +88,9 @@ class TextTagger(LabelingTask):
             classes = np.full(len(ids), IGNORED_LABEL)
             starts = np.cumsum([len(before), *map(len, own)])[:-1]
             classes[[start + next(offsets) for start in starts]] = self._class_numbers(names)
-            all_ids += inputs.in_parts(ids, self.max_length)
-            all_labels += inputs.in_parts(classes, self.max_length)
-        return packed_sequences(all_ids, all_labels, batching, self.model.padding_id, IGNORED_LABEL)
+            all_ids += in_parts(ids, self.max_length)
+            all_labels += in_parts(classes, self.max_length)
+        return all_ids, all_labels
 
     def _as_texts(self, texts: Iterable[Any]) -> list[str]:
         if not isinstance(texts, str):
@@ -131,7 +149,7 @@ class TextTagger(LabelingTask):
 
         An entity is right if its type and both its ends are, as in the CoNLL shared tasks.
         """
-        sentences, labels = _words_and_labels(examples)
+        sentences, labels = inputs.unzip(self._checked_examples(examples))
         self._warn_of_unknown(label for row in labels for label in row)
         return scores.entity_scores(labels, self.predict(sentences))
 
@@ -141,15 +159,6 @@ class TextTagger(LabelingTask):
             logs["val_f1"] = self.evaluate(examples)["f1"]
 
         return [keras.callbacks.LambdaCallback(on_epoch_end=add_f1)]
-
-
-def _words_and_labels(examples: Iterable[Sentence]) -> tuple[list[list[str]], list[list[str]]]:
-    sentences, labels = inputs.unzip(inputs.at_least_one(examples), "(words, labels)")
-    labels = list(map(label_names, labels))
-    for index, (words, names) in enumerate(zip(sentences, labels, strict=True)):
-        if isinstance(words, str) or len(words) != len(names):
-            raise ValueError(f"Row {index} needs a list of words, one for each of its labels.")
-    return list(map(_without_spaces, sentences)), labels
 
 
 def _without_spaces(words: Sequence[str]) -> list[str]:

@@ -1,22 +1,24 @@
 """Translation: an encoder-decoder model and its tokenizers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import sacrebleu
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.packing import packed_pairs
 from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.sequences import Columns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.tasks import inputs, paragraphs, prediction
-from keras_transformer_blocks.tasks.fitting import Recipe
+from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
+from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.training.loss import cross_entropy
@@ -86,8 +88,8 @@ class Translator(GeneratingTask):
         self._check_tokenizer(self.target_tokenizer, model.output_vocabulary_size, "target")
 
     @classmethod
-    def _texts_of(cls, examples: list[Pair]) -> Iterable[str]:
-        return inputs.both_sides(examples)
+    def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
+        return inputs.text_pairs(inputs.at_least_one(examples))
 
     def _tokenizers(self) -> dict[str, Tokenizer]:
         shared = self.target_tokenizer is self.tokenizer
@@ -102,30 +104,25 @@ class Translator(GeneratingTask):
         checks.check_choice("split_sentences", options["split_sentences"], paragraphs.SPLIT_CHOICES)
         return options
 
-    def _dataset(self, examples: Iterable[Pair], batching: Batching) -> tf.data.Dataset:
-        sources, targets = inputs.text_pairs(inputs.at_least_one(examples))
-        source_ids = inputs.sentence_ids(self.tokenizer, sources, self.max_length, self.prefix)
-        labels = inputs.sentence_ids(self.target_tokenizer, targets, self.max_length)
-        usable = inputs.usable_pairs(
-            source_ids, labels, self.max_length, self.tokenizer._frame_size
-        )
-        source_ids = [source_ids[index] for index in usable]
+    def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[Columns]:
+        sources = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
+        targets = SentenceEncoder(self.target_tokenizer, self.max_length)
+        return usable_pairs(chunks, sources, targets)
+
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        (sources, labels), model = columns, self.model
         if batching.shuffle:  # a few outliers teach a model little, and a fine-tuned one less
-            share = 0.999 if self.model.fine_tuning_rate is None else 0.5
-            usual = np.quantile(list(map(len, source_ids)), share, method="higher")
+            share = 0.999 if model.fine_tuning_rate is None else 0.5
+            usual = np.quantile(sources.lengths, share, method="higher")
             self.trained_length = max(self.trained_length or 0, int(usual))
         return packed_pairs(
-            source_ids,
-            [labels[index] for index in usable],
-            batching,
-            start_id=self.model.start_id,
-            padding_id=self.model.padding_id,
+            sources, labels, batching, start_id=model.start_id, padding_id=model.padding_id
         )
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
-        split = search.pop("split_sentences")
+        split, beams = search.pop("split_sentences"), search.get("beams", 1)
         options = {**search, "max_new_tokens": max_new_tokens}
 
         def translate(sentences: tf.Tensor, rows: tf.Tensor, counts: tf.Tensor) -> Outputs:
@@ -134,12 +131,12 @@ class Translator(GeneratingTask):
 
         if split == "never":
             ones = tf.ones_like(text, tf.int32)
-            return paragraphs.in_batches(translate, text, tf.range(tf.size(text)), ones)
+            return paragraphs.in_batches(translate, beams, text, tf.range(tf.size(text)), ones)
         wanted = tf.ones_like(text, tf.bool)
         if split == "auto":
             longest = min(self.trained_length or self.max_length, self.max_length)
             _, wanted = tokenize_sentences(self.tokenizer, text, longest, self.prefix)
-        return paragraphs.by_sentence(translate, text, wanted)
+        return paragraphs.by_sentence(translate, beams, text, wanted)
 
     def _translate(
         self,
@@ -167,7 +164,7 @@ class Translator(GeneratingTask):
 
     def score(self, examples: Iterable[Pair]) -> list[float]:
         """The natural log of the probability that the model gives each target, for its source."""
-        sources, targets = inputs.text_pairs(examples)
+        sources, targets = inputs.unzip(inputs.text_pairs(examples))
         rows = prediction.map_rows(self._score, sources, targets)
         self._warn_of_truncation(sources, rows)
         return [row["score"] for row in rows]
@@ -196,11 +193,12 @@ class Translator(GeneratingTask):
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         score = Signature(self._score, {"source": WARMUP_TEXTS, "target": WARMUP_TEXTS})
-        return {**super()._signatures(options), "score": score}
+        writing = super()._signatures(options).items()  # these group their sentences by length
+        return {**{name: each._replace(at_once=None) for name, each in writing}, "score": score}
 
     def evaluate(self, examples: Iterable[Pair], **options: Any) -> dict[str, Any]:
         """sacreBLEU's `bleu` and `chrf` of `predict`, with `bleu_signature`, `chrf_signature`."""
-        sources, references = inputs.text_pairs(inputs.at_least_one(examples))
+        sources, references = inputs.unzip(self._checked_examples(examples))
         translations = self.predict(sources, **options)
         results: dict[str, Any] = {}
         for name, metric in (("bleu", sacrebleu.BLEU()), ("chrf", sacrebleu.CHRF())):

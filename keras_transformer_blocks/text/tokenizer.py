@@ -76,8 +76,8 @@ class Tokenizer(tf.Module):
         """The ids that a decoder-only model reads, for texts that it is to continue."""
         return with_ids_around(self.tokenize(texts), self._ids_before, ())
 
-    def _tokenize_between_masks(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """The ids of the stretches of a text that its masks leave."""
+    def _tokenize_stretches(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """The ids that texts have inside a longer one, as between its masks."""
         return self.tokenize(texts)
 
     def _mask_candidates(self) -> tf.Tensor:

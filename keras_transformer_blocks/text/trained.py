@@ -50,7 +50,7 @@ class SentencePieceTokenizer(Tokenizer):
         """Learn a vocabulary by byte-pair encoding.
 
         Args:
-            texts: Strings. Of more than a million, a random million are used.
+            texts: Strings. Of more than 25 million characters, a random sample is used.
             vocabulary_size: The most pieces to have; a small corpus gives fewer. By default
                 twice the square root of the number of characters, and at most 32,000.
         """
@@ -76,7 +76,7 @@ class SentencePieceTokenizer(Tokenizer):
         """A line break's id, then each text's ids as in a stream: with no space put in front."""
         return self.tokenize("\n" + texts)[:, 1:]
 
-    def _tokenize_between_masks(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def _tokenize_stretches(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return self._tokenize_prompts(texts)[:, 1:]
 
     def _mask_candidates(self) -> tf.Tensor:

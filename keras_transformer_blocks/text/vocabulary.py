@@ -2,10 +2,11 @@
 
 import collections
 import io
+import itertools
 import math
 import random
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import sentencepiece
@@ -23,19 +24,20 @@ _FIXED_PIECES = 4 + 256  # the special ids, and a piece for each byte
 _SMALLEST = _FIXED_PIECES + 2
 _LARGEST_AUTOMATIC = 32_000
 _CHUNK_CHARACTERS = 1000  # the trainer skips longer lines
-_MOST_CHUNKS = 1_000_000  # more would add memory and time, not better pieces
+_MOST_CHARACTERS = 25_000_000  # more would add memory and time, and hardly change the pieces
+_THINNING = 0.8
 
 
 def learn_vocabulary(
     texts: Iterable[str], vocabulary_size: int | None, growth: float = GROWTH
 ) -> bytes:
     """A serialized BPE model of at most `vocabulary_size` pieces, or else as `growth` gives."""
-    chunks = _chunks(texts)
-    counts = collections.Counter("".join(chunks))
+    chunks, characters = _sample(_chunks(texts))
+    counts = collections.Counter(itertools.chain.from_iterable(chunks))
     if not any(not character.isspace() for character in counts):
         raise ValueError("There is no text to train the tokenizer on.")
     if vocabulary_size is None:
-        vocabulary_size = _size_for(counts, growth)
+        vocabulary_size = _size_for(characters, len(counts), growth)
     vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size, _SMALLEST)
 
     model = io.BytesIO()
@@ -43,7 +45,7 @@ def learn_vocabulary(
         rules = Path(folder, "escapes.tsv")
         rules.write_text("".join(f"{_hex(old)}\t{_hex(new)}\n" for old, new in ESCAPES.items()))
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(_without_rare_characters(chunks, counts, vocabulary_size)),
+            sentence_iterator=_without_rare_characters(chunks, counts, vocabulary_size),
             model_writer=model,
             model_type="bpe",
             vocab_size=vocabulary_size,
@@ -64,25 +66,39 @@ def learn_vocabulary(
     return model.getvalue()
 
 
-def _chunks(texts: Iterable[str]) -> list[str]:
+def _chunks(texts: Iterable[str]) -> Iterator[str]:
     if isinstance(texts, str):
         raise ValueError("`texts` must be a list of strings, not one string.")
-    chunks: list[str] = []
     for text in texts:
         if not isinstance(text, str):
             raise ValueError(f"`texts` must hold strings; got {text!r}.")
-        chunks += (text[i : i + _CHUNK_CHARACTERS] for i in range(0, len(text), _CHUNK_CHARACTERS))
-    return chunks if len(chunks) <= _MOST_CHUNKS else random.Random(0).sample(chunks, _MOST_CHUNKS)
+        for start in range(0, len(text), _CHUNK_CHARACTERS):
+            yield text[start : start + _CHUNK_CHARACTERS]
 
 
-def _size_for(counts: collections.Counter[str], growth: float) -> int:
-    by_length = round(growth * math.sqrt(counts.total()))
-    return min(max(by_length, _FIXED_PIECES + 2 * len(counts)), _LARGEST_AUTOMATIC)
+def _sample(chunks: Iterable[str]) -> tuple[list[str], int]:
+    """Chunks that each had the same chance to be kept, and the characters of all."""
+    rng, kept = random.Random(0), []
+    chance, size, characters = 1.0, 0, 0
+    for chunk in chunks:
+        characters += len(chunk)
+        if rng.random() < chance:
+            kept.append(chunk)
+            size += len(chunk)
+        if size > _MOST_CHARACTERS:
+            kept = [each for each in kept if rng.random() < _THINNING]
+            chance, size = chance * _THINNING, sum(map(len, kept))
+    return kept, characters
+
+
+def _size_for(characters: int, alphabet: int, growth: float) -> int:
+    by_length = round(growth * math.sqrt(characters))
+    return min(max(by_length, _FIXED_PIECES + 2 * alphabet), _LARGEST_AUTOMATIC)
 
 
 def _without_rare_characters(
     chunks: list[str], counts: collections.Counter[str], vocabulary_size: int
-) -> list[str]:
+) -> Iterator[str]:
     """Leave to the byte pieces the characters that do not fit, or that the trainer rejects."""
     # A quarter stays for merges, and two pieces for the space and the line break.
     free = vocabulary_size - _FIXED_PIECES
@@ -90,7 +106,7 @@ def _without_rare_characters(
     usable = [character for character, _ in counts.most_common() if _is_usable(character)]
     kept = {*usable[:room], *(["\n"] if vocabulary_size > _SMALLEST else [])}
     hidden = dict.fromkeys(map(ord, counts.keys() - kept), " ")
-    return [chunk.translate(hidden) for chunk in chunks]
+    return (chunk.translate(hidden) for chunk in chunks)
 
 
 def _is_usable(character: str) -> bool:

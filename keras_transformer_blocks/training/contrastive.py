@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.training import distribution
 
 _TEMPERATURE = 0.05
 
@@ -22,11 +23,14 @@ class ContrastiveLoss(keras.losses.Loss):
         super().__init__(name=name, **{**kwargs, "dtype": "float32"})
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        units = unit_vectors(y_pred)
-        index, labels = ops.arange(ops.shape(units)[0]), ops.reshape(y_true, (-1,))
-        others = ops.not_equal(index[:, None], index[None])
-        partners = ops.cast(ops.equal(labels[:, None], labels[None]) & others, "float32")
-        logits = ops.where(others, ops.matmul(units, ops.transpose(units)) / _TEMPERATURE, -1e9)
+        # A row's partner may be on another replica.
+        units, own = distribution.all_rows(unit_vectors(y_pred))
+        labels, _ = distribution.all_rows(ops.reshape(y_true, (-1, 1)))
+        others = ops.not_equal(own[:, None], ops.arange(ops.shape(units)[0])[None])
+        is_alike = ops.equal(ops.reshape(y_true, (-1, 1)), ops.transpose(labels))
+        partners = ops.cast(is_alike & others, "float32")
+        cosines = ops.matmul(ops.take(units, own, axis=0), ops.transpose(units))
+        logits = ops.where(others, cosines / _TEMPERATURE, -1e9)
         total = ops.sum(partners * ops.log_softmax(logits), axis=1)
         return -total / ops.maximum(ops.sum(partners, axis=1), 1.0)
 

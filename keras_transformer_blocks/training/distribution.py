@@ -1,4 +1,6 @@
-"""Means over the tokens of all replicas, under `tf.distribute`."""
+"""Sums and rows of all replicas, inside a step under `tf.distribute`."""
+
+from typing import Any
 
 import keras
 from keras import ops
@@ -6,12 +8,36 @@ from keras import ops
 from keras_transformer_blocks.layers.base import Tensor
 
 
+def replica_context() -> Any:
+    """None unless this code is one of several replicas."""
+    if keras.backend.backend() != "tensorflow":
+        return None
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    return context if context is not None and context.num_replicas_in_sync > 1 else None
+
+
+def summed(value: Tensor) -> Tensor:
+    context = replica_context()
+    return value if context is None else context.all_reduce("SUM", ops.convert_to_tensor(value))
+
+
 def share_of_mean(total: Tensor, count: Tensor) -> Tensor:
     """This replica's `total` over the `count` of all replicas, whose gradients are summed."""
-    if keras.backend.backend() == "tensorflow":
-        import tensorflow as tf
+    return ops.divide_no_nan(total, summed(count))
 
-        context = tf.distribute.get_replica_context()
-        if context is not None and context.num_replicas_in_sync > 1:
-            count = context.all_reduce("SUM", ops.convert_to_tensor(count))
-    return ops.divide_no_nan(total, count)
+
+def all_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The float `rows` of all replicas, and the places of this one's among them."""
+    own, context = ops.arange(ops.shape(rows)[0]), replica_context()
+    if context is None:
+        return rows, own
+    import tensorflow as tf
+
+    # Not `all_gather`, whose gradient is wrong where the replicas have unequally many rows.
+    replica = context.replica_id_in_sync_group
+    count = tf.one_hot(replica, context.num_replicas_in_sync) * tf.cast(tf.size(own), tf.float32)
+    counts = tf.cast(summed(count), tf.int32)
+    before, after = tf.reduce_sum(counts[:replica]), tf.reduce_sum(counts[replica + 1 :])
+    return summed(tf.pad(rows, [[before, after], [0, 0]])), own + before

@@ -71,13 +71,19 @@ class Objective:
     def loss_from_logits(
         self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
     ) -> Tensor:
+        """This replica's share."""
+        total, count = self.sums_from_logits(labels, logits, sample_weight, penalties)
+        return distribution.share_of_mean(total, count) if is_mean(self.loss) else total
+
+    def sums_from_logits(
+        self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The summed loss, and the count of what was summed."""
         weights = self._weights(labels, logits, sample_weight)
         function = self.loss.call if _reduces_in_keras(self.loss) else self.loss
-        values = function(
-            ops.cast(_valid(labels), "float32"), logits
-        )  # float labels, as Keras passes them
+        values = function(ops.cast(_valid(labels), "float32"), logits)  # floats, as Keras passes
         warn_unless_per_token("loss", values)
-        return self._reduce(values, weights, penalties)
+        return self._sums(values, weights, penalties)
 
     def update_metrics(self, labels: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
         for metric in self.metrics:
@@ -87,15 +93,15 @@ class Objective:
                 metric, _valid(labels), logits, self._weights(labels, logits, sample_weight)
             )
 
-    def fused_loss(
+    def fused_sums(
         self,
         labels: Tensor,
         hidden: Tensor,
         table: Tensor,
         sample_weight: Tensor,
         penalties: Sequence[Tensor],
-    ) -> Tensor:
-        """`loss_from_logits` and `update_metrics` for the logits `hidden @ tableᵀ`."""
+    ) -> tuple[Tensor, Tensor]:
+        """`sums_from_logits` and `update_metrics` for the logits `hidden @ tableᵀ`."""
         from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
 
         weights = ops.reshape(self._weights(labels, hidden, sample_weight), (1, -1))
@@ -108,7 +114,7 @@ class Objective:
         mean_accuracy, perplexity = self.weighted_metrics
         mean_accuracy.add(*weighted_sums(fused.correct[None], weights))
         perplexity.add(*weighted_sums(fused.unsmoothed[None], weights))
-        return self._reduce(fused.smoothed[None], weights, penalties)
+        return self._sums(fused.smoothed[None], weights, penalties)
 
     def without_ignored(self, labels: Tensor) -> Tensor:
         """The labels, with padding in place of the loss's `ignore_class`."""
@@ -128,17 +134,22 @@ class Objective:
             )
         return token_weights(self.without_ignored(labels), self.padding_id, sample_weight)
 
-    def _reduce(self, values: Tensor, weights: Tensor, penalties: Sequence[Tensor]) -> Tensor:
+    def _sums(
+        self, values: Tensor, weights: Tensor, penalties: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
         total, count = weighted_sums(values, weights)
         penalty = sum(ops.sum(ops.cast(penalty, "float32")) for penalty in penalties)
         total = total * self.loss_weight
-        if getattr(self.loss, "reduction", None) == "sum":
-            loss = total + distribution.share_of_mean(penalty * count, count)
+        if not is_mean(self.loss):
             self.mean_loss.add(total + penalty, 1.0)
-            return loss
+            return total + distribution.share_of_mean(penalty * count, count), count
         total = total + penalty * count
         self.mean_loss.add(total, count)
-        return distribution.share_of_mean(total, count)
+        return total, count
+
+
+def is_mean(loss: Any) -> bool:
+    return getattr(loss, "reduction", None) != "sum"
 
 
 def get_loss(identifier: Any) -> Any:

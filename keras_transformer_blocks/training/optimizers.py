@@ -67,6 +67,11 @@ def default_optimizer(pace: Pace) -> keras.Optimizer:
     )
 
 
+def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """In float16, Keras wraps the optimizer in one that scales the loss."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
 def weight_decay_over(steps: float, learning_rate: float) -> float:
     """The decay under which a weight forgets in about so many steps, within sound limits."""
     return min(max(1 / (learning_rate * steps), _WEIGHT_DECAY), _STRONGEST_DECAY)

@@ -46,12 +46,15 @@ class ProgressBar(keras.callbacks.Callback):
         self._unit = "tokens" if isinstance(self.model.metrics[0], TokenMean) else "texts"
         self._logged = time.monotonic()
 
+    def say(self, line: str) -> None:
+        tqdm.write(line, file=sys.stderr)
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._counted = 0.0  # Keras resets the metrics here
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps += 1
-        counted = float(self.model.metrics[0].count.numpy())
+        counted = self._count()
         new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress
         if self._steps == 1:  # it compiled the model, and says nothing about the speed
@@ -70,11 +73,17 @@ class ProgressBar(keras.callbacks.Callback):
         elif now - self._logged >= _SECONDS_BETWEEN_LOG_LINES:
             self._log_bar()
 
+    def _count(self) -> float:
+        """From this worker's share, since reading the whole would wait for the others."""
+        strategy = self.model.distribute_strategy
+        shares = strategy.experimental_local_results(self.model.metrics[0].count.value)
+        return sum(float(share) for share in shares) * strategy.num_replicas_in_sync / len(shares)
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        line = f"epoch {self._steps / self._steps_per_pass:.1f}: loss {logs['loss']:.3f}"
+        line = f"epoch {self._schedule._steps / self._steps_per_pass:.1f}: loss {logs['loss']:.3f}"
         shown = [form.format(logs[name]) for name, form in _VALIDATION.items() if name in logs]
         line += f"; validation {', '.join(shown)}" if shown else ""
-        tqdm.write(line, file=sys.stderr)
+        self.say(line)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._bar.disable:

@@ -23,22 +23,22 @@ class RisingDropout:
 
     def __init__(self, model: keras.Model, layers: Sequence[Dropout]) -> None:
         self._model, self._layers = model, layers
-        self._exposure = 0.0
+        self.exposure = 0.0
 
     @property
     def rate(self) -> float:
-        return min(_FIRST_RATE * math.sqrt(self._exposure), _HIGHEST_RATE)
+        return min(_FIRST_RATE * math.sqrt(self.exposure), _HIGHEST_RATE)
 
     @contextlib.contextmanager
     def during_fit(
         self, steps_per_pass: int, batch_tokens: int
     ) -> Iterator[keras.callbacks.Callback]:
-        """The callback for one `fit()` of the newly compiled model."""
+        """The callback for the newly compiled model, whose step must be traced anew afterwards."""
         weights_a_token = self._model.count_params() / (steps_per_pass * batch_tokens)
         variable = keras.Variable(self.rate, dtype="float32", trainable=False, autocast=False)
 
         def after_step(batch: int, logs: object) -> None:
-            self._exposure += math.sqrt(weights_a_token) / steps_per_pass
+            self.exposure += math.sqrt(weights_a_token) / steps_per_pass
             variable.assign(self.rate)
 
         for layer in self._layers:
@@ -48,4 +48,3 @@ class RisingDropout:
         finally:
             for layer in self._layers:
                 layer.scheduled_rate = None
-            self._model.make_train_function(force=True)  # the traced one reads the variable

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.training.workers import workers_of
 
 _DECAY_SHARE = 0.7
 _LONGEST_WARMUP_SHARE = 0.2
@@ -72,6 +73,11 @@ class BudgetSchedule(keras.callbacks.Callback):
         self._first_epoch: int | None = None
         self._started: float | None = None
         self._steps = self._steps_before_epoch = 0
+        self._seconds = 0.0
+
+    def _go_on_from(self, steps: int, seconds: float) -> None:
+        """After `on_train_begin`, for a run that began at epoch 0."""
+        self._first_epoch, self._steps, self._seconds = 0, steps, seconds
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._first_epoch is None:
@@ -85,8 +91,8 @@ class BudgetSchedule(keras.callbacks.Callback):
         if self.params["steps"]:
             epochs = self.params["epochs"] - (self._first_epoch or 0)
             by_steps = self._steps / (epochs * self.params["steps"])
-        if self.minutes is not None and self._started is not None:
-            by_time = (time.monotonic() - self._started) / (60 * self.minutes)
+        if self.minutes is not None:
+            by_time = self._seconds / (60 * self.minutes)
         return min(max(by_steps, by_time), 1.0)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -98,7 +104,10 @@ class BudgetSchedule(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps = self._steps_before_epoch + batch + 1
         if self._started is None:
-            self._started = time.monotonic()
+            self._started = time.monotonic() - self._seconds
+        else:  # workers need one clock, to set one rate and to stop at one step
+            workers = workers_of(self.model)
+            self._seconds = float(workers.sum(time.monotonic() - self._started)) / workers.count
         if self.minutes is not None and self.progress >= 1:
             self.model.stop_training = True
 

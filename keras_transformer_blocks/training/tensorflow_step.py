@@ -6,16 +6,72 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformer_blocks.training import distribution
+from keras_transformer_blocks.training.optimizers import inner_optimizer
 
-def minimize(model: keras.Model, compute_loss: Callable[[], tf.Tensor]) -> None:
+# From a batch, or a part of one, to its summed loss and the count of what was summed
+LossSums = Callable[[Any], tuple[tf.Tensor, tf.Tensor]]
+
+
+def minimize(model: keras.Model, loss_sums: LossSums, data: Any, parts: int) -> None:
+    """Take the step that the whole batch gives, however it is split into replicas and `parts`."""
+    if parts == 1:
+        loss, gradients = _gradients(model, lambda: distribution.share_of_mean(*loss_sums(data)))
+    else:
+        loss, gradients = _gradients_in_parts(model, loss_sums, data, parts)
+    # Weight decay needs no gradient, and would otherwise run even if the batch is refused.
+    with tf.control_dependencies([loss]):
+        model.optimizer.apply(_ready_to_clip(model.optimizer, gradients), model.trainable_weights)
+
+
+def _gradients(model: keras.Model, compute_loss: Callable[[], tf.Tensor]) -> tuple[Any, list[Any]]:
     with tf.GradientTape() as tape:
         loss = model.optimizer.scale_loss(compute_loss())
     gradients = tape.gradient(loss, model.trainable_weights)
     # An embedding's gradient is sparse, which is slower here and has no fixed shape for XLA.
-    dense = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
-    # Weight decay needs no gradient, and would otherwise run even if the batch is refused.
-    with tf.control_dependencies([loss]):
-        model.optimizer.apply(dense, model.trainable_weights)
+    return loss, [None if each is None else tf.convert_to_tensor(each) for each in gradients]
+
+
+def _gradients_in_parts(
+    model: keras.Model, loss_sums: LossSums, data: Any, parts: int
+) -> tuple[Any, list[Any]]:
+    def add_part(index: tf.Tensor, count: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
+        part = tf.nest.map_structure(lambda t: t if t is None else _part(t, index, parts), data)
+        own_count = None
+
+        def mean_loss() -> tf.Tensor:  # the gradients of a sum could overflow float16
+            nonlocal own_count
+            total, own_count = loss_sums(part)
+            return tf.math.divide_no_nan(total, own_count)
+
+        both = zip(sums, _gradients(model, mean_loss)[1], strict=True)
+        sums = [
+            old if new is None else old + tf.ensure_shape(new * own_count, old.shape)
+            for old, new in both
+        ]
+        return index + 1, count + own_count, sums
+
+    start = (0, 0.0, [tf.zeros(weight.shape, weight.dtype) for weight in model.trainable_weights])
+    _, count, sums = tf.while_loop(lambda i, *_: i < parts, add_part, start, parallel_iterations=1)
+    count = distribution.summed(count)
+    return count, [tf.math.divide_no_nan(each, count) for each in sums]
+
+
+def _part(tensor: tf.Tensor, index: tf.Tensor, parts: int) -> tf.Tensor:
+    rows = tensor.shape[0]
+    if rows is None or rows % parts:
+        return tensor[index::parts]
+    return tf.gather(tensor, tf.range(0, rows, parts) + index)  # a fixed shape, as XLA needs
+
+
+def _ready_to_clip(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
+    """Keras clips each replica's gradients before it sums them. So the first gets the whole sum."""
+    context, inner = distribution.replica_context(), inner_optimizer(optimizer)
+    if context is None or not (inner.global_clipnorm or inner.clipnorm or inner.clipvalue):
+        return gradients
+    sums = iter(context.all_reduce("SUM", [each for each in gradients if each is not None]))
+    is_first = tf.equal(context.replica_id_in_sync_group, 0)
+    return [g if g is None else next(sums) * tf.cast(is_first, g.dtype) for g in gradients]
 
 
 def with_xla_if_fixed(step: Callable[[Any], Any], data: Any) -> Callable[[Any], Any]:

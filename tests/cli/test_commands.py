@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
+from keras_transformer_blocks.tasks.best_weights import BestWeights
 
 KTB = Path(sys.executable).with_name("ktb")
 SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
@@ -70,14 +72,24 @@ def test_the_installed_command_trains_for_some_minutes_without_noise():
     assert "tokens/s, 00:00 left" in done.stderr and ktb.load("a").model.hidden_dim == 16
 
 
-def test_ctrl_c_keeps_the_weights_and_the_earlier_run(saved, monkeypatch, capsys):
-    def interrupt(self, batch, logs=None):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(ktb.training.BudgetSchedule, "on_train_batch_end", interrupt)
-    assert call(f"train translate --train test.tsv --out run --overwrite {SMALL}") == 130
-    assert "run/interrupted" in capsys.readouterr().err
-    assert [ktb.load(path).model.hidden_dim for path in ("run", "run/interrupted")] == [64, 16]
+def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypatch, capsys):
+    command = f"train translate --train test.tsv --out run --epochs 2 {SMALL}"
+    with monkeypatch.context() as patch:
+        patch.setattr(BestWeights, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert call(f"{command} --overwrite") == 130
+    assert "run/checkpoint.zip holds the run up to step" in capsys.readouterr().err
+    assert [ktb.load(path).model.hidden_dim for path in ("run", "run/checkpoint.zip")] == [64, 16]
+    for flag, message in {
+        "--hidden-dim 32": "`--hidden-dim` from 16 to 32",
+        "--preset base": "`--preset` from tiny to base",
+        "--dropout 0.1": "`--dropout` from the default to 0.1",
+        "--batch-tokens 64": "`--batch-tokens` from 256 to 64",
+        "--train train.en train.de.gz": "not the training examples",
+    }.items():
+        assert call(f"{command} --resume {flag}") == 2 and message in capsys.readouterr().err
+    assert call("train translate --train test.tsv --out run --resume") == 0
+    assert "at 50% of the run" in capsys.readouterr().err
+    assert ktb.load("run").model.hidden_dim == 16
 
 
 def test_predict_writes_one_line_for_each_line(saved):
@@ -130,6 +142,12 @@ def test_the_demo_translates_unseen_sentences(capsys):
         ("train translate --train test.tsv --out a --minutes 1 --epochs 1", "not allowed with"),
         ("train translate --train test.tsv --out a --vocabulary-size 9", "at least 262"),
         ("train translate --train test.tsv --out a --encoding nope", "no text encoding"),
+        ("train translate --train test.tsv --out run --resume", "no checkpoint to resume"),
+        ("train translate --train test.tsv --out a --resume --overwrite", "not allowed with"),
+        ("train translate --train test.tsv --out a --accumulate 0", "`--accumulate` must be"),
+        ("train embed --train test.tsv --out a --accumulate 2", "Raise `--batch-tokens`"),
+        ("export run a --beams 999", "`--beams` may be at most 256"),
+        ("export run a --max-new-tokens 999999", "from 1 to 100,000"),
         ("train summarize --train test.tsv --out a", "invalid choice"),
         ("evaluate nowhere --test test.tsv", "not a run folder"),
         ("export run a --beams 0", "`--beams` must be"),

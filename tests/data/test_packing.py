@@ -5,15 +5,18 @@ from hypothesis import strategies as st
 from keras_transformer_blocks.data.batching import Batching
 from keras_transformer_blocks.data.packing import assign_rows, packed_pairs
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
+from tests.data.stored import stored
 
 sentences = st.lists(st.integers(4, 99), max_size=40).map(lambda ids: [*ids, 3])
 
 
-def dataset(examples, batch_tokens=128, seed=0):
-    sources, labels = ([np.array(example[side]) for example in examples] for side in (0, 1))
-    return packed_pairs(
-        sources, labels, Batching(batch_tokens, True, seed), start_id=2, padding_id=0
-    )
+def packed(examples, batch_tokens=128, seed=0):
+    columns = stored(*zip(*examples, strict=True))
+    return packed_pairs(*columns, Batching(batch_tokens, True, seed), start_id=2, padding_id=0)
+
+
+def dataset(examples, batch_tokens=128):
+    return packed(examples, batch_tokens).by_pass()
 
 
 def unpack(batches):
@@ -47,6 +50,22 @@ def test_each_pass_has_a_new_order_that_the_seed_fixes():
     assert first != second and first == unpack(dataset(examples))
 
 
+@given(st.integers(0, 20))
+def test_batches_go_on_from_any_step(step):
+    batches = packed([([token] * 9 + [3], [token, 3]) for token in range(4, 99)])
+    assert unpack(batches.from_step(step).take(9)) == unpack(
+        batches.by_pass().repeat().skip(step).take(9)
+    )
+
+
+def test_a_corpus_that_is_sorted_by_length_is_mixed_in_every_batch():
+    sizes = np.sort(np.random.default_rng(0).integers(2, 30, 6000))
+    batches = packed([([5] * size, [5] * size) for size in sizes], 2048).from_step(0)
+    for step in range(3):
+        lengths = [len(source) for source, _ in unpack(batches.skip(step).take(1))]
+        assert abs(np.mean(lengths) - sizes.mean()) < 2.5 and np.std(lengths) > 6
+
+
 def test_a_few_long_examples_do_not_lengthen_every_row():
     sizes = [*np.random.default_rng(0).integers(3, 20, 2000), 100, 70]
     examples = [([4 + n] * size, [4 + n] * (size - 1)) for n, size in enumerate(sizes)]
@@ -63,8 +82,8 @@ def test_rows_are_nearly_full():
     rng = np.random.default_rng(0)
     source_lengths = rng.integers(5, 30, 3000)
     lengths = np.stack([source_lengths, source_lengths + rng.integers(-2, 5, 3000)], axis=1)
-    rows = assign_rows(lengths, 64, np.arange(3000))
-    assert lengths[:, 1].sum() / (64 * len(rows)) > 0.95
+    _, starts = assign_rows(lengths, 64, np.arange(3000))
+    assert lengths[:, 1].sum() / (64 * (len(starts) - 1)) > 0.95
 
 
 def test_the_synthetic_corpus_has_agreement_and_word_order():

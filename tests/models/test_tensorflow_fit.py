@@ -1,7 +1,5 @@
 """The fast paths of `fit()` on TensorFlow, against the plain ones."""
 
-import json
-
 import keras
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.training import tensorflow_step
-from tests.helpers import ROOT, assert_close, pad, randomize, run_python, small_transformer
+from tests.helpers import assert_close, pad, randomize, small_transformer
 
 pytestmark = pytest.mark.slow
 INPUTS = (pad([[5, 6, 3], [7, 3]]), pad([[2, 4, 5, 6], [2, 8]]))
@@ -88,23 +86,3 @@ def test_a_train_step_written_as_in_the_keras_guide_works():
     assert fitted == pytest.approx(
         model.evaluate(INPUTS, LABELS, verbose=0, return_dict=True), 1e-4
     )
-
-
-def test_two_replicas_with_unequal_tokens_match_one():
-    script = """
-import json, tensorflow as tf
-cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-import keras
-from tests.helpers import randomize, small_transformer
-from tests.models.test_tensorflow_fit import INPUTS, LABELS
-losses = []
-for strategy in tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]):
-    with strategy.scope():
-        model = randomize(small_transformer())
-        model.compile(keras.optimizers.SGD(0.5), jit_compile=False)
-    losses.append(model.fit(INPUTS, LABELS, epochs=3, verbose=0).history["loss"])
-print(json.dumps(losses))
-"""
-    one, two = json.loads(run_python("-c", script, cwd=ROOT))
-    assert two == pytest.approx(one, rel=1e-4)

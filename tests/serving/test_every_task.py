@@ -63,6 +63,7 @@ def served(tokenizer, tmp_path_factory):
         task = kind(model, tokenizer, **settings, max_length=20)
         own = {
             "mixed": ("serving_default", {"text": TEXTS}),
+            "many": ("serving_default", {"text": [TEXTS[1]] * 70 + TEXTS[:1]}),
             "no rows": ("serving_default", {"text": []}),
             **{text: ("serving_default", {"text": [text]}) for text in TEXTS},
         }
@@ -87,6 +88,10 @@ def test_exported_equals_in_process_and_no_row_changes_another(served, case):
         assert_same_row(row, own)
         assert_same_row(*rows_of(replies[text]), own)
         assert row["truncated"] or text not in (BAD["long"], BAD["huge"])
+    *same, last = rows_of(replies["many"])  # more than are run at once
+    assert len(same) == 70
+    for row, text in ((same[0], TEXTS[1]), (same[-1], TEXTS[1]), (last, TEXTS[0])):
+        assert_same_row(row, *task.predict_details([text]))
     assert rows_of(replies["no rows"]) == [] and rows_of(replies["warm-up serving_default"])
 
 

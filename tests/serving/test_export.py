@@ -8,7 +8,7 @@ import tensorflow as tf
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.serving import graph_check
 from keras_transformer_blocks.serving.export import Signature, export_version
-from tests.helpers import small_transformer
+from tests.helpers import largest_file, small_transformer
 from tests.serving.client import BAD, rows_of, serve, warmup_requests
 
 GOOD = [
@@ -46,6 +46,19 @@ def test_the_server_answers_as_the_task_does(translator, replies):
     assert replies["mixed"][0]["text"] == "Der Hund sieht eine Katze."
     for served, own in zip(replies["mixed"], translator.predict_details(GOOD), strict=False):
         assert served == pytest.approx(own, abs=1e-4)
+
+
+def test_a_huge_request_is_refused_at_once(exported):
+    translate = tf.saved_model.load(str(exported)).signatures["serving_default"]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="at most 10,000 rows"):
+        translate(text=tf.fill([10_001], GOOD[0]))
+
+
+def test_a_full_disk_leaves_no_version(tokenizer, tmp_path):
+    model = ktb.models.SequenceClassifier(tokenizer.vocabulary_size, 16, 1, 2, 16)
+    with pytest.raises(OSError, match="disk full"), largest_file(1000):
+        ktb.tasks.TextClassifier(model, tokenizer, ["a", "b"]).export(tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_no_row_changes_another(replies):

@@ -15,11 +15,7 @@ def new_translator(pairs, **options):
 
 
 def compiled_optimizer(task, examples, monkeypatch, **arguments):
-    def no_training(*args, callbacks, **kwargs):
-        for callback in callbacks:
-            callback.diverged = False
-
-    monkeypatch.setattr(task.model, "fit", no_training)
+    monkeypatch.setattr(task.model, "fit", lambda *args, **kwargs: None)
     task.fit(examples, epochs=1, verbose=False, **arguments)
     return task.model.optimizer
 

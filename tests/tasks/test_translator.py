@@ -107,8 +107,9 @@ def test_a_run_is_overwritten_only_when_asked_and_other_files_stay(translator, t
     [
         ("task.json", json.dumps({"format_version": 2}), "has format 2.*Upgrade"),
         ("task.json", "{", "damaged"),
+        ("task.json", "[]", "damaged"),
         ("model.keras", "cut", "damaged.*: model.keras"),
-        ("tokenizer.model", "cut", "damaged.*not a SentencePiece model"),
+        ("tokenizer.model", "cut", "damaged.*: tokenizer.model"),
     ],
 )
 def test_a_damaged_or_newer_run_is_named(translator, tmp_path, name, content, message):

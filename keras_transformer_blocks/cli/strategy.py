@@ -1,0 +1,56 @@
+"""The devices and workers that `ktb train` uses."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from keras_transformer_blocks.layers.devices import has_gpu, starting_with_a_pool
+
+_LOST_WORKER = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
+
+
+@contextlib.contextmanager
+def strategy_scope() -> Iterator[tf.distribute.Strategy]:
+    """The workers in TF_CONFIG, or else all visible GPUs."""
+    strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else _new_strategy()
+    try:
+        with strategy.scope():
+            yield strategy
+    except _LOST_WORKER as error:
+        raise ConnectionError(
+            "A worker died or cannot be reached. Start all of them again, with `--resume`."
+        ) from error
+
+
+def _new_strategy() -> tf.distribute.Strategy:
+    with starting_with_a_pool():
+        if _has_cluster():
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        devices = tf.config.list_logical_devices("GPU" if has_gpu() else "CPU")
+    if len(devices) == 1:
+        return tf.distribute.get_strategy()
+    return tf.distribute.MirroredStrategy([device.name for device in devices])
+
+
+def _has_cluster() -> bool:
+    if not os.environ.get("TF_CONFIG"):
+        return False
+    try:
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        cluster = resolver.cluster_spec()
+        if cluster:
+            cluster.task_address(resolver.task_type, resolver.task_id)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"TF_CONFIG must be JSON with a `cluster` and this process's `task` in it: {error}"
+        ) from None
+    if others := set(cluster.jobs) - {"chief", "worker"}:
+        raise ValueError(f"TF_CONFIG may list only a chief and workers; got {sorted(others)}.")
+    return sum(map(cluster.num_tasks, cluster.jobs)) > 1

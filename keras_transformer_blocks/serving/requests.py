@@ -1,0 +1,57 @@
+"""Bounding the memory and the time that one request may take."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+MOST_ROWS = 10_000
+Tensors = Mapping[str, tf.Tensor]
+
+
+def within_limit(inputs: Tensors) -> Tensors:
+    """`inputs`, available only if they are few enough. A server's own batches are far smaller."""
+    rows = tf.size(next(iter(inputs.values())))
+    message = f"A request may have at most {MOST_ROWS:,} rows. Split it. This one has"
+    with tf.control_dependencies([tf.debugging.Assert(rows <= MOST_ROWS, [message, rows])]):
+        return {name: tf.identity(values) for name, values in inputs.items()}
+
+
+def in_slices(function: Callable[..., Tensors], inputs: Tensors, at_once: int) -> Tensors:
+    """`function(**inputs)`, on at most so many rows at a time."""
+    specs = {name: tf.TensorSpec([None], values.dtype) for name, values in inputs.items()}
+    traced = tf.function(lambda **rows: function(**rows), autograph=False)
+    traced = traced.get_concrete_function(**specs)
+    shapes = {name: output.shape for name, output in traced.structured_outputs.items()}
+
+    def add_slice(start: tf.Tensor, done: Tensors) -> tuple[Any, ...]:
+        new = traced(**{name: rows[start : start + at_once] for name, rows in inputs.items()})
+        joined = {name: _joined(done[name], new[name]) for name in done}
+        return start + at_once, {name: tf.ensure_shape(joined[name], shapes[name]) for name in done}
+
+    nothing = {
+        name: tf.zeros([0, *(size or 0 for size in output.shape[1:])], output.dtype)
+        for name, output in traced.structured_outputs.items()
+    }
+    count = tf.size(next(iter(inputs.values())))
+    return tf.while_loop(
+        lambda start, _: start < count,
+        add_slice,
+        (tf.constant(0), nothing),
+        shape_invariants=(tf.TensorShape([]), shapes),
+        parallel_iterations=1,
+    )[1]
+
+
+def _joined(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Lists are padded to the longest of both."""
+    if second.shape.rank == 1:
+        return tf.concat([first, second], axis=0)
+    sizes = tf.maximum(tf.shape(first), tf.shape(second))[1:]
+
+    def padded(rows: tf.Tensor) -> tf.Tensor:
+        after = tf.concat([[0], sizes - tf.shape(rows)[1:]], axis=0)
+        filler = tf.zeros([], rows.dtype)
+        return tf.pad(rows, tf.stack([0 * after, after], axis=1), constant_values=filler)
+
+    return tf.concat([padded(first), padded(second)], axis=0)

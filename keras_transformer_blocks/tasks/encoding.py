@@ -1,0 +1,117 @@
+"""From chunks of examples to ids for training, with a count of all that is cut or left out."""
+
+import collections
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.sequences import Columns
+from keras_transformer_blocks.tasks.graph_parts import as_sentences
+from keras_transformer_blocks.text.strings import as_strings
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+
+_EXAMINED = 1000  # texts, for the characters that a tokenizer lacks
+
+
+def tokenize_all(
+    tokenize: Callable[[tf.Tensor], tf.RaggedTensor], texts: Sequence[str]
+) -> list[np.ndarray]:
+    if not texts:
+        return []
+    ids = tokenize(as_strings(texts))
+    return np.split(ids.flat_values.numpy(), ids.row_splits.numpy()[1:-1])
+
+
+def in_parts(sequence: np.ndarray, max_length: int) -> list[np.ndarray]:
+    return np.array_split(sequence, math.ceil(len(sequence) / max_length))
+
+
+class SentenceEncoder:
+    """Gives sentences as a model reads them. `warn` reports on all that it was given."""
+
+    def __init__(self, tokenizer: Tokenizer, max_length: int, prefix: str = "") -> None:
+        self._tokenizer, self.max_length, self._prefix = tokenizer, max_length, prefix
+        self._texts = self._lossy = self._empty = self._cut = 0
+        self._suspects: set[str] = set()
+
+    def is_empty(self, ids: np.ndarray) -> bool:
+        return len(ids) == self._tokenizer._frame_size
+
+    def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """An over-long text has `max_length + 1` ids, so that it shows."""
+        tokenizer, length = self._tokenizer, self.max_length + 1
+
+        def tokenize(part: tf.Tensor) -> tf.RaggedTensor:
+            ids = tokenizer.tokenize(as_sentences(part, self._prefix))
+            return tokenizer._framed(ids, length)[0]
+
+        sequences = tokenize_all(tokenize, texts)
+        self._texts += len(texts)
+        if tokenizer._unknown_id is not None:
+            for text, ids in zip(texts, sequences, strict=True):
+                if tokenizer._unknown_id in ids:
+                    self._lossy += 1
+                    if self._lossy <= _EXAMINED and isinstance(text, str):
+                        self._suspects.update(text)
+        return sequences
+
+    def cut_ids(self, texts: Sequence[str]) -> list[np.ndarray]:
+        sequences, last = self.ids(texts), -1 - len(self._tokenizer._ids_after)
+        self._empty += sum(map(self.is_empty, sequences))
+        self._cut += sum(len(ids) > self.max_length for ids in sequences)
+        return [np.delete(ids, last) if len(ids) > self.max_length else ids for ids in sequences]
+
+    def warn(self) -> None:
+        if self._lossy:
+            seen = sorted(self._suspects)
+            spelled = zip(seen, tokenize_all(self._tokenizer.tokenize, seen), strict=True)
+            unknown = [each for each, ids in spelled if self._tokenizer._unknown_id in ids]
+            examples = f", such as those with {' '.join(unknown[:12])}" if unknown else ""
+            _warn(
+                f"The tokenizer reads parts of {self._lossy} of {self._texts} texts as "
+                f"unknown{examples}."
+            )
+        if self._empty:
+            _warn(f"{self._empty} of {self._texts} texts are empty, and are used so.")
+        if self._cut:
+            _warn(
+                f"Of {self._cut} of {self._texts} texts, only the first {self.max_length} tokens "
+                "are used. Raise `max_length` to use more."
+            )
+
+
+def usable_pairs(
+    chunks: Iterable[list[Pair]], sources: SentenceEncoder, targets: SentenceEncoder
+) -> Iterator[Columns]:
+    """A translator must not learn from a cut sentence, so such a pair is left out."""
+    longest, total = sources.max_length, 0
+    left_out: collections.Counter[str] = collections.Counter()
+    too_long = f"of more than {longest} tokens (raise `max_length` to keep them)"
+    for chunk in chunks:
+        total += len(chunk)
+        columns: tuple[list[np.ndarray], ...] = ([], [])
+        firsts, seconds = zip(*chunk, strict=True)
+        for source, target in zip(sources.ids(firsts), targets.ids(seconds), strict=True):
+            if sources.is_empty(source) or targets.is_empty(target):
+                left_out["with an empty side"] += 1
+            elif max(len(source), len(target)) > longest:
+                left_out[too_long] += 1
+            else:
+                columns[0].append(source)
+                columns[1].append(target)
+        yield columns
+    sources.warn()
+    targets.warn()
+    counts = ", ".join(f"{left_out[reason]} {reason}" for reason in sorted(left_out, reverse=True))
+    if left_out.total() == total:
+        raise ValueError(f"None of the {total} pairs can be used: {counts}.")
+    if left_out:
+        _warn(f"Left out {left_out.total()} of {total} pairs: {counts}.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
