@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer_blocks.layers.devices import has_gpu
+
 Batch = tuple[Any, np.ndarray]  # inputs and labels, all int32
 _AHEAD = 2  # batches
 
@@ -75,4 +77,7 @@ class Batches(NamedTuple):
         options.experimental_distribute.auto_shard_policy = (
             tf.data.experimental.AutoShardPolicy.DATA  # each worker takes its rows of each batch
         )
-        return steps.map(load).prefetch(_AHEAD).with_options(options)
+        # A CPU gains nothing by it, and TensorFlow would warn of a batch that waits for compiling.
+        options.experimental_optimization.inject_prefetch = False
+        batches = steps.map(load).with_options(options)
+        return batches.prefetch(_AHEAD) if has_gpu() else batches
