@@ -82,7 +82,7 @@ def _set_up(task: Task) -> str:
     return (
         f"{task.tokenizer.vocabulary_size:,} pieces, {_weights(model)}; "
         f"{model.dtype_policy.name} on {place}; {type(optimizer).__name__} at a rate of up to "
-        f"{float(optimizer.learning_rate):.2g}"
+        f"{optimizer.learning_rate.numpy():.2g}"
     )
 
 
