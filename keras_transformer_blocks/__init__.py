@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from keras_transformer_blocks import layers, models, training
 
 if TYPE_CHECKING:
-    from keras_transformer_blocks import data, pretrained, tasks, text
+    from keras_transformer_blocks import data, plots, pretrained, tasks, text
     from keras_transformer_blocks.tasks.loading import load
 
-__all__ = ["data", "layers", "load", "models", "pretrained", "tasks", "text", "training"]
+__all__ = ["data", "layers", "load", "models", "plots", "pretrained", "tasks", "text", "training"]
 
 
 def __getattr__(name: str) -> Any:
-    # These need TensorFlow and tensorflow-text, which the layers and models do not.
-    if name in ("data", "pretrained", "tasks", "text"):
+    # These need TensorFlow, tensorflow-text or matplotlib, which the layers and models do not.
+    if name in ("data", "plots", "pretrained", "tasks", "text"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "load":
         return importlib.import_module(f"{__name__}.tasks.loading").load

@@ -11,7 +11,8 @@ _ARGUMENT = re.compile(
     r"`(batch_tokens|beams|dropout|epochs|hidden_dim|intermediate_dim|learning_rate|length_penalty"
     r"|max_length|max_new_tokens|minutes|num_heads|num_layers|vocabulary_size|columns|n_best"
     r"|min_new_tokens|prefix|revision|split_sentences|languages|delimiter|accumulate"
-    r"|optimizer|preset|position|norm_placement"
+    r"|optimizer|preset|position|norm_placement|length|sliding_window|kind|layers|heads"
+    r"|batches|points|radius"
     r"|temperature|top_k|top_p|seed|repetition_penalty|no_repeat_ngram_size)\b(?!=`)"
 )
 

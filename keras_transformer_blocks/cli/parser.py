@@ -5,14 +5,16 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from keras_transformer_blocks.cli import demo, importing, preview, train, use
+from keras_transformer_blocks.cli import demo, importing, plot, preview, train, use
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
 from keras_transformer_blocks.layers.position_option import POSITIONS
 from keras_transformer_blocks.models.presets import PRESETS, TRANSFORMER_CHANGES
+from keras_transformer_blocks.plots.mask_grids import MASK_KINDS
 from keras_transformer_blocks.tasks.paragraphs import SPLIT_CHOICES
 from keras_transformer_blocks.training.optimizers import OPTIMIZERS
 
+_RUN = "a folder that `ktb train` or `ktb import` wrote"
 _CORPUS = (
     "translate and embed: two files with aligned lines, a table of `source` and `target`, or TMX; "
     "classify: a table of `text` and `label`; tag: CoNLL; generate and fill-mask: plain text. A "
@@ -72,7 +74,52 @@ def build_parser() -> argparse.ArgumentParser:
     export = add(use.export)
     _add_run_and_search(export)
     export.add_argument("directory", metavar="DIR", help="gets DIR/1, then DIR/2, and so on")
+
+    _add_plots(add(plot.plot))
     return parser
+
+
+def _add_plots(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_subparsers(required=True, metavar="KIND")
+
+    def add(draw: Callable[[argparse.Namespace], Any]) -> argparse.ArgumentParser:
+        kind = kinds.add_parser(draw.__name__, help=draw.__doc__, description=draw.__doc__)
+        kind.set_defaults(draw=draw)
+        kind.add_argument("--out", required=True, metavar="FILE", help="a .png, .svg or .pdf")
+        return kind
+
+    positions = add(plot.positions)
+    flag = positions.add_mutually_exclusive_group().add_argument
+    flag("run", nargs="?", metavar="RUN", help="draw this run's scheme")
+    flag("--position", choices=list(POSITIONS), help="or this one (default: sinusoidal)")
+    flag = positions.add_argument
+    flag("--length", type=int, metavar="N", help="positions (default: 64)")
+    flag("--hidden-dim", type=int, metavar="N", help="features, without a run (default: 128)")
+
+    flag = add(plot.mask).add_argument
+    flag("--kind", choices=MASK_KINDS, help="default: all")
+    flag("--length", type=int, metavar="N", help="tokens (default: 12)")
+    flag("--sliding-window", type=int, metavar="N", help="the window's width (default: 4)")
+
+    flag = add(plot.attention).add_argument
+    flag("run", metavar="RUN", help=_RUN)
+    flag("--text", required=True, help="the model's input")
+    flag("--target", metavar="TEXT", help="for translate (default: the run's own translation)")
+    flag("--kind", choices=("encoder", "masked", "cross"), help="default: all that the model has")
+    flag("--layers", nargs="+", metavar="N", help="from 0, or `all` or `mean` (default: the last)")
+    flag("--heads", nargs="+", metavar="N", help="likewise (default: all)")
+
+    add(plot.history).add_argument("run", metavar="RUN", help="a folder that `ktb train` wrote")
+
+    landscape = add(plot.landscape)
+    flag = landscape.add_argument
+    flag("run", metavar="RUN", help=_RUN)
+    flag("--test", nargs="+", required=True, metavar="FILE", help="as for `ktb evaluate`")
+    flag("--batches", type=int, default=1, metavar="N", help="to score at each point (default: 1)")
+    flag("--points", type=int, metavar="N", help="along each direction (default: 21)")
+    flag("--radius", type=float, metavar="R", help="in lengths of the weights (default: 1)")
+    flag("--seed", type=int, metavar="S", help="of the directions (default: 0)")
+    _add_reading(landscape)
 
 
 def _add_train_flags(parser: argparse.ArgumentParser) -> None:
@@ -124,11 +171,12 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--accumulate", type=int, metavar="N", help="update once for N batches (default: 1)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
+    flag("--tensorboard", metavar="DIR", help="also log each validation there")
 
 
 def _add_run_and_search(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("run", metavar="RUN", help="a folder that `ktb train` or `ktb import` wrote")
+    flag("run", metavar="RUN", help=_RUN)
     flag("--n-best", type=int, metavar="N", help="for fill-mask, candidates a mask (default: 5)")
     flag(
         "--split-sentences",

@@ -1,6 +1,7 @@
 """`ktb train`."""
 
 import argparse
+import importlib.util
 import math
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ def train(arguments: argparse.Namespace) -> None:
     corpus, out, how = CORPORA[arguments.task], Path(arguments.out), ("resume", "overwrite")
     with strategy_scope() as strategy:
         workers = workers_in(strategy)
+        logging = _logging(arguments.tensorboard, workers.is_chief)
         with training_folder(out, arguments.resume, arguments.overwrite, workers) as folder:
             if arguments.seed is not None:
                 keras.utils.set_random_seed(arguments.seed)
@@ -67,10 +69,16 @@ def train(arguments: argparse.Namespace) -> None:
             announce = keras.callbacks.LambdaCallback(
                 on_train_begin=lambda _: say(f"Training on {sizes}; {_set_up(task)}.")
             )
-            options = {**choices, **given(arguments, *how), "callbacks": [announce]}
+            options = {**choices, **given(arguments, *how), "callbacks": [announce, *logging]}
             task.fit(training, validation or None, folder=out, **options)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
+
+
+def _logging(folder: str | None, is_chief: bool) -> list[keras.callbacks.Callback]:
+    if folder is not None and importlib.util.find_spec("tensorboard") is None:
+        raise ModuleNotFoundError("`--tensorboard` needs that package: `pip install tensorboard`.")
+    return [keras.callbacks.TensorBoard(folder, write_graph=False)] if folder and is_chief else []
 
 
 def _set_up(task: Task) -> str:

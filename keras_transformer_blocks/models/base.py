@@ -1,6 +1,6 @@
 """What every model has: its sizes and options, presets, saving and export."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import keras
@@ -15,13 +15,14 @@ from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.masks import count_positions
 from keras_transformer_blocks.layers.options import DROPOUTS, BlockOptions
 from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
-from keras_transformer_blocks.layers.stacks import Stack
+from keras_transformer_blocks.layers.stacks import Encoder, Stack
 from keras_transformer_blocks.models.distributed import DistributableModel
 from keras_transformer_blocks.models.inputs import Side, single_side
 from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.training.optimizers import Pace
 
 Model = TypeVar("Model", bound="BaseModel")
+WITH_SCORES: dict[str, Any] = {"return_attention_scores": True, "training": False}
 # Options that trained weights do not depend on.
 _FREE_OPTIONS = (
     "dtype",
@@ -224,6 +225,24 @@ class BaseModel(DistributableModel):
             positions=positions,
             **arguments,
         )
+
+    def attention_scores(self, inputs: Any) -> dict[str, Tensor]:
+        """The scores of each kind of attention in the model: "encoder", "masked" and "cross".
+
+        `inputs` are as in a call. Each kind has float32 `(batch, layers, heads, queries, keys)`.
+
+        Example:
+            >>> model = ktb.models.CausalLM(100, 32, num_layers=2, num_heads=4, intermediate_dim=64)
+            >>> model.attention_scores(np.array([[5, 6, 7]]))["masked"].shape
+            TensorShape([1, 2, 4, 3, 3])
+        """
+        kinds = self._scores_by_block(keras.tree.map_structure(ops.convert_to_tensor, inputs))
+        return {kind: ops.cast(ops.stack(list(each), 1), "float32") for kind, each in kinds.items()}
+
+    def _scores_by_block(self, inputs: Any) -> dict[str, Sequence[Tensor]]:
+        (stack,) = self._stacks()
+        _, scores = self._run_stack(stack, self.embedding, single_side(inputs), **WITH_SCORES)
+        return {"encoder" if isinstance(stack, Encoder) else "masked": scores}
 
     def _id_inputs(self, inputs: Any) -> list[tuple[str, Tensor, int]]:
         """The name, tensor and vocabulary size of each input that holds token ids."""

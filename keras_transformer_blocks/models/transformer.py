@@ -1,5 +1,6 @@
 """The encoder-decoder transformer of "Attention Is All You Need"."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -9,6 +10,7 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
 from keras_transformer_blocks.layers.depth import encoder_residuals
 from keras_transformer_blocks.layers.stacks import Decoder, Encoder
+from keras_transformer_blocks.models.base import WITH_SCORES
 from keras_transformer_blocks.models.generating_model import GeneratingModel
 from keras_transformer_blocks.models.inputs import Side, source_and_target
 from keras_transformer_blocks.models.presets import TRANSFORMER_CHANGES
@@ -122,17 +124,26 @@ class Transformer(GeneratingModel):
 
     def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
         source, target = source_and_target(inputs)
-        hidden = self._run_stack(
+        context = self._run_stack(self.encoder, self.embedding, source, training=training)
+        return self._scaled(self._decode(target, source, context, training=training))
+
+    def _scores_by_block(self, inputs: Any) -> dict[str, Sequence[Tensor]]:
+        source, target = source_and_target(inputs)
+        context, scores = self._run_stack(self.encoder, self.embedding, source, **WITH_SCORES)
+        masked, cross = zip(*self._decode(target, source, context, **WITH_SCORES)[1], strict=True)
+        return {"encoder": scores, "masked": masked, "cross": cross}
+
+    def _decode(self, target: Side, source: Side, context: Tensor, **arguments: Any) -> Tensor:
+        return self._run_stack(
             self.decoder,
             self._target_embedding(),
             target,
             self._real_targets(target),
-            context=self._run_stack(self.encoder, self.embedding, source, training=training),
+            context=context,
             context_padding_mask=self._is_real(source.ids),
             context_segment_ids=source.segment_ids,
-            training=training,
+            **arguments,
         )
-        return self._scaled(hidden)
 
     def _default_limits(self, lengths: Tensor) -> Tensor:
         return 2 * lengths + 10

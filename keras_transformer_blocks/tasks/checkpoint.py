@@ -88,7 +88,8 @@ class Checkpoint:
             config = {**stored, "config": {**stored["config"], "dtype": dtype}}
             model = keras.saving.deserialize_keras_object(config, safe_mode=True)
         self.restore("model", model.variables)
-        return Run(self.record["task"], model, tokenizers, self.record["settings"])
+        history = self.record["position"]["history"]
+        return Run(self.record["task"], model, tokenizers, self.record["settings"], history)
 
     @contextlib.contextmanager
     def _naming_damage(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from keras_transformer_blocks.tasks.checkpoint import Checkpoint
 from keras_transformer_blocks.tasks.recipe import Plan, Recipe
 from keras_transformer_blocks.training.optimizers import inner_optimizer
 from keras_transformer_blocks.training.progress import ProgressBar
+from keras_transformer_blocks.training.recorder import Recorder
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 from keras_transformer_blocks.training.schedules import BudgetSchedule
 
@@ -58,6 +59,7 @@ class Fitting(keras.callbacks.Callback):
         self._most_rounds, self._round_steps = plan.rounds(recipe, batches.per_pass)
         self._schedule = BudgetSchedule(plan.time_limit, warmup_steps=model._pace().warmup_steps)
         self._history = keras.callbacks.History()
+        self.recorder = Recorder(self._schedule)
         self._best = BestWeights(recipe.monitor, plan.learning_rate)
         self._rounds = self._validated_steps = 0
         self._loss = 0.0
@@ -76,7 +78,8 @@ class Fitting(keras.callbacks.Callback):
         model.compile(self._plan.new_optimizer(self._recipe, model, self._batches.per_pass))
         model.optimizer.build(model.trainable_variables)
         with self._step_options() as own:
-            ending = [self._best, self._history, self, *([bar] if verbose else []), *saving]
+            keeping = [self._best, self._history, self.recorder, self]
+            ending = [*keeping, *([bar] if verbose else []), *saving]
             every = _AcrossFits(
                 [self._schedule, *own, *callbacks, *ending],
                 model=model,
@@ -162,7 +165,8 @@ class Fitting(keras.callbacks.Callback):
             "validated_steps": self._validated_steps,
             "loss": self._loss,
             "best_loss": self._best.loss,
-            "history": self._history.history,
+            "logs": self._history.history,
+            "history": self.recorder.records,
             "exposure": None if self._rising_dropout is None else self._rising_dropout.exposure,
         }
         return position, {**self._variables(), "best": self._best.values}
@@ -178,7 +182,8 @@ class Fitting(keras.callbacks.Callback):
         self._schedule._go_on_from(position["steps"], position["seconds"])
         self._rounds, self._validated_steps = position["rounds"], position["validated_steps"]
         self._loss, self._best.loss = position["loss"], position["best_loss"]
-        self._history.history = position["history"]
+        self._history.history = position["logs"]
+        self.recorder.records += position["history"]
         self._history.epoch = list(range(self._rounds))
 
     def _restore_variables(self, start: Checkpoint) -> None:

@@ -39,6 +39,8 @@ def task_of(run: Run, place: Path) -> Any:
             "Upgrade keras-transformer-blocks."
         )
     try:
-        return _TASKS[run.task](run.model, **run.tokenizers, **run.settings)
+        task = _TASKS[run.task](run.model, **run.tokenizers, **run.settings)
     except TypeError as error:
         raise ValueError(f"The run in {place} is damaged: {error}") from error
+    task.history = run.history
+    return task

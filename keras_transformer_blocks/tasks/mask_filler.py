@@ -17,7 +17,7 @@ from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
 from keras_transformer_blocks.tasks.task import Outputs, Task
-from keras_transformer_blocks.text.strings import repair_utf8, rows_joined, stripped
+from keras_transformer_blocks.text.strings import as_strings, repair_utf8, rows_joined, stripped
 from keras_transformer_blocks.text.tokenizer import Tokenizer, with_ids_around
 from keras_transformer_blocks.training.loss import cross_entropy
 
@@ -87,6 +87,10 @@ class MaskFiller(Task):
             raise ValueError("There is no text.")
         packed = packed_sequences(parts, parts, batching, padding_id, padding_id)
         return with_hidden_tokens(packed, self._is_text, self._mask_id, padding_id)
+
+    def _ids_read(self, text: str) -> list[int]:
+        ids, *_ = self._tokenize(stripped(repair_utf8(as_strings([text]))))
+        return self.tokenizer._framed(ids, self.max_length + 1)[0].to_list()[0]
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options(options)

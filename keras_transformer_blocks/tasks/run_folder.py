@@ -21,6 +21,7 @@ from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 MANIFEST, CHECKPOINT, _MODEL = "task.json", "checkpoint.zip", "model.keras"
+_HISTORY = "history.json"
 # What reading a damaged file may raise. zipfile takes some damage for a password or a new method.
 DAMAGE = (
     ValueError,
@@ -38,7 +39,7 @@ _TOKENIZER_FILES = {
     for name in ("tokenizer", "target_tokenizer")
     for kind in (SentencePieceTokenizer, ImportedTokenizer)
 }
-_FILES = (MANIFEST, CHECKPOINT, _MODEL, *_TOKENIZER_FILES)
+_FILES = (MANIFEST, CHECKPOINT, _MODEL, _HISTORY, *_TOKENIZER_FILES)
 _DRAFT = ".draft-"
 
 
@@ -48,6 +49,7 @@ class Run:
     model: keras.Model
     tokenizers: dict[str, Tokenizer]  # by the name of the task's argument
     settings: dict[str, Any]  # the task's other arguments
+    history: list[dict[str, float]]
 
 
 @contextlib.contextmanager
@@ -113,6 +115,9 @@ def write_run(folder: Path, run: Run, keeps_checkpoint: bool = False) -> None:
         _save_model(run.model, draft / _MODEL)
         names = [_MODEL, *save_tokenizers(run, draft)]
         manifest = {**manifest_of(run), "crc32": {name: _crc32(draft / name) for name in names}}
+        if run.history:
+            (draft / _HISTORY).write_text(json.dumps(run.history) + "\n")
+            names.append(_HISTORY)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         put_in_place(draft, [*names, MANIFEST])
     for name in {*_FILES} - {*names, MANIFEST}:  # those of a replaced run
@@ -155,7 +160,9 @@ def read_run(folder: Path) -> Run:
                 raise ValueError(f"{name} is missing, or is not the file that was saved.")
         tokenizers = load_tokenizers(manifest, folder)
         model = keras.saving.load_model(folder / _MODEL, safe_mode=True)
-        return Run(manifest["task"], model, tokenizers, dict(manifest["settings"]))
+        has_history = (folder / _HISTORY).exists()
+        history = json.loads((folder / _HISTORY).read_bytes()) if has_history else []
+        return Run(manifest["task"], model, tokenizers, dict(manifest["settings"]), history)
 
 
 def load_tokenizers(manifest: Mapping[str, Any], folder: Path) -> dict[str, Tokenizer]:

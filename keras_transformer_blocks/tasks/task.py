@@ -19,7 +19,8 @@ from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.serving.export import Signature, export_version
-from keras_transformer_blocks.tasks import inputs, prediction
+from keras_transformer_blocks.tasks import attention, inputs, prediction
+from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.recipe import Recipe, checked_choices, new_seed
 from keras_transformer_blocks.tasks.run_folder import Run, claimed, write_run
 from keras_transformer_blocks.tasks.token_cache import tokenized
@@ -61,6 +62,7 @@ class Task:
             )
         self.model: Any = model
         self.tokenizer = tokenizer
+        self.history: list[dict[str, float]] = []  # of the last `fit`
         self._rising_dropout: RisingDropout | None = None
         self._made_with: dict[str, Any] = {}  # arguments that leave no trace in the model's config
         limit = model._position_limit
@@ -326,6 +328,35 @@ class Task:
         cause = self._truncation_cause.format(max_length=self.max_length)
         prediction.warn_of_truncation(texts, rows, cause)
 
+    def attention_scores(self, text: str, target: str | None = None) -> dict[str, dict[str, Any]]:
+        """What each token of one text attends to.
+
+        Args:
+            text: The model's input.
+            target: Only for a translator. By default its own translation.
+
+        Returns:
+            For each kind that the model has, of "encoder", "masked" and "cross", a dict: `scores`
+            `(layers, heads, queries, keys)`, and the tokens that are the `queries` and the `keys`.
+        """
+        if not isinstance(text, str) or not isinstance(target, str | None):
+            raise ValueError("`text` must be one string, and so must `target` if it is given.")
+        return attention.with_tokens(self.model, self._sides(text, target))
+
+    def _sides(self, text: str, target: str | None) -> list[attention.Side]:
+        if target is not None:
+            raise ValueError(f"Only a translator has a target; this is a run for {self.kind}.")
+        return [(self.tokenizer, self._within_length(self._ids_read(text)))]
+
+    def _ids_read(self, text: str) -> list[int]:
+        encoder = SentenceEncoder(self.tokenizer, self.max_length, getattr(self, "prefix", ""))
+        return encoder.ids([text])[0].tolist()
+
+    def _within_length(self, ids: list[int]) -> list[int]:
+        if len(ids) > self.max_length:
+            raise ValueError(f"The text has more than the run's {self.max_length} tokens.")
+        return ids
+
     def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
         """The task's scores, by name."""
         raise NotImplementedError
@@ -336,7 +367,7 @@ class Task:
             write_run(Path(folder), self._in_float32()._as_run())
 
     def _as_run(self) -> Run:
-        return Run(self.kind, self.model, self._tokenizers(), self._settings())
+        return Run(self.kind, self.model, self._tokenizers(), self._settings(), self.history)
 
     def _tokenizers(self) -> dict[str, Tokenizer]:
         return {"tokenizer": self.tokenizer}

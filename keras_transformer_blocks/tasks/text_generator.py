@@ -108,6 +108,10 @@ class TextGenerator(GeneratingTask):
         length = min(self.max_length, batching.tokens)  # a pretrained context may be far longer
         return stream_windows(columns[0], length, batching, self.model.padding_id)
 
+    def _ids_read(self, text: str) -> list[int]:
+        (ids,) = tokenize_all(self.tokenizer._tokenize_prompts, [text])
+        return ids.tolist() or [self.model.start_id]
+
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:

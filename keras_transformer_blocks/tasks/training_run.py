@@ -79,6 +79,7 @@ class TrainingRun:
             task.model,
             task._rising_dropout,
         )
+        task.history = fitting.recorder.records
         if self._folder is None:
             return fitting.run(callbacks, [], None, verbose)
         return self._fit_in(self._folder, fitting, digests, callbacks, verbose)

@@ -14,7 +14,7 @@ from keras_transformer_blocks.data.sequences import Columns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.tasks import inputs, paragraphs, prediction
+from keras_transformer_blocks.tasks import attention, inputs, paragraphs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
@@ -161,6 +161,14 @@ class Translator(GeneratingTask):
             "score": tf.where(blank, 0.0, finite(found["log_probabilities"])),
             "truncated": ~blank & (was_cut | found["truncated"]),
         }
+
+    def _sides(self, text: str, target: str | None) -> list[attention.Side]:
+        (source,) = super()._sides(text, None)
+        if target is None:
+            (target,) = self.predict([text], split_sentences="never")
+        (labels,) = SentenceEncoder(self.target_tokenizer, self.max_length).ids([target])
+        ids = self._within_length([self.model.start_id, *labels[:-1].tolist()])
+        return [source, (self.target_tokenizer, ids)]
 
     def score(self, examples: Iterable[Pair]) -> list[float]:
         """The natural log of the probability that the model gives each target, for its source."""

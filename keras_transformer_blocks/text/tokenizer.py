@@ -84,6 +84,19 @@ class Tokenizer(tf.Module):
         """(2, vocabulary): the pieces for a mask that follows no space, and for one that does."""
         return tf.stack([self._piece_matches(r" ?[^\s\pC\x{FFFD}]+")] * 2)
 
+    def _names(self, ids: Sequence[int]) -> list[str]:
+        """Something to show for each id: its text, its bytes, or what it is for."""
+        special = {
+            self.padding_id: "<padding>",
+            self._unknown_id: "<unknown>",
+            self._mask_id: "[MASK]",
+            self.end_id: "<end>",
+            self.start_id: "<start>",
+        }
+        pieces = tf.gather(self._pieces, ids).numpy()
+        texts = (piece.decode(errors="backslashreplace") for piece in pieces)
+        return [special.get(i, text or f"<{i}>") for i, text in zip(ids, texts, strict=True)]
+
     def _piece_matches(self, pattern: str) -> tf.Tensor:
         every_id = tf.range(self.vocabulary_size)[:, None]
         return tf.strings.regex_full_match(self._detokenize_continuation(every_id), pattern)

@@ -42,6 +42,13 @@ def check_takes_logits(loss_or_metric: Any) -> None:
         raise ValueError(f"The model returns logits, so give {name} `from_logits=True`.")
 
 
+def local_value(model: keras.Model, variable: keras.Variable) -> float:
+    """A metric's sum, judged by this worker's share. Reading all would wait for the others."""
+    strategy = model.distribute_strategy
+    shares = strategy.experimental_local_results(variable.value)
+    return sum(map(float, shares)) * strategy.num_replicas_in_sync / len(shares)
+
+
 def accuracy(labels: Tensor, logits: Tensor) -> Tensor:
     return ops.equal(ops.cast(ops.argmax(logits, axis=-1), "int32"), label_ids(labels))
 

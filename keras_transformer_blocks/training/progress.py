@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from tqdm import tqdm
 
-from keras_transformer_blocks.training.metrics import TokenMean
+from keras_transformer_blocks.training.metrics import TokenMean, local_value
 from keras_transformer_blocks.training.schedules import BudgetSchedule
 
 _SECONDS_BETWEEN_LOG_LINES = 30.0
@@ -54,7 +54,7 @@ class ProgressBar(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps += 1
-        counted = self._count()
+        counted = local_value(self.model, self.model.metrics[0].count)
         new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress
         if self._steps == 1:  # it compiled the model, and says nothing about the speed
@@ -72,12 +72,6 @@ class ProgressBar(keras.callbacks.Callback):
             self._bar.update(progress - self._bar.n)
         elif now - self._logged >= _SECONDS_BETWEEN_LOG_LINES:
             self._log_bar()
-
-    def _count(self) -> float:
-        """From this worker's share, since reading the whole would wait for the others."""
-        strategy = self.model.distribute_strategy
-        shares = strategy.experimental_local_results(self.model.metrics[0].count.value)
-        return sum(float(share) for share in shares) * strategy.num_replicas_in_sync / len(shares)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         line = f"epoch {self._schedule._steps / self._steps_per_pass:.1f}: loss {logs['loss']:.3f}"

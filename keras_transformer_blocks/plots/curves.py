@@ -1,0 +1,69 @@
+"""The course of a run."""
+
+from typing import TYPE_CHECKING, Any
+
+import keras
+
+from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, number_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def history(run: Any) -> "Figure":
+    """The training and validation loss, each other validation score, and the learning rate.
+
+    Args:
+        run: A task that was trained, here or before it was saved. Or the `History` of any `fit()`.
+
+    Example:
+        >>> task = ktb.tasks.TextGenerator.from_examples("one two three\\n")
+        >>> _ = task.fit("one two three\\n", epochs=3, verbose=False)
+        >>> [axes.get_ylabel() for axes in ktb.plots.history(task).axes]
+        ['Loss', 'Learning rate']
+    """
+    clock, records = _records(run)
+    names = dict.fromkeys(name for record in records for name in record)
+    panels = {"Loss": ["loss", "val_loss"]}
+    for name in names:
+        if name.startswith("val_") and name != "val_loss":
+            panels[f"Validation {name.removeprefix('val_').replace('_', ' ')}"] = [name]
+    if "learning_rate" in names:
+        panels["Learning rate"] = ["learning_rate"]
+
+    figure = new_figure(3.1 * len(panels) + 0.4, 3)
+    grid = figure.subplots(1, len(panels), squeeze=False, sharex=True)[0]
+    for axes, (label, curves) in zip(grid, panels.items(), strict=True):
+        for name in (each for each in curves if each in names):
+            points = [(record[clock], record[name]) for record in records if name in record]
+            is_validation = name.startswith("val_")
+            axes.plot(
+                *zip(*points, strict=True),
+                color="C1" if is_validation else "C0",
+                marker="." if len(points) < 50 else "",
+                label="Validation" if is_validation else "Training",
+            )
+        axes.set_xlabel(clock.capitalize())
+        axes.set_ylabel(label, **AS_TYPED)
+        axes.grid(alpha=0.3)
+        number_whole(axes.xaxis)
+    grid[0].legend()
+    return figure
+
+
+def _records(run: Any) -> tuple[str, list[dict[str, float]]]:
+    if isinstance(run, keras.callbacks.History):
+        clock, logs = "epoch", run.history
+        records = [{clock: epoch + 1} for epoch in getattr(run, "epoch", [])]
+        for name, values in logs.items():
+            # With `validation_freq`, a score is logged only at the end of each group of epochs.
+            stride = len(records) // len(values)
+            for record, value in zip(records[stride - 1 :: stride], values, strict=False):
+                record[name] = value
+    elif isinstance(getattr(run, "history", None), list):
+        clock, records = "step", run.history
+    else:
+        raise ValueError(f"`run` must be a task or the result of `fit()`; got {run!r}.")
+    if not records:
+        raise ValueError("This run has no history: `ktb train` or a task's `fit` records one.")
+    return clock, records

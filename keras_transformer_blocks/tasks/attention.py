@@ -1,0 +1,23 @@
+"""The attention scores of one text, with the tokens that they belong to."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+
+Side = tuple[Tokenizer, Sequence[int]]  # one input of the model
+
+
+def with_tokens(model: BaseModel, sides: list[Side]) -> dict[str, dict[str, Any]]:
+    rows = tuple(np.array([ids], "int32") for _, ids in sides)
+    scores = model.attention_scores(rows)
+    tokens = [tokenizer._names(ids) for tokenizer, ids in sides]
+    first, last = tokens[0], tokens[-1]
+    axes = {"encoder": (first, first), "masked": (last, last), "cross": (last, first)}
+    return {
+        kind: {"scores": values[0].numpy(), "queries": axes[kind][0], "keys": axes[kind][1]}
+        for kind, values in scores.items()
+    }

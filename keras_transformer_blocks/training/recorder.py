@@ -1,0 +1,39 @@
+"""The course of a run, in more detail than Keras's `History` has."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.training.metrics import local_value
+from keras_transformer_blocks.training.schedules import BudgetSchedule
+
+_POINTS = 200  # a point spans 1/200 of the steps so far, so that a long run has few
+
+
+class Recorder(keras.callbacks.Callback):
+    """Each record has a `step`, and either `loss` and `learning_rate`, or validation scores."""
+
+    def __init__(self, schedule: BudgetSchedule) -> None:
+        super().__init__()
+        self._schedule = schedule
+        self.records: list[dict[str, float]] = []
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._since = (self._schedule._steps, 0.0, 0.0)  # Keras resets the metrics here
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        step, (earlier, earlier_total, earlier_count) = self._schedule._steps, self._since
+        if step - earlier < step // _POINTS:
+            return
+        loss = self.model.metrics[0]
+        total, count = (local_value(self.model, each) for each in (loss.total, loss.count))
+        if count > earlier_count:
+            mean = (total - earlier_total) / (count - earlier_count)
+            rate = float(self.model.optimizer.learning_rate.numpy())
+            self.records.append({"step": step, "loss": mean, "learning_rate": rate})
+            self._since = (step, total, count)
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        scores = {name: float(value) for name, value in logs.items() if name.startswith("val_")}
+        if scores:
+            self.records.append({"step": self._schedule._steps, **scores})
