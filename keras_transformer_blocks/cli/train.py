@@ -46,7 +46,7 @@ _FIT_FLAGS = (
 def train(arguments: argparse.Namespace) -> None:
     """train a model on your text, and write a run folder"""
     choices = checked_choices(given(arguments, *_FIT_FLAGS))
-    corpus, out, how = CORPORA[arguments.task], Path(arguments.out), ("resume", "overwrite")
+    corpus, out = CORPORA[arguments.task], Path(arguments.out)
     with strategy_scope() as strategy:
         workers = workers_in(strategy)
         logging = _logging(arguments.tensorboard, workers.is_chief)
@@ -63,13 +63,15 @@ def train(arguments: argparse.Namespace) -> None:
                 task = _new_task(corpus.task, examples, arguments)
             else:
                 task = _resumed_task(folder.checkpoint, arguments)
+                folder.checkpoint.close()
             del examples  # and with it a temporary file
             sizes = f"{corpus.count(training):,} {corpus.unit} and validating on "
             sizes += f"{corpus.count(validation):,}"
             announce = keras.callbacks.LambdaCallback(
                 on_train_begin=lambda _: say(f"Training on {sizes}; {_set_up(task)}.")
             )
-            options = {**choices, **given(arguments, *how), "callbacks": [announce, *logging]}
+            options = {**choices, **given(arguments, "resume", "overwrite")}
+            options["callbacks"] = [announce, *logging]
             task.fit(training, validation or None, folder=out, **options)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
@@ -112,7 +114,13 @@ def _new_task(kind: type[Task], examples: Any, arguments: argparse.Namespace) ->
         raise ValueError(f"`--from` fixes the model and its tokenizer, so leave out {flags}.")
     if Path(arguments.start).resolve() == Path(arguments.out).resolve():
         raise ValueError("The run in `--from` is never changed. Give another folder to `--out`.")
-    return kind.from_task(load(arguments.start), examples, lora_rank=arguments.lora_rank, **options)
+    task = kind.from_task(load(arguments.start), examples, lora_rank=arguments.lora_rank, **options)
+    task._made_with = _origin(arguments)
+    return task
+
+
+def _origin(arguments: argparse.Namespace) -> dict[str, str]:
+    return {} if arguments.start is None else {"--from": str(Path(arguments.start))}
 
 
 def _resumed_task(checkpoint: Checkpoint, arguments: argparse.Namespace) -> Task:
@@ -122,5 +130,6 @@ def _resumed_task(checkpoint: Checkpoint, arguments: argparse.Namespace) -> Task
     saved = {**task.model.get_config(), **checkpoint.record["made_with"], **task._settings()}
     if checkpoint.record["position"]["exposure"] is not None:
         saved["dropout"] = None  # it rises
-    check_unchanged(given(arguments, *_SHAPE_FLAGS, "max_length", "dropout", "lora_rank"), saved)
+    flags = given(arguments, *_SHAPE_FLAGS, "max_length", "dropout", "lora_rank")
+    check_unchanged({**flags, **_origin(arguments)}, saved)
     return task

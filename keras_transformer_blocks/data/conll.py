@@ -4,11 +4,11 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from keras_transformer_blocks.data.columns import Columns
 from keras_transformer_blocks.data.json_lines import is_json_lines
-from keras_transformer_blocks.data.spool import collected
+from keras_transformer_blocks.data.spool import Spool, collected
 from keras_transformer_blocks.data.text_file import TextFile
 
 Sentence = tuple[list[str], list[str]]
@@ -18,6 +18,22 @@ _CONLL_U_COLUMNS = 10
 _HEADER = re.compile(r"(word|token)s?\s(.*\s)?(ner_?)?(tag|label|ner|pos)s?", re.IGNORECASE)
 
 
+@overload
+def read_conll(
+    path: str | os.PathLike[str],
+    *,
+    columns: Sequence[str] | None = ...,
+    encoding: str | None = ...,
+    stream: Literal[False] = ...,
+) -> list[Sentence]: ...
+@overload
+def read_conll(
+    path: str | os.PathLike[str],
+    *,
+    columns: Sequence[str] | None = ...,
+    encoding: str | None = ...,
+    stream: bool,
+) -> list[Sentence] | Spool[Sentence]: ...
 def read_conll(
     path: str | os.PathLike[str],
     *,

@@ -3,11 +3,11 @@
 import collections
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from keras_transformer_blocks.data.columns import Columns
 from keras_transformer_blocks.data.skips import Entry, Skips
-from keras_transformer_blocks.data.spool import collected
+from keras_transformer_blocks.data.spool import Spool, collected
 from keras_transformer_blocks.data.table import table_entries
 from keras_transformer_blocks.data.text_file import TextFile
 
@@ -16,6 +16,24 @@ _ENOUGH_TO_JUDGE = 20  # rows
 _MORE_THAN_LABELS = 10_000  # different texts
 
 
+@overload
+def read_labeled(
+    path: str | os.PathLike[str],
+    *,
+    columns: Sequence[str] | None = ...,
+    delimiter: str | None = ...,
+    encoding: str | None = ...,
+    stream: Literal[False] = ...,
+) -> list[tuple[str, str]]: ...
+@overload
+def read_labeled(
+    path: str | os.PathLike[str],
+    *,
+    columns: Sequence[str] | None = ...,
+    delimiter: str | None = ...,
+    encoding: str | None = ...,
+    stream: bool,
+) -> list[tuple[str, str]] | Spool[tuple[str, str]]: ...
 def read_labeled(
     path: str | os.PathLike[str],
     *,

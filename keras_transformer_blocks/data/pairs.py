@@ -4,14 +4,14 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from keras_transformer_blocks.data.archives import Source
 from keras_transformer_blocks.data.columns import Columns
 from keras_transformer_blocks.data.json_lines import is_json_lines
 from keras_transformer_blocks.data.languages import language_of, matching
 from keras_transformer_blocks.data.skips import Entry, Skips
-from keras_transformer_blocks.data.spool import collected
+from keras_transformer_blocks.data.spool import Spool, collected
 from keras_transformer_blocks.data.table import table_entries
 from keras_transformer_blocks.data.text_file import TextFile
 from keras_transformer_blocks.data.tmx import is_tmx, tmx_entries
@@ -21,6 +21,24 @@ _NAMES = ("source", "target")
 _SAMPLE = 100  # lines
 
 
+@overload
+def read_pairs(
+    *paths: str | os.PathLike[str],
+    columns: Sequence[str] | None = ...,
+    languages: Sequence[str] | None = ...,
+    delimiter: str | None = ...,
+    encoding: str | None = ...,
+    stream: Literal[False] = ...,
+) -> list[Pair]: ...
+@overload
+def read_pairs(
+    *paths: str | os.PathLike[str],
+    columns: Sequence[str] | None = ...,
+    languages: Sequence[str] | None = ...,
+    delimiter: str | None = ...,
+    encoding: str | None = ...,
+    stream: bool,
+) -> list[Pair] | Spool[Pair]: ...
 def read_pairs(
     *paths: str | os.PathLike[str],
     columns: Sequence[str] | None = None,

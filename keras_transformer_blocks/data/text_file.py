@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, overload
 
 from keras_transformer_blocks.data.archives import Source
 from keras_transformer_blocks.data.encoding import decoded, find_encoding
@@ -70,6 +70,14 @@ def _bare(line: str) -> str:
     return line.lstrip(f"\n{_BYTE_ORDER_MARK}").rstrip("\r\n")
 
 
+@overload
+def read_text(
+    path: str | os.PathLike[str], *, encoding: str | None = ..., stream: Literal[False] = ...
+) -> str: ...
+@overload
+def read_text(
+    path: str | os.PathLike[str], *, encoding: str | None = ..., stream: bool
+) -> str | SpooledText: ...
 def read_text(
     path: str | os.PathLike[str], *, encoding: str | None = None, stream: bool = False
 ) -> Any:

@@ -4,6 +4,9 @@ import contextlib
 import contextvars
 import os
 from collections.abc import Iterator
+from typing import Any
+
+import keras
 
 _for_cpu = contextvars.ContextVar("for_cpu", default=False)
 # The pool's own limit is 64 GB.
@@ -14,6 +17,16 @@ def has_gpu() -> bool:
     import tensorflow as tf
 
     return not _for_cpu.get() and bool(tf.config.get_visible_devices("GPU"))
+
+
+def replica_context() -> Any:
+    """None unless this code is one of several replicas."""
+    if keras.backend.backend() != "tensorflow":
+        return None
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    return context if context is not None and context.num_replicas_in_sync > 1 else None
 
 
 def reuse_cpu_memory() -> None:

@@ -8,11 +8,13 @@ from keras import ops
 
 from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.devices import replica_context
 
 
 def new_seed(generator: keras.random.SeedGenerator) -> Tensor:
     state = ops.cast(generator.next(), "int32")
-    return hashing.combine(state[0], state[1])
+    seed, context = hashing.combine(state[0], state[1]), replica_context()
+    return seed if context is None else hashing.combine(seed, context.replica_id_in_sync_group)
 
 
 def drop_out(x: Tensor, rate: Tensor, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

@@ -6,12 +6,15 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
-from keras_transformer_blocks.training import distribution
+from keras_transformer_blocks.layers.devices import replica_context
 from keras_transformer_blocks.training.workers import workers_of
 
 
 class DistributableModel(keras.Model):
     _batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
+
+    def _overrides(self, base: type, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(base, name) for name in methods)
 
     def _can_split_batches(self) -> bool:
         """Whether the loss is a mean that this package can weigh, part by part."""
@@ -41,7 +44,7 @@ class DistributableModel(keras.Model):
 
     def get_metrics_result(self) -> dict[str, Any]:
         logs = super().get_metrics_result()
-        if distribution.replica_context() is None or workers_of(self).count == 1:
+        if replica_context() is None or workers_of(self).count == 1:
             return logs
         # Over workers, Keras averages a step's logs along an axis, which scalars do not have.
         return {name: ops.expand_dims(value, 0) for name, value in logs.items()}

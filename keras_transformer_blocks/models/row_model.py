@@ -71,7 +71,7 @@ class RowModel(BaseModel):
         return step(data if self.jit_compile else after_checking_ids(data, ids))
 
     def _can_split_batches(self) -> bool:
-        has_own_loss = type(self).compute_loss is not RowModel.compute_loss
+        has_own_loss = self._overrides(RowModel, "compute_loss", "train_step")
         return all(map(is_mean, keras.tree.flatten(self.loss))) and not has_own_loss
 
     def _training_sums(self, data: Any) -> tuple[Tensor, Tensor]:

@@ -174,15 +174,12 @@ class TokenModel(BaseModel):
         self._fused_sums(data, training=False)
         return self.get_metrics_result()
 
-    def _overrides(self, *methods: str) -> bool:
-        return any(getattr(type(self), name) is not getattr(TokenModel, name) for name in methods)
-
     def _has_own_loss(self) -> bool:
         """Whether a subclass may compute another loss, which only Keras's tracker would see."""
-        return self._overrides("compute_loss", "train_step", "test_step")
+        return self._overrides(TokenModel, "compute_loss", "train_step", "test_step")
 
     def _fuses(self) -> bool:
-        customized = self._has_own_loss() or self._overrides("call", "compute_metrics")
+        customized = self._has_own_loss() or self._overrides(TokenModel, "call", "compute_metrics")
         return self._compiled_objective.can_fuse and not customized
 
     def _can_split_batches(self) -> bool:

@@ -18,7 +18,7 @@ class Signature(NamedTuple):
     function: Callable[..., Mapping[str, tf.Tensor]]
     # Some rows for each input. They give its name and type, and are the warm-up request.
     example: Mapping[str, Sequence[Any]]
-    at_once: int | None = 64  # rows; None if the function bounds its own memory
+    at_once: int | None = None  # rows, unless the function bounds its own memory
 
 
 def export_version(

@@ -57,7 +57,12 @@ class Autosave(keras.callbacks.Callback):
 
     def _save_if_due(self, seconds_apart: float, at_any_cost: bool = False) -> None:
         wait = max(seconds_apart, self._cost / _LARGEST_SHARE)
-        is_due = at_any_cost or time.monotonic() - self._saved_at >= wait
+        self._vote(at_any_cost or time.monotonic() - self._saved_at >= wait)
+
+    def stop_if_signaled(self) -> None:
+        self._vote(False)
+
+    def _vote(self, is_due: bool) -> None:
         wishes = [is_due, *(self._signal == each for each in _SIGNALS)]
         is_due, *signaled = self._workers.sum(wishes)
         if self._has_news and (is_due or any(signaled)):

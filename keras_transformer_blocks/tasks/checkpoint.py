@@ -1,6 +1,5 @@
 """The checkpoint: one file with a task and all the state of its training."""
 
-import contextlib
 import io
 import json
 import tempfile
@@ -13,7 +12,7 @@ import keras
 import numpy as np
 
 from keras_transformer_blocks.tasks import run_folder
-from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, Run
+from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, Run, naming_damage
 
 _RECORD = "checkpoint.json"
 
@@ -24,8 +23,8 @@ def write_checkpoint(
     """It takes the place of the last one only when it is whole."""
     model = keras.saving.serialize_keras_object(run.model)
     model.pop("compile_config", None)
-    counts = {group: len(values) for group, values in arrays.items()}
-    record = {**run_folder.manifest_of(run), "model": model, "arrays": counts, **record}
+    roles = {group: list(map(_role, values)) for group, values in arrays.items()}
+    record = {**run_folder.manifest_of(run), "model": model, "arrays": roles, **record}
     with run_folder.staging(folder) as draft:
         with zipfile.ZipFile(draft / CHECKPOINT, "w", strict_timestamps=False) as archive:
             archive.writestr(_RECORD, json.dumps(record, default=_plain))
@@ -36,6 +35,11 @@ def write_checkpoint(
                     with archive.open(f"{group}/{index}.npy", "w", force_zip64=True) as member:
                         np.save(member, _storable(value), allow_pickle=False)
         run_folder.put_in_place(draft, [CHECKPOINT])
+
+
+def _role(value: Any) -> str:
+    """Such as `kernel` or `momentum`. The rest of a name may be numbered by Keras."""
+    return getattr(value, "name", "").rpartition("_")[2]
 
 
 def _plain(value: Any) -> Any:
@@ -49,54 +53,48 @@ def _storable(value: Any) -> np.ndarray:
 
 
 class Checkpoint:
-    """Reads from an open file, so a run that goes on may replace it meanwhile."""
+    """It reads from an open file, whose room on the disk is taken until `close`."""
 
     def __init__(self, file: IO[bytes], path: Path) -> None:
-        self.path = path
-        with self._naming_damage():
+        self.path, self.close = path, file.close
+        with naming_damage(self.path):
             self._archive = zipfile.ZipFile(file)
             self.record = json.loads(self._archive.read(_RECORD))
             version = int(self.record["format_version"])
         run_folder.check_version(version, path)
 
     def count(self, group: str) -> int:
-        return self.record["arrays"][group]
+        return len(self.record["arrays"][group])
 
     def arrays(self, group: str) -> Iterator[np.ndarray]:
         for index in range(self.count(group)):
-            with self._naming_damage():
+            with naming_damage(self.path):
                 content = self._archive.read(f"{group}/{index}.npy")  # which checks its checksum
                 array = np.load(io.BytesIO(content), allow_pickle=False)
             yield array
 
     def restore(self, group: str, variables: Sequence[keras.Variable]) -> None:
-        if len(variables) != self.count(group):
+        if list(map(_role, variables)) != self.record["arrays"][group]:
             raise ValueError(
-                f"{self.path} has {self.count(group)} variables for the {group}, which here has "
-                f"{len(variables)}. Resume with the model that it was written for."
+                f"{self.path} has other variables for the {group} than there are here. Resume "
+                "with the model and the release of Keras that it was written with."
             )
         for variable, value in zip(variables, self.arrays(group), strict=True):
             variable.assign(value)
 
     def run(self, dtype: str) -> Run:
         """The task with its latest weights, and with its adapters if it has any."""
-        with self._naming_damage(), tempfile.TemporaryDirectory() as scratch:
-            for name in self.record["tokenizers"].values():
-                self._archive.extract(name, scratch)
-            tokenizers = run_folder.load_tokenizers(self.record, Path(scratch))
+        with naming_damage(self.path):
+            files = {name: self._archive.read(name) for name in self.record["tokenizers"].values()}
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, Path(name).name).write_bytes(content)
+            with naming_damage(self.path):
+                tokenizers = run_folder.load_tokenizers(self.record, Path(scratch))
+        with naming_damage(self.path):
             stored = self.record["model"]
             config = {**stored, "config": {**stored["config"], "dtype": dtype}}
             model = keras.saving.deserialize_keras_object(config, safe_mode=True)
         self.restore("model", model.variables)
         history = self.record["position"]["history"]
         return Run(self.record["task"], model, tokenizers, self.record["settings"], history)
-
-    @contextlib.contextmanager
-    def _naming_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except run_folder.DAMAGE as error:
-            raise ValueError(
-                f"{self.path} is damaged, or its model is of a class that is not registered with "
-                f"Keras: {error}"
-            ) from error

@@ -160,6 +160,7 @@ class Fitting(keras.callbacks.Callback):
         self._best.check_finite()
         position = {
             "steps": self._schedule._steps,
+            "steps_per_pass": self._batches.per_pass,
             "seconds": self._schedule._seconds,
             "rounds": self._rounds,
             "validated_steps": self._validated_steps,
@@ -195,3 +196,4 @@ class Fitting(keras.callbacks.Callback):
             if group != "loss_scale" or len(variables) == start.count(group):
                 start.restore(group, variables)
         self._best.values = list(start.arrays("best"))
+        start.close()

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -54,4 +55,11 @@ def _acquire(folder: Path) -> int:
             raise BlockingIOError(
                 f"Another process is writing {folder}. Wait for it, or choose another folder."
             ) from None
+        except OSError as error:
+            warnings.warn(
+                f"The file system of {folder} has no locks ({error.strerror}). See to it that no "
+                "other process writes there.",
+                stacklevel=2,
+            )
+            return descriptor
         os.close(descriptor)

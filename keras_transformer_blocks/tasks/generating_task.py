@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_transformer_blocks.models import row_options
 from keras_transformer_blocks.models.generation import Search
 from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.tasks.prediction import rows_at_once
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Task
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -98,7 +99,8 @@ class GeneratingTask(Task):
         example = {name: [off, off] for name, off in _SERVED_OPTIONS.items()}
         example["temperature"] = [0.0, 1.0]  # a row for each search
         run = functools.partial(self._run_with_options, options)
-        with_options = Signature(run, {"text": WARMUP_TEXTS, **example})
+        at_once = rows_at_once(options["beams"])
+        with_options = Signature(run, {"text": WARMUP_TEXTS, **example}, at_once)
         return {**super()._signatures(options), "with_options": with_options}
 
     def _run_with_options(self, fixed: dict[str, Any], text: tf.Tensor, **rows: Any) -> Outputs:

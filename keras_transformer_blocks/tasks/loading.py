@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_transformer_blocks import tasks
 from keras_transformer_blocks.tasks.checkpoint import Checkpoint
-from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, MANIFEST, Run, read_run
+from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, DAMAGE, MANIFEST, Run, read_run
 
 _TASKS = {task.kind: task for task in (getattr(tasks, name) for name in tasks.__all__)}
 
@@ -26,10 +26,26 @@ def load(folder: str | os.PathLike[str]) -> Any:
     if not (path / MANIFEST).exists() and (path / CHECKPOINT).exists():
         warnings.warn(f"The run in {path} is unfinished. Its checkpoint is read.", stacklevel=2)
         path /= CHECKPOINT
-    if not (path.suffix == ".zip" and path.is_file()):
-        return task_of(read_run(path), path)
-    with path.open("rb") as file:
-        return task_of(Checkpoint(file, path).run("float32"), path)
+    if path.suffix == ".zip" and path.is_file():
+        with path.open("rb") as file:
+            return task_of(Checkpoint(file, path).run("float32"), path)
+    run = read_run(path)
+    _warn_of_later_training(path / CHECKPOINT, run)
+    return task_of(run, path)
+
+
+def _warn_of_later_training(path: Path, run: Run) -> None:
+    try:
+        with path.open("rb") as file:
+            is_later = Checkpoint(file, path).record["position"]["history"] != run.history
+    except DAMAGE:
+        return  # the run does not need it
+    if is_later:
+        warnings.warn(
+            f"{path.parent} gives the model of its last finished training. A later one is "
+            f"unfinished; for its weights, give the path {path}.",
+            stacklevel=3,
+        )
 
 
 def task_of(run: Run, place: Path) -> Any:

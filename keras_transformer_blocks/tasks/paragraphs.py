@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.decoding.state import gather, loop
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
+from keras_transformer_blocks.tasks.prediction import rows_at_once
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.text.sentences import split_sentences
 from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
@@ -16,7 +17,6 @@ SPLIT_CHOICES = ("auto", "always", "never")
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
-_SENTENCES_AT_ONCE, _BEAMS_AT_ONCE = 64, 512  # these bound the search's memory
 
 # To `text`, `score` and `truncated`, from sentences, the row of each, and that row's count of them
 Translate = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], Outputs]
@@ -57,10 +57,9 @@ def in_batches(
 ) -> Outputs:
     """`translate`, on batches of like length. The results keep the sentences' order."""
     order = tf.argsort(tf.strings.length(sentences), stable=True)
-    at_once = min(_SENTENCES_AT_ONCE, _BEAMS_AT_ONCE // beams)
 
     def add_batch(done: Outputs) -> tuple[Any, ...]:
-        batch = order[tf.size(done["text"]) :][:at_once]
+        batch = order[tf.size(done["text"]) :][: rows_at_once(beams)]
         new = translate(*gather((sentences, *columns), batch))
         return ({name: tf.concat([done[name], new[name]], axis=0) for name in done},)
 

@@ -8,17 +8,21 @@ import tensorflow as tf
 
 from keras_transformer_blocks.text.strings import as_strings
 
-_MOST_ROWS = 64
+_MOST_ROWS, _MOST_BEAMS = 64, 512
 _MOST_CHARACTERS = 8192  # rows times the longest row, which bounds a batch's memory
 
 
+def rows_at_once(beams: int = 1) -> int:
+    return min(_MOST_ROWS, _MOST_BEAMS // beams)
+
+
 def map_rows(
-    function: Callable[..., Mapping[str, tf.Tensor]], *columns: Sequence[str]
+    function: Callable[..., Mapping[str, tf.Tensor]], *columns: Sequence[str], beams: int = 1
 ) -> list[dict[str, Any]]:
     """Apply `function` to batches of rows of like length. Results keep the rows' order."""
     lengths = [max(map(len, row)) for row in zip(*columns, strict=True)]
     results: list[dict[str, Any]] = [{} for _ in lengths]
-    for batch in _batches_by_length(lengths):
+    for batch in _batches_by_length(lengths, rows_at_once(beams)):
         outputs = function(*(as_strings([column[index] for index in batch]) for column in columns))
         for name, values in outputs.items():
             for index, value in zip(batch, values.numpy().tolist(), strict=True):
@@ -37,10 +41,10 @@ def _without_padding(row: dict[str, Any]) -> dict[str, Any]:
     return {name: v[:length] if isinstance(v, list) else v for name, v in row.items()}
 
 
-def _batches_by_length(lengths: Sequence[int]) -> list[list[int]]:
+def _batches_by_length(lengths: Sequence[int], most_rows: int) -> list[list[int]]:
     batches: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        room = min(_MOST_ROWS, _MOST_CHARACTERS // max(lengths[index], 1))
+        room = min(most_rows, _MOST_CHARACTERS // max(lengths[index], 1))
         if not batches or len(batches[-1]) >= room:
             batches.append([])
         batches[-1].append(index)

@@ -150,11 +150,11 @@ def read_run(folder: Path) -> Run:
             f"{folder} is not a run folder: {reason}. Give the folder that training wrote. A "
             "Hugging Face model needs `ktb import` first (in Python, `ktb.pretrained.load`)."
         )
-    with _naming_damage(folder):
+    with naming_damage(folder):
         manifest = json.loads((folder / MANIFEST).read_bytes())
         version = int(manifest["format_version"])
     check_version(version, folder)
-    with _naming_damage(folder):
+    with naming_damage(folder):
         for name in (_MODEL, *manifest["tokenizers"].values()):
             if not (folder / name).is_file() or _crc32(folder / name) != manifest["crc32"][name]:
                 raise ValueError(f"{name} is missing, or is not the file that was saved.")
@@ -179,11 +179,11 @@ def check_version(version: int, place: Path) -> None:
 
 
 @contextlib.contextmanager
-def _naming_damage(folder: Path) -> Iterator[None]:
+def naming_damage(place: Path) -> Iterator[None]:
     try:
         yield
     except DAMAGE as error:
         raise ValueError(
-            f"The run in {folder} is damaged, or its model is of a class that is not "
+            f"The run in {place} is damaged, or its model is of a class that is not "
             f"registered with Keras: {error}"
         ) from error

@@ -311,8 +311,9 @@ class Task:
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
-        run = functools.partial(self._run, **self._checked_options(options))
-        return prediction.map_rows(run, self._as_texts(texts))
+        options = self._checked_options(options)
+        run = functools.partial(self._run, **options)
+        return prediction.map_rows(run, self._as_texts(texts), beams=options.get("beams", 1))
 
     def _as_texts(self, texts: Iterable[Any]) -> list[str]:
         return inputs.as_list(texts)
@@ -386,7 +387,8 @@ class Task:
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)
-        return {"serving_default": Signature(run, {"text": WARMUP_TEXTS})}
+        at_once = prediction.rows_at_once(options.get("beams", 1))
+        return {"serving_default": Signature(run, {"text": WARMUP_TEXTS}, at_once)}
 
     def _in_float32(self: SomeTask) -> SomeTask:
         """Without optimizer or adapters. Mixed precision is for a GPU; a CPU is slower with it."""

@@ -40,8 +40,7 @@ class TrainingRun:
 
     def _take_over(self, record: dict[str, Any]) -> None:
         task, model = self._task, self._task.model
-        config = keras.saving.serialize_keras_object(model)["config"]
-        is_same_model = _essence(config) == _essence(record["model"]["config"])
+        is_same_model = _essence_of(model) == _essence(record["model"]["config"])
         if not is_same_model or record["encoding"] != self._encoding:
             raise ValueError(
                 "The checkpoint is of another model, tokenizer or task. To resume it, take the "
@@ -95,11 +94,10 @@ class TrainingRun:
         return token_cache.tokenized_in(folder.path, examples, encode, self._encoding)
 
     def _check_same_work(self, digests: dict[str, str]) -> None:
-        work = json.dumps([digests, self._encoding, vars(self._plan), self._folder is None])
-        if not self._workers.agree_on(zlib.crc32(work.encode())):
+        if self._workers.count > 1 and not self._workers.agree_on(self._checksum(digests)):
             raise ValueError(
-                "The workers differ in their examples or their settings. Give each the whole "
-                "corpus and the same command."
+                "The workers differ in their examples, their settings or the model that they "
+                "start from. Give each the same files and the same command."
             )
         for name, digest in digests.items():
             if self._start is not None and digest != self._start.record["examples"][name]:
@@ -107,6 +105,14 @@ class TrainingRun:
                     f"These are not the {name} examples that {self._start.path} was made with. "
                     "Give the same ones, or start anew in another folder."
                 )
+
+    def _checksum(self, digests: dict[str, str]) -> int:
+        model, has_folder = self._task.model, self._folder is not None
+        work = [digests, self._encoding, vars(self._plan), has_folder, _essence_of(model)]
+        checksum = zlib.crc32(json.dumps(work).encode())
+        for weight in model.weights:  # only first values are shared, and loading replaces those
+            checksum = zlib.crc32(weight.numpy().tobytes(), checksum)
+        return checksum
 
     def _fit_in(
         self,
@@ -124,6 +130,8 @@ class TrainingRun:
             "made_with": task._made_with,
         }
         saved_step = None if self._start is None else self._start.record["position"]["steps"]
+        if self._start is None and workers.is_chief:  # or `resume` could take up a replaced run
+            (folder.path / CHECKPOINT).unlink(missing_ok=True)
 
         def save() -> None:
             nonlocal saved_step
@@ -138,11 +146,13 @@ class TrainingRun:
         try:
             with autosave.catching_signals():
                 history = fitting.run(callbacks, [autosave], self._start, verbose)
-            finished = task._in_float32()._as_run()  # all workers make a mirrored copy
-            with workers.failing_together():
-                if workers.is_chief:
-                    write_run(folder.path, finished, keeps_checkpoint=True)
-                    token_cache.remove_cache(folder.path)
+                finished = task._in_float32()._as_run()  # all workers make a mirrored copy
+                with workers.failing_together():
+                    if workers.is_chief:
+                        write_run(folder.path, finished, keeps_checkpoint=True)
+                        token_cache.remove_cache(folder.path)
+                saved_step = None
+                autosave.stop_if_signaled()
         except BaseException:
             if saved_step is not None and workers.is_chief:
                 warnings.warn(
@@ -162,6 +172,10 @@ def _encoding_of(task: "Task") -> str:
     for tokenizer in task._tokenizers().values():
         digest.update(b"\0".join(tokenizer._pieces.numpy()))
     return digest.hexdigest()
+
+
+def _essence_of(model: keras.Model) -> Any:
+    return _essence(keras.saving.serialize_keras_object(model)["config"])
 
 
 def _essence(config: Any) -> Any:

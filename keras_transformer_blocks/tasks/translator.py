@@ -200,7 +200,8 @@ class Translator(GeneratingTask):
         }
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        score = Signature(self._score, {"source": WARMUP_TEXTS, "target": WARMUP_TEXTS})
+        example = {"source": WARMUP_TEXTS, "target": WARMUP_TEXTS}
+        score = Signature(self._score, example, prediction.rows_at_once())
         writing = super()._signatures(options).items()  # these group their sentences by length
         return {**{name: each._replace(at_once=None) for name, each in writing}, "score": score}
 

@@ -1,21 +1,9 @@
 """Sums and rows of all replicas, inside a step under `tf.distribute`."""
 
-from typing import Any
-
-import keras
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
-
-
-def replica_context() -> Any:
-    """None unless this code is one of several replicas."""
-    if keras.backend.backend() != "tensorflow":
-        return None
-    import tensorflow as tf
-
-    context = tf.distribute.get_replica_context()
-    return context if context is not None and context.num_replicas_in_sync > 1 else None
+from keras_transformer_blocks.layers.devices import replica_context
 
 
 def summed(value: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_transformer_blocks.training.metrics import local_value
 from keras_transformer_blocks.training.schedules import BudgetSchedule
@@ -34,6 +35,10 @@ class Recorder(keras.callbacks.Callback):
             self._since = (step, total, count)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        scores = {name: float(value) for name, value in logs.items() if name.startswith("val_")}
+        scores = {  # JSON has no infinity, and a callback may log anything
+            name: float(value)
+            for name, value in logs.items()
+            if name.startswith("val_") and np.ndim(value) == 0 and np.isfinite(value)
+        }
         if scores:
             self.records.append({"step": self._schedule._steps, **scores})

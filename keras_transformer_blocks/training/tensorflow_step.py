@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformer_blocks.layers.devices import replica_context
 from keras_transformer_blocks.training import distribution
 from keras_transformer_blocks.training.optimizers import inner_optimizer
 
@@ -66,7 +67,7 @@ def _part(tensor: tf.Tensor, index: tf.Tensor, parts: int) -> tf.Tensor:
 
 def _ready_to_clip(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
     """Keras clips each replica's gradients before it sums them. So the first gets the whole sum."""
-    context, inner = distribution.replica_context(), inner_optimizer(optimizer)
+    context, inner = replica_context(), inner_optimizer(optimizer)
     if context is None or not (inner.global_clipnorm or inner.clipnorm or inner.clipvalue):
         return gradients
     sums = iter(context.all_reduce("SUM", [each for each in gradients if each is not None]))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import keras
 import pytest
+import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
@@ -78,16 +79,24 @@ def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypa
         patch.setattr(BestWeights, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGINT))
         assert call(f"{command} --overwrite") == 130
     assert "run/checkpoint.zip holds the run up to step" in capsys.readouterr().err
-    assert [ktb.load(path).model.hidden_dim for path in ("run", "run/checkpoint.zip")] == [64, 16]
+    with pytest.warns(UserWarning, match="A later one is unfinished"):
+        assert ktb.load("run").model.hidden_dim == 64
+    assert ktb.load("run/checkpoint.zip").model.hidden_dim == 16
     for flag, message in {
         "--hidden-dim 32": "`--hidden-dim` from 16 to 32",
+        "--from other": "`--from` from the default to other",
         "--preset base": "`--preset` from tiny to base",
         "--dropout 0.1": "`--dropout` from the default to 0.1",
         "--batch-tokens 64": "`--batch-tokens` from 256 to 64",
         "--train train.en train.de.gz": "not the training examples",
     }.items():
         assert call(f"{command} --resume {flag}") == 2 and message in capsys.readouterr().err
-    assert call("train translate --train test.tsv --out run --resume") == 0
+    assert call("train translate --train test.tsv --out run --resume --tensorboard logs") == 0
+    (events,) = Path("logs/train").iterdir()
+    logged = {
+        v.tag for e in tf.compat.v1.train.summary_iterator(str(events)) for v in e.summary.value
+    }
+    assert {"epoch_loss", "epoch_learning_rate"} <= logged
     assert "at 50% of the run" in capsys.readouterr().err
     assert ktb.load("run").model.hidden_dim == 16
 

@@ -62,11 +62,13 @@ def strategy_for(kind):
 
 def main(kind, out, *names):
     results = {}
-    with strategy_for(kind).scope():
+    with (strategy := strategy_for(kind)).scope():
         for name in names or CASES:
             model, losses = CASES[name]()
             results[name] = np.concatenate([weight.ravel() for weight in model.get_weights()])
             results[f"{name}: losses"] = losses
+    if kind != "workers" or strategy.cluster_resolver.task_id == 0:
+        model._copy().save(f"{out}.keras")  # as a task's `save` does, without the other worker
     np.savez(out, **results)
 
 

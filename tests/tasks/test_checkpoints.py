@@ -137,6 +137,15 @@ def test_an_unfinished_run_loads_with_a_warning_and_is_not_overwritten(broken, l
     assert not (broken / "checkpoint.zip").exists()
 
 
+def test_a_replaced_run_is_never_resumed(broken, labeled):
+    crash = at_call("on_train_begin", 1, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        new(T.TextClassifier, labeled).fit(
+            labeled, folder=broken, overwrite=True, callbacks=[crash]
+        )
+    assert not list(broken.iterdir())
+
+
 def test_other_examples_settings_or_models_are_refused(broken, broken_once, labeled):
     for examples, arguments, message in [
         ([labeled[::-1]], {}, "not the training examples"),
