@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint stress compare benchmark
+.PHONY: demo test test-slow test-oldest lint stress compare benchmark
 
 demo: .venv/installed
 	$(BIN)/ktb demo
@@ -15,6 +15,13 @@ test: .venv/installed-test
 test-slow: .venv/installed-test
 	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend --ignore $(CONTRACT)
 	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
+
+OLDEST_TESTS ?= tests/release $(CONTRACT) tests/models/test_fit.py tests/serving/test_export.py \
+	tests/tasks/test_checkpoints.py tests/tasks/test_accumulation.py
+
+# On the oldest TensorFlow and Keras that setup.cfg allows. OLDEST_TESTS=tests runs all of `test`.
+test-oldest: .venv-oldest/installed
+	KERAS_BACKEND=tensorflow .venv-oldest/bin/pytest -q -n 2 --dist loadgroup -m "not slow" $(OLDEST_TESTS)
 
 # Twenty kills of a run, and 5,000 requests from eight threads.
 stress: .venv/installed-test
@@ -57,6 +64,11 @@ endef
 
 .venv-reference/installed: tests/pretrained/reference/requirements.txt
 	$(new_environment)
+
+.venv-oldest/installed: tests/release/oldest.txt setup.cfg
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint $< --editable ".[test]"
+	touch $@
 
 .venv-%/installed: benchmarks/speed/requirements/%.txt
 	$(new_environment)

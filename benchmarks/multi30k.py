@@ -1,6 +1,6 @@
 """Train on Multi30k with default settings, export, and score under TF Serving's conditions.
 
-    .venv/bin/python benchmarks/multi30k.py FOLDER [--minutes 10]
+    .venv/bin/python benchmarks/multi30k.py FOLDER [--minutes 10] [--out RUN]
 
 FOLDER holds train, val and test_2016_flickr, each as .en.gz and .de.gz, and the reference that
 papers score against, test_2016_flickr.lc.norm.tok.de. Install the extra `benchmark`, and run
@@ -34,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", default="10")
+    parser.add_argument("--out", help="keep the run there")
     arguments = parser.parse_args()
     sources, references = (
         gzip.decompress(path.read_bytes()).decode().splitlines()
@@ -41,7 +42,7 @@ def main() -> None:
     )
     tokenized = (arguments.folder / "test_2016_flickr.lc.norm.tok.de").read_text("utf-8")
     with tempfile.TemporaryDirectory() as scratch:
-        run, serving = Path(scratch, "run"), Path(scratch, "serving")
+        run, serving = arguments.out or Path(scratch, "run"), Path(scratch, "serving")
         data = ["--train", *files(arguments.folder, "train")]
         data += ["--valid", *files(arguments.folder, "val")]
         started = time.monotonic()

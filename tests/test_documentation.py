@@ -26,6 +26,11 @@ from tests.pretrained.agreement import CHECKPOINTS
 pytestmark = pytest.mark.slow
 PACKAGES = [name for name in ktb.__all__ if name != "load"]
 PUBLIC = [f"{package}.{name}" for package in PACKAGES for name in getattr(ktb, package).__all__]
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text("utf-8")
+]
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +42,10 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setitem(CAUSAL_LM_CHANGES["tiny"], "num_layers", 1)
     monkeypatch.setitem(ENCODER_CHANGES["tiny"], "num_layers", 1)
     monkeypatch.setitem(CLASSIFIER_CHANGES["tiny"], "num_layers", 1)
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def write_corpus(pairs, source_name, target_name):
@@ -56,27 +65,32 @@ def test_docstring_examples(path):
         assert runner.run(test).failed == 0
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(f"docs/{page}.md" for page in ("layers", "positions", "scaling", "models", "tasks")),
-        "docs/pretrained.md",
-        "docs/long-runs.md",
-    ],
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/serving.md"])
 def test_python_blocks(page, pairs, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: CHECKPOINTS / "t5")
     write_corpus(pairs[:60], "train.en", "train.de")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     names = {}
-    exec("\n".join(blocks), names)
+    exec("\n".join(python_blocks(page)), names)
     assert names["ktb"] is ktb
 
 
 def test_time_series_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "time_series.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
+
+
+def test_landscape_example(monkeypatch, capsys):
+    monkeypatch.setattr(
+        sys, "argv", ["landscape.py", "--blocks", "1", "--epochs", "1", "--points", "3"]
+    )
+    runpy.run_path(str(ROOT / "examples" / "landscape.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("accuracy") == 2 and Path("landscape.png").is_file()
+
+
+def test_the_serving_page_runs_an_export_without_a_server(translator, capsys):
+    translator.export("serving/en-de")
+    exec(python_blocks("docs/serving.md")[-1], {})
+    assert "Hund" in capsys.readouterr().out
 
 
 def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):

@@ -376,14 +376,14 @@ class Task:
     def _settings(self) -> dict[str, Any]:
         return {"max_length": self.max_length}
 
-    def export(self, directory: str | os.PathLike[str], **options: Any) -> Path:
-        """Write a SavedModel for TF Serving to `directory/1`, then `/2`, and return that folder.
+    def export(self, folder: str | os.PathLike[str], **options: Any) -> Path:
+        """Write a SavedModel for TF Serving to `folder/1`, then `/2`, and return that path.
 
         Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
         """
         options, task = self._checked_options(options), self._in_float32()
         tokenizers = list(self._tokenizers().values())
-        return export_version(Path(directory), task._signatures(options), task.model, tokenizers)
+        return export_version(Path(folder), task._signatures(options), task.model, tokenizers)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)

@@ -39,7 +39,7 @@ def at_call(hook, number, action):
 
 def break_off(task, *examples, hook="on_train_batch_end", number=2, **arguments):
     terminate = at_call(hook, number, lambda: signal.raise_signal(signal.SIGTERM))
-    with pytest.raises(SystemExit, match="143"), pytest.warns(UserWarning, match="holds the run"):
+    with pytest.warns(UserWarning, match="holds the run"), pytest.raises(SystemExit, match="143"):
         task.fit(*examples, callbacks=[terminate], **arguments)
 
 
@@ -105,8 +105,10 @@ def test_a_translator_with_two_shapes_muon_and_rising_dropout_resumes_exactly(pa
     examples = [*pairs[:400], *[("a dog " * 30, "ein Hund " * 30)] * 3]
     run = {**RUN, "epochs": 2, "batch_tokens": 64}
     (unbroken := new(T.Translator, examples)).fit(examples, **run)
-    # The second batch is the long one.
-    break_off(new(T.Translator, examples), examples, number=1, folder=tmp_path, **run)
+    before_the_long_batch = int(unbroken.model.optimizer.iterations) // 2 + 1  # in the second pass
+    break_off(
+        new(T.Translator, examples), examples, number=before_the_long_batch, folder=tmp_path, **run
+    )
     assert_same_weights(resume(tmp_path, examples)[0].model, unbroken.model)
 
 

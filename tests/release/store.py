@@ -1,0 +1,103 @@
+"""Writes the files of a new format version: `python -m tests.release.store`.
+
+Those of a released version are never written again.
+"""
+
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.data.synthetic import synthetic_pairs
+from keras_transformer_blocks.tasks import token_cache
+from keras_transformer_blocks.tasks.run_folder import FORMAT_VERSION
+from tests.helpers import array, randomize
+from tests.pretrained.agreement import CHECKPOINTS
+
+STORED = Path(__file__).with_name("stored")
+TEXTS = ["The [MASK] sees a cat.", "Größe ½"]
+IDS = np.array([[5, 6, 7, 3], [8, 3, 0, 0]], "int32")
+LINES = "The dog sees a cat.\nA cat can call two birds.\n" * 20
+RESUMED = {"epochs": 2, "batch_tokens": 64, "seed": 0, "verbose": False}
+M, T = ktb.models, ktb.tasks
+MODERN = {"normalization": "rms", "activation": "swiglu", "norm_placement": "pre"}
+KINDS = [
+    (T.Translator, M.Transformer, {"output_bias": True, "tie_embeddings": False}),
+    (T.TextGenerator, M.CausalLM, {"position": "rotary", "num_key_value_heads": 1, **MODERN}),
+    (T.TextClassifier, M.SequenceClassifier, {"position": "learned", "head_activation": "tanh"}),
+    (T.TextTagger, M.TokenClassifier, {"position": "alibi", "norm_placement": "deep"}),
+    (T.MaskFiller, M.MaskedLM, {"position": "relative", "head_activation": "gelu"}),
+    (T.TextEmbedder, M.TextEncoder, {"pooling": "mean", "normalize_input": True}),
+]
+
+
+def outputs_of_model(model):
+    inputs = (IDS, IDS) if isinstance(model, M.Transformer) else IDS
+    return array(model(inputs))[..., :8].tolist()
+
+
+def outputs_of_task(task):
+    options = {"max_new_tokens": 4} if hasattr(task.model, "generate") else {}
+    return task.predict_details(TEXTS, **options)
+
+
+def model_of_layers():
+    ids, layers = keras.Input((None,), dtype="int32"), ktb.layers
+    x = layers.LearnedPositionalEncoding(8)(layers.TokenEmbedding(9, 8)(ids))
+    x = layers.RotaryPositionalEncoding()(layers.SinusoidalPositionalEncoding()(x))
+    x = layers.AddNorm(layers.MaskedSelfAttention(2, position=layers.ALiBiBias()))(x)
+    x = layers.AddNorm()(x, layers.MultiHeadSelfAttention(2, position="relative")(x))
+    context = layers.Encoder(1, 2, 8)(layers.EncoderBlock(2, 8)(layers.FeedForward(8)(x)))
+    x = layers.DecoderBlock(2, 8)(layers.CrossAttention(2)(x, context), context)
+    return keras.Model(ids, layers.Decoder(1, 2, 8, cross_attention=False)(x))
+
+
+def store_unfinished_run(tokenizer, folder):
+    """Return the loss of the epoch that is left."""
+
+    def new():
+        keras.utils.set_random_seed(0)
+        model = M.CausalLM(tokenizer.vocabulary_size, 8, 1, 2, 8, dropout=0.1)
+        return T.TextGenerator(model, tokenizer, max_length=16)
+
+    def crash(epoch, logs):
+        if epoch == 1:
+            raise InterruptedError
+
+    try:
+        callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=crash)]
+        new().fit(LINES, folder=folder, callbacks=callbacks, **RESUMED)
+    except InterruptedError:
+        token_cache.remove_cache(folder)
+    return new().fit(LINES, **RESUMED).history["loss"]
+
+
+def main():
+    (folder := STORED / f"format-{FORMAT_VERSION}").mkdir(parents=True)
+    tokenizer = ktb.text.SentencePieceTokenizer.train(sum(synthetic_pairs(50), ()), 300)
+    models, tasks = {"layers": randomize(model_of_layers())}, {}
+    for task, kind, options in KINDS:
+        model = models[kind.__name__] = randomize(kind(300, 8, 1, 2, 8, max_length=32, **options))
+        labels = [["a", "b"]] if hasattr(model, "num_classes") else []
+        tasks[task.kind] = task(model, tokenizer, *labels, max_length=32)
+    tasks["imported"] = ktb.pretrained.load(CHECKPOINTS / "bert-embed")
+    expected = {"models": {}, "runs": {}}
+    for name, task in tasks.items():
+        task.save(folder / name)
+        expected["runs"][name] = outputs_of_task(task)
+    models["CausalLM"].enable_lora(2)
+    randomize(models["CausalLM"]).compile()
+    models["TextEncoder"].compile(keras.optimizers.SGD(ktb.training.PaperSchedule(8)))
+    for name, model in models.items():
+        if model.compiled:
+            model.optimizer.build(model.trainable_variables)
+        model.save(folder / f"{name}.keras")
+        expected["models"][name] = outputs_of_model(model)
+    expected["losses"] = store_unfinished_run(tokenizer, folder / "unfinished")
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    main()

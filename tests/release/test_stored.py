@@ -1,0 +1,46 @@
+"""What each format version stored opens whole, with the same outputs."""
+
+import json
+import shutil
+import warnings
+
+import keras
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.tasks.run_folder import FORMAT_VERSION
+from tests.release.store import LINES, STORED, outputs_of_model, outputs_of_task
+from tests.serving.client import assert_same_row
+
+FOLDERS = [STORED / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
+EXPECTED = {each: json.loads((each / "expected.json").read_text()) for each in FOLDERS}
+
+
+def cases(part):
+    return [
+        pytest.param(folder / name, outputs, id=f"{folder.name}/{name}")
+        for folder in FOLDERS
+        for name, outputs in EXPECTED[folder][part].items()
+    ]
+
+
+@pytest.mark.parametrize(("path", "expected"), cases("models"))
+def test_a_keras_file_gives_the_same_outputs(path, expected):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)  # as when an optimizer's state is skipped
+        model = keras.saving.load_model(f"{path}.keras")
+    np.testing.assert_allclose(outputs_of_model(model), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("path", "expected"), cases("runs"))
+def test_a_run_folder_gives_the_same_outputs(path, expected):
+    for row, stored in zip(outputs_of_task(ktb.load(path)), expected, strict=True):
+        assert_same_row({name: row[name] for name in stored}, stored)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_checkpoint_resumes_to_the_same_loss(folder, tmp_path):
+    run = shutil.copytree(folder / "unfinished", tmp_path / "run")
+    history = ktb.load(run / "checkpoint.zip").fit(LINES, folder=run, resume=True, verbose=False)
+    assert history.history["loss"] == pytest.approx(EXPECTED[folder]["losses"], rel=1e-3)
