@@ -23,9 +23,9 @@ OLDEST_TESTS ?= tests/release $(CONTRACT) tests/models/test_fit.py tests/serving
 test-oldest: .venv-oldest/installed
 	KERAS_BACKEND=tensorflow .venv-oldest/bin/pytest -q -n 2 --dist loadgroup -m "not slow" $(OLDEST_TESTS)
 
-# Twenty kills of a run, and 5,000 requests from eight threads.
+# Twenty kills of a run, two workers of which one dies, and 5,000 requests from eight threads.
 stress: .venv/installed-test
-	$(BIN)/pytest -q -s tests/stress/kills.py tests/stress/threads.py
+	$(BIN)/pytest -q -s tests/stress/*.py
 
 # Real checkpoints against transformers. It downloads about 6 GB, and PyTorch.
 compare: .venv/installed-test .venv-reference/installed

@@ -37,7 +37,7 @@ def main() -> None:
         import tensorflow as tf
 
         from keras_transformer_blocks.cli.main import run
-        from keras_transformer_blocks.layers.devices import reuse_cpu_memory
+        from keras_transformer_blocks.layers.memory_pool import reuse_cpu_memory
 
         if sys.argv[1:2] not in (["train"], ["demo"]):
             tf.config.list_logical_devices()

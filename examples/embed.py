@@ -17,7 +17,7 @@ def main() -> None:
 
     tokenizer = ktb.text.SentencePieceTokenizer.train(text for pair in training for text in pair)
     model = ktb.models.TextEncoder.from_preset(
-        "tiny", vocabulary_size=tokenizer.vocabulary_size, pooling="mean", normalize=True
+        "tiny", vocabulary_size=tokenizer.vocabulary_size, pooling="mean", unit_length=True
     )
     task = ktb.tasks.TextEmbedder(model, tokenizer)
     task.fit(training, epochs=2)

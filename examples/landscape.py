@@ -24,7 +24,7 @@ def make_examples(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.
 def make_model(blocks: int, residual: bool) -> keras.Model:
     keras.utils.set_random_seed(0)
     ids = keras.Input((LENGTH,), dtype="int32")
-    x = ktb.layers.TokenEmbedding(TOKENS, 32, scale=True, padding_id=None)(ids)
+    x = ktb.layers.TokenEmbedding(TOKENS, 32, scale_embeddings=True, padding_id=None)(ids)
     x = ktb.layers.SinusoidalPositionalEncoding()(x)
     for _ in range(blocks):
         for sublayer in ktb.layers.MultiHeadSelfAttention(4), ktb.layers.FeedForward(64):
@@ -47,7 +47,7 @@ def main() -> None:
     models = {}
     for title, residual in (("With residual connections", True), ("Without", False)):
         model = models[title] = make_model(arguments.blocks, residual)
-        schedule = ktb.training.BudgetSchedule(warmup_steps=100)
+        schedule = ktb.training.BudgetScheduler(warmup_steps=100)
         model.fit(*training, 64, arguments.epochs, callbacks=[schedule], verbose=0)
         loss, accuracy = model.evaluate(*unseen, batch_size=256, verbose=0)
         print(f"{title}: loss {loss:.3f}, accuracy {accuracy:.1%} on new sequences")

@@ -51,7 +51,7 @@ def main() -> None:
         task.dataset(training),
         validation_data=task.dataset(validation, shuffle=False),
         epochs=arguments.epochs,
-        callbacks=[ktb.training.BudgetSchedule()],
+        callbacks=[ktb.training.BudgetScheduler()],
         shuffle=False,  # the dataset shuffles itself
     )
     task.save(arguments.out)

@@ -66,7 +66,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_encoding(predict)
 
     evaluate = add(use.evaluate)
-    _add_run_and_search(evaluate)
+    _add_run_and_search(evaluate, with_n_best=False)
     evaluate.add_argument("--test", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     _add_reading(evaluate)
@@ -174,10 +174,13 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--tensorboard", metavar="DIR", help="also log each validation there")
 
 
-def _add_run_and_search(parser: argparse.ArgumentParser) -> None:
+def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = True) -> None:
     flag = parser.add_argument
     flag("run", metavar="RUN", help=_RUN)
-    flag("--n-best", type=int, metavar="N", help="for fill-mask, candidates a mask (default: 5)")
+    if with_n_best:
+        flag(
+            "--n-best", type=int, metavar="N", help="for fill-mask, candidates a mask (default: 5)"
+        )
     flag(
         "--split-sentences",
         choices=SPLIT_CHOICES,

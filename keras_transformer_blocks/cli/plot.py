@@ -27,8 +27,8 @@ def plot(arguments: argparse.Namespace) -> None:
 
 def positions(arguments: argparse.Namespace) -> Any:
     """a position scheme, as a heat map"""
-    source = load(arguments.run) if arguments.run else arguments.position or "sinusoidal"
-    return plots.positions(source, **given(arguments, "length", "hidden_dim"))
+    position = load(arguments.run) if arguments.run else arguments.position or "sinusoidal"
+    return plots.positions(position, **given(arguments, "length", "hidden_dim"))
 
 
 def mask(arguments: argparse.Namespace) -> Any:
@@ -54,7 +54,7 @@ def _numbers(name: str, words: list[str]) -> list[int] | str:
 
 def history(arguments: argparse.Namespace) -> Any:
     """the loss, the validation scores and the learning rate of a run"""
-    return plots.history(load(arguments.run))
+    return plots.history(arguments.run)
 
 
 def landscape(arguments: argparse.Namespace) -> Any:
@@ -65,4 +65,4 @@ def landscape(arguments: argparse.Namespace) -> Any:
     say(f"Scoring {count} of {len(batches):,} batches at each point.")
     task.model.compile()
     options = given(arguments, "points", "radius", "seed")
-    return plots.landscape(task.model, batches.take(count).cache(), **options)
+    return plots.landscape(task.model, batches.take(count), **options)

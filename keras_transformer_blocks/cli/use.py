@@ -63,9 +63,9 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "n_best", *Translator._default_options)
+    options = given(arguments, "n_best", *Translator._known_options)
     for name in options:
-        if not applies or name not in task._default_options:
+        if not applies or name not in task._known_options:
             flag = name.replace("_", "-")
             raise ValueError(f"`--{flag}` does not apply here: this is a run for {task.kind}.")
     return options

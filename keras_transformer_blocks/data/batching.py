@@ -38,7 +38,7 @@ class Batches(NamedTuple):
     per_pass: int
     plan: Callable[[np.random.Generator], Sequence[Any]]  # what each batch of a pass holds
     build: Callable[[Any, np.random.Generator], Batch]  # from one item of the plan
-    has_one_shape: bool = False
+    shapes: int | None = None  # if they are few; a pass then begins with one batch of each
 
     def by_pass(self) -> tf.data.Dataset:
         """Each iteration over it is the next pass."""
@@ -66,7 +66,7 @@ class Batches(NamedTuple):
 
         sample = batch(0)
         arrays = tf.nest.flatten(sample)
-        shapes = [each.shape if self.has_one_shape else [None] * each.ndim for each in arrays]
+        shapes = [each.shape if self.shapes == 1 else [None] * each.ndim for each in arrays]
 
         def load(step: tf.Tensor) -> Any:
             kinds = [tf.int32] * len(shapes)

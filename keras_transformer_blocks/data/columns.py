@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from keras_transformer_blocks.data.languages import language_of, matching
 
-Places = tuple[int, int]
+ColumnPlaces = tuple[int, int]
 _SHORT_FORMS = {"src": "source", "tgt": "target", "trg": "target"}
 _ROW_NUMBERS = {"id", "no", "nr"}  # also Indonesian, Norwegian and Ndebele
 
@@ -32,13 +32,13 @@ class Columns:
         return list(self.named or self.usual)
 
     @property
-    def numbers(self) -> Places | None:
+    def numbers(self) -> ColumnPlaces | None:
         """From 0, if the caller gave numbers from 1."""
         if not all(name.isdecimal() and int(name) for name in self.names):
             return None
         return int(self.names[0]) - 1, int(self.names[1]) - 1
 
-    def find(self, header: Sequence[str], place: str) -> Places | None:
+    def find(self, header: Sequence[str], place: str) -> ColumnPlaces | None:
         """By the caller's languages or names, or else by the usual names."""
         cells = _plain(header)
         found = [matching(language, cells) for language in self.languages or ()]

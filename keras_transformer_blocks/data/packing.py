@@ -94,7 +94,7 @@ def _packed(
         return lay_out([examples[starts[row] : starts[row + 1]] for row in rows], row_length)
 
     count = sum((len(shape.starts) - 1) // shape.batch_size for shape in shapes)
-    return Batches(batching, count, plan, build, has_one_shape=len(shapes) == 1)
+    return Batches(batching, count, plan, build, len(shapes))
 
 
 def _row_length(longest: float) -> int:

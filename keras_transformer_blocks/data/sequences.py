@@ -7,7 +7,9 @@ import numpy as np
 
 from keras_transformer_blocks.data.storage import Storage
 
-Columns = Sequence[Sequence[np.ndarray]]  # such as some examples' source ids, and their target ids
+IdColumns = Sequence[
+    Sequence[np.ndarray]
+]  # such as some examples' source ids, and their target ids
 _ID_BYTES = 4
 
 
@@ -28,7 +30,7 @@ class Sequences:
         return np.frombuffer(self._storage.read(_ID_BYTES * start, _ID_BYTES * length), "<i4")
 
 
-def write_sequences(chunks: Iterable[Columns], storage: Storage) -> np.ndarray:
+def write_sequences(chunks: Iterable[IdColumns], storage: Storage) -> np.ndarray:
     """Return their lengths, (examples, columns)."""
     lengths, width = array.array("i"), 1
     for columns in chunks:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from keras_transformer_blocks.data.cells import Row, read_rows
-from keras_transformer_blocks.data.columns import Columns, Places
+from keras_transformer_blocks.data.columns import ColumnPlaces, Columns
 from keras_transformer_blocks.data.json_lines import is_json_lines, json_entries
 from keras_transformer_blocks.data.languages import language_of
 from keras_transformer_blocks.data.skips import Entry, Skips
@@ -69,7 +69,7 @@ class _Table:
             return True
         return not self._columns.numbers and bool(self._columns.find(cells, self._file.name))
 
-    def _find_header(self, top: list[Row], first: Row | None) -> tuple[Row | None, Places]:
+    def _find_header(self, top: list[Row], first: Row | None) -> tuple[Row | None, ColumnPlaces]:
         columns = self._columns
         if first is None:
             return None, columns.numbers or (0, 1)

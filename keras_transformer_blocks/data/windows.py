@@ -34,7 +34,7 @@ def stream_windows(parts: Sequences, length: int, batching: Batching, padding_id
                 window[len(ids) :] = parts.span(0, length + 1 - len(ids))
         return windows[:, :-1], windows[:, 1:]
 
-    return Batches(batching, steps, plan, build, has_one_shape=True)
+    return Batches(batching, steps, plan, build, shapes=1)
 
 
 def overlapping_windows(

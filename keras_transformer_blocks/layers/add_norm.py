@@ -90,7 +90,7 @@ class AddNorm(SequenceLayer):
     def sublayer_input(self, inputs: Tensor) -> Tensor:
         """What the sublayer reads: `LayerNorm(inputs)` for pre-norm, `inputs` for post-norm."""
         # Through `__call__`, so that a functional model records this layer and not its norm.
-        return self(inputs, before_sublayer=True)
+        return self(inputs, _before_sublayer=True)
 
     @takes_keras_masks
     def call(
@@ -99,12 +99,12 @@ class AddNorm(SequenceLayer):
         sublayer_output: Tensor = None,
         *,
         padding_mask: Tensor = None,
-        before_sublayer: bool = False,
+        _before_sublayer: bool = False,
         training: bool | None = None,
     ) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
         pre_norm = self.norm_placement == "pre"
-        if before_sublayer:
+        if _before_sublayer:
             self._gave_sublayer_input = True
             # A copy, because Keras attaches the mask to whichever tensor is returned.
             return self.norm(ops.copy(inputs)) if pre_norm else ops.copy(inputs)
@@ -114,7 +114,7 @@ class AddNorm(SequenceLayer):
                 "or the sublayer, as in `AddNorm(sublayer)(x)`."
             )
         if self.sublayer is not None:
-            normalized = self(inputs, before_sublayer=True, padding_mask=padding_mask)
+            normalized = self(inputs, _before_sublayer=True, padding_mask=padding_mask)
             sublayer_output = self.sublayer(normalized)
         if pre_norm and not self._gave_sublayer_input:
             warnings.warn(

@@ -18,7 +18,7 @@ class TokenEmbedding(keras.layers.Layer):
         vocabulary_size: Number of ids. An id outside the vocabulary raises an error; inside a
             compiled graph, which cannot raise, its vector is NaN.
         hidden_dim: Width of the vectors.
-        scale: Multiply the vectors by `sqrt(hidden_dim)`, as the paper does.
+        scale_embeddings: Multiply the vectors by `sqrt(hidden_dim)`, as the paper does.
         padding_id: The id that is padding, or None if there is none.
 
     Call: ids `(batch, length)` to vectors `(batch, length, hidden_dim)`.
@@ -33,7 +33,7 @@ class TokenEmbedding(keras.layers.Layer):
         vocabulary_size: int,
         hidden_dim: int,
         *,
-        scale: bool = False,
+        scale_embeddings: bool = False,
         padding_id: int | None = 0,
         **kwargs: Any,
     ) -> None:
@@ -41,7 +41,7 @@ class TokenEmbedding(keras.layers.Layer):
         super().__init__(**{**kwargs, "autocast": False})
         self.vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size)
         self.hidden_dim = checks.check_count("hidden_dim", hidden_dim)
-        self.scale = scale
+        self.scale_embeddings = scale_embeddings
         self.padding_id = checks.check_optional_count("padding_id", padding_id, minimum=0)
 
     def build(self, input_shape: Shape | None = None) -> None:
@@ -56,7 +56,9 @@ class TokenEmbedding(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         ids = ops.cast(inputs, "int32")
         check_ids(ids, self.vocabulary_size)
-        vectors = rows_or_nan(self.embeddings, ids, self.hidden_dim**0.5 if self.scale else 1.0)
+        vectors = rows_or_nan(
+            self.embeddings, ids, self.hidden_dim**0.5 if self.scale_embeddings else 1.0
+        )
         return ops.cast(vectors, self.compute_dtype)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> Tensor:
@@ -75,7 +77,7 @@ class TokenEmbedding(keras.layers.Layer):
             **super().get_config(),
             "vocabulary_size": self.vocabulary_size,
             "hidden_dim": self.hidden_dim,
-            "scale": self.scale,
+            "scale_embeddings": self.scale_embeddings,
             "padding_id": self.padding_id,
         }
 

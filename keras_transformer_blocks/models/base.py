@@ -9,10 +9,10 @@ from keras import ops
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dense import Projection
-from keras_transformer_blocks.layers.devices import reuse_cpu_memory
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.masks import count_positions
+from keras_transformer_blocks.layers.memory_pool import reuse_cpu_memory
 from keras_transformer_blocks.layers.options import DROPOUTS, BlockOptions
 from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
 from keras_transformer_blocks.layers.stacks import Encoder, Stack
@@ -101,7 +101,7 @@ class BaseModel(DistributableModel):
         embedding = TokenEmbedding(
             vocabulary_size,
             self.hidden_dim,
-            scale=self.scale_embeddings,
+            scale_embeddings=self.scale_embeddings,
             padding_id=self.padding_id,
             dtype=self.dtype_policy,
             name=name,

@@ -39,26 +39,26 @@ class EncoderOnly(BaseModel):
         self.encoder = self._new_stack(Encoder, num_layers, "encoder")
 
     @classmethod
-    def from_encoder(cls: type[Model], source: "EncoderOnly", **arguments: Any) -> Model:
+    def from_encoder(cls: type[Model], start: "EncoderOnly", **arguments: Any) -> Model:
         """A model of this kind that starts from a copy of another's embedding and encoder.
 
         Args:
-            source: A `TextEncoder`, `MaskedLM`, `SequenceClassifier` or `TokenClassifier`.
+            start: A `TextEncoder`, `MaskedLM`, `SequenceClassifier` or `TokenClassifier`.
             **arguments: This kind's own, such as `num_classes`, and changes such as `dropout`.
 
         Example:
             >>> pretrained = ktb.models.MaskedLM(100, 32, 1, 4, 64)
             >>> classifier = ktb.models.SequenceClassifier.from_encoder(pretrained, num_classes=3)
         """
-        if not isinstance(source, EncoderOnly):
+        if not isinstance(start, EncoderOnly):
             raise ValueError(
                 f"An encoder can be carried over only from an encoder-only model, such as one "
-                f"trained for fill-mask; got {type(source).__name__}."
+                f"trained for fill-mask; got {type(start).__name__}."
             )
-        source._check_weights_carry_over(arguments)
-        model = cls(**{**source._shared_config(), **arguments})
-        model.embedding.set_weights(source.embedding.get_weights())
-        model.encoder.set_weights(list(source._merged_weights(source.encoder)))
+        start._check_weights_carry_over(arguments)
+        model = cls(**{**start._shared_config(), **arguments})
+        model.embedding.set_weights(start.embedding.get_weights())
+        model.encoder.set_weights(list(start._merged_weights(start.encoder)))
         return model
 
     def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
@@ -88,7 +88,7 @@ class TextEncoder(EncoderOnly, RowModel):
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, **options: As in
             `Transformer`.
         pooling: "mean", "max" or "first", over the real tokens. By default none.
-        normalize: Scale each vector to length 1.
+        unit_length: Scale each vector to length 1.
 
     Call: ids `(batch, length)` to float32 `(batch, length, hidden_dim)`, or with pooling
     `(batch, hidden_dim)`. With pooling, the default loss draws together the rows of a batch that
@@ -108,7 +108,7 @@ class TextEncoder(EncoderOnly, RowModel):
         intermediate_dim: int,
         *,
         pooling: str | None = None,
-        normalize: bool = False,
+        unit_length: bool = False,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
@@ -116,14 +116,14 @@ class TextEncoder(EncoderOnly, RowModel):
         self.pooling = (
             None if pooling is None else checks.check_choice("pooling", pooling, POOLINGS)
         )
-        self.normalize = normalize
+        self.unit_length = unit_length
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         if self.pooling is None:
             vectors = ops.cast(self._hidden_states(inputs, training), "float32")
         else:
             vectors = self._pooled(inputs, self.pooling, training)
-        return unit_vectors(vectors) if self.normalize else vectors
+        return unit_vectors(vectors) if self.unit_length else vectors
 
     def _default_loss_and_metrics(self) -> tuple[Any, None]:
         if self.pooling is None:
@@ -134,7 +134,7 @@ class TextEncoder(EncoderOnly, RowModel):
         return super().compute_mask(inputs) if self.pooling is None else None
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "pooling": self.pooling, "normalize": self.normalize}
+        return {**super().get_config(), "pooling": self.pooling, "unit_length": self.unit_length}
 
 
 @serializable

@@ -1,5 +1,7 @@
 """The course of a run."""
 
+import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -14,7 +16,7 @@ def history(run: Any) -> "Figure":
     """The training and validation loss, each other validation score, and the learning rate.
 
     Args:
-        run: A task that was trained, here or before it was saved. Or the `History` of any `fit()`.
+        run: A run folder, a trained task, or the `History` of any `fit()`.
 
     Example:
         >>> task = ktb.tasks.TextGenerator.from_examples("one two three\\n")
@@ -52,18 +54,28 @@ def history(run: Any) -> "Figure":
 
 
 def _records(run: Any) -> tuple[str, list[dict[str, float]]]:
+    if isinstance(run, str | os.PathLike):
+        from keras_transformer_blocks.tasks.loading import load  # it needs TensorFlow
+
+        run = load(run)
     if isinstance(run, keras.callbacks.History):
         clock, logs = "epoch", run.history
         records = [{clock: epoch + 1} for epoch in getattr(run, "epoch", [])]
         for name, values in logs.items():
-            # With `validation_freq`, a score is logged only at the end of each group of epochs.
-            stride = len(records) // len(values)
-            for record, value in zip(records[stride - 1 :: stride], values, strict=False):
+            if len(values) != len(records):
+                warnings.warn(
+                    f"`{name}` is left out: a History does not say in which epochs it was logged.",
+                    stacklevel=3,
+                )
+                continue
+            for record, value in zip(records, values, strict=True):
                 record[name] = value
     elif isinstance(getattr(run, "history", None), list):
         clock, records = "step", run.history
     else:
-        raise ValueError(f"`run` must be a task or the result of `fit()`; got {run!r}.")
+        raise ValueError(
+            f"`run` must be a run folder, a task or the result of `fit()`; got {run!r}."
+        )
     if not records:
         raise ValueError("This run has no history: `ktb train` or a task's `fit` records one.")
     return clock, records

@@ -14,7 +14,7 @@ def pyplot() -> Any:
         import matplotlib.pyplot
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            'Plots need matplotlib. Install it, or "keras-transformer-blocks[plots]", with pip.'
+            'Plots need matplotlib. In the clone, run `pip install ".[plots]"`.'
         ) from error
     return matplotlib.pyplot
 

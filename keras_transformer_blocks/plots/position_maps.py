@@ -25,12 +25,12 @@ class _Map(NamedTuple):
 
 
 def positions(
-    source: Any = "sinusoidal", *, length: int | None = None, hidden_dim: int | None = None
+    position: Any = "sinusoidal", *, length: int | None = None, hidden_dim: int | None = None
 ) -> "Figure":
     """What a position scheme adds to the embeddings, turns queries by, or adds to the logits.
 
     Args:
-        source: A scheme's name or layer. Or a model or a task, for that of its first stack.
+        position: A scheme's name or layer. Or a model or a task, for that of its first stack.
         length: The positions to draw. By default 64, or all of a shorter table.
         hidden_dim: The features, for a scheme that has no weights yet. By default 128.
 
@@ -39,7 +39,8 @@ def positions(
         >>> figure.axes[0].images[0].get_array().shape
         (50, 32)
     """
-    layer, width, heads, causal = _scheme(getattr(source, "model", source), hidden_dim)
+    layer, width, heads, causal = _scheme(getattr(position, "model", position), hidden_dim)
+    had_weights = bool(layer.weights)
     if length is None:
         length = min(_LENGTH, getattr(layer, "max_length", _LENGTH))
     length = checks.check_count("length", length, maximum=10_000)
@@ -60,29 +61,32 @@ def positions(
         interpolation="nearest",
         extent=(left, left + columns, rows - 0.5, -0.5),
     )
-    axes.set(title=type(layer).__name__, xlabel=found.labels[0], ylabel=found.labels[1])
+    title = type(layer).__name__ + (", untrained" if layer.weights and not had_weights else "")
+    axes.set(title=title, xlabel=found.labels[0], ylabel=found.labels[1])
     number_whole(axes.xaxis, axes.yaxis)
     figure.colorbar(image, label=found.labels[2])
     return figure
 
 
-def _scheme(source: Any, hidden_dim: int | None) -> tuple[keras.Layer, int, int, bool]:
+def _scheme(position: Any, hidden_dim: int | None) -> tuple[keras.Layer, int, int, bool]:
     """The layer, the features and heads that it acts on, and whether it is causal."""
     width, heads, causal = hidden_dim or _WIDTH, _HEADS, False
     checks.check_optional_count("hidden_dim", hidden_dim)
-    if isinstance(source, BaseModel):
+    if isinstance(position, BaseModel):
         if hidden_dim is not None:
             raise ValueError("A model has its own `hidden_dim`, so leave that out.")
-        stack = source._stacks()[0]
+        stack = position._stacks()[0]
         attention = stack.blocks[0].self_attention
-        width = source.hidden_dim if attention.position is None else attention._head_dim
+        width = position.hidden_dim if attention.position is None else attention._head_dim
         heads, causal = attention.num_heads, attention._causal
-        source = stack.added_positions or attention.position
-    layer = position_option.get(source, "float32", 10000)
+        position = stack.added_positions or attention.position
+    layer = position_option.get(position, "float32", 10000)
     if layer is None:
         raise ValueError("There is no position scheme to draw.")
     if layer.weights:
         width = heads = layer.embeddings.shape[1]
+    else:
+        layer = position_option.copy(layer, "float32")  # drawing would fix the caller's sizes
     return layer, width, heads, causal
 
 

@@ -53,6 +53,7 @@ def landscape(
         raise ValueError("`model` must be a Keras model with a loss. Call its `compile()` first.")
     radius = checks.check_positive("radius", radius)
     offsets = np.linspace(-radius, radius, checks.check_count("points", points, minimum=3))
+    x = x.cache() if hasattr(x, "element_spec") else x  # a dataset may differ on each pass
     data = {"x": x, "y": y, "batch_size": batch_size}
     with tqdm(total=len(models) * points**2, unit="point", disable=not verbose) as bar:
         losses = {name: _losses(each, data, offsets, seed, bar) for name, each in models.items()}

@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.weights import Weights
+from keras_transformer_blocks.tasks.run_folder import MANIFEST
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL_FILES = [
@@ -46,7 +47,7 @@ class Checkpoint:
             isinstance(name, os.PathLike) or name.startswith((".", "/", "~"))
         ):
             raise FileNotFoundError(f"There is no folder {name}.")
-        if self.has("task.json"):
+        if self.has(MANIFEST):
             raise ValueError(f"{name} is a run already, and needs no import.")
         if not self._is_local:
             self.folder = _download(self.name, revision, _SMALL_FILES)

@@ -39,7 +39,7 @@ def read_modules(
     if prefix:
         pooling.expect(include_prompt=True)
     return (
-        {"pooling": _pooling(pooling), "normalize": "Normalize" in kinds},
+        {"pooling": _pooling(pooling), "unit_length": "Normalize" in kinds},
         {"max_length": min(own.get("max_seq_length", length), longest), "prefix": prefix},
     )
 

@@ -8,10 +8,10 @@ import numpy as np
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
-Side = tuple[Tokenizer, Sequence[int]]  # one input of the model
+Input = tuple[Tokenizer, Sequence[int]]  # one input of the model
 
 
-def with_tokens(model: BaseModel, sides: list[Side]) -> dict[str, dict[str, Any]]:
+def with_tokens(model: BaseModel, sides: list[Input]) -> dict[str, dict[str, Any]]:
     rows = tuple(np.array([ids], "int32") for _, ids in sides)
     scores = model.attention_scores(rows)
     tokens = [tokenizer._names(ids) for tokenizer, ids in sides]

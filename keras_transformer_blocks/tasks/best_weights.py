@@ -12,7 +12,7 @@ class BestWeights(keras.callbacks.Callback):
     def __init__(self, monitor: str, learning_rate: float) -> None:
         super().__init__()
         self._monitor, self._learning_rate = monitor, learning_rate
-        self.loss: float | None = None
+        self.cost: float | None = None  # the monitored loss, or minus the monitored score
         self.values: list[np.ndarray] = []
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
@@ -22,9 +22,9 @@ class BestWeights(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         self.check_finite()
         value = logs.get(self._monitor, 0.0)  # at a tie, or without validation, the latest wins
-        loss = value if self._monitor == "val_loss" else -value
-        if math.isfinite(loss) and (self.loss is None or loss <= self.loss):
-            self.loss = loss
+        cost = value if self._monitor == "val_loss" else -value
+        if math.isfinite(cost) and (self.cost is None or cost <= self.cost):
+            self.cost = cost
             self.values = [weight.numpy() for weight in self.model.trainable_weights]
 
     def on_train_end(self, logs: dict[str, float] | None = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.sequences import Columns
+from keras_transformer_blocks.data.sequences import IdColumns
 from keras_transformer_blocks.tasks.graph_parts import as_sentences
 from keras_transformer_blocks.text.strings import as_strings
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -86,7 +86,7 @@ class SentenceEncoder:
 
 def usable_pairs(
     chunks: Iterable[list[Pair]], sources: SentenceEncoder, targets: SentenceEncoder
-) -> Iterator[Columns]:
+) -> Iterator[IdColumns]:
     """A translator must not learn from a cut sentence, so such a pair is left out."""
     longest, total = sources.max_length, 0
     left_out: collections.Counter[str] = collections.Counter()

@@ -16,7 +16,7 @@ from keras_transformer_blocks.training.optimizers import inner_optimizer
 from keras_transformer_blocks.training.progress import ProgressBar
 from keras_transformer_blocks.training.recorder import Recorder
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
-from keras_transformer_blocks.training.schedules import BudgetSchedule
+from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 Callbacks = Sequence[keras.callbacks.Callback]
 
@@ -57,7 +57,8 @@ class Fitting(keras.callbacks.Callback):
         self._batches, self._validation, self._plan = batches, validation, plan
         self._recipe, self._rising_dropout = recipe, rising_dropout
         self._most_rounds, self._round_steps = plan.rounds(recipe, batches.per_pass)
-        self._schedule = BudgetSchedule(plan.time_limit, warmup_steps=model._pace().warmup_steps)
+        self._schedule = BudgetScheduler(plan.time_limit, warmup_steps=model._pace().warmup_steps)
+        self._schedule._compiling_steps = batches.shapes or 1
         self._history = keras.callbacks.History()
         self.recorder = Recorder(self._schedule)
         self._best = BestWeights(recipe.monitor, plan.learning_rate)
@@ -165,7 +166,7 @@ class Fitting(keras.callbacks.Callback):
             "rounds": self._rounds,
             "validated_steps": self._validated_steps,
             "loss": self._loss,
-            "best_loss": self._best.loss,
+            "best_cost": self._best.cost,
             "logs": self._history.history,
             "history": self.recorder.records,
             "exposure": None if self._rising_dropout is None else self._rising_dropout.exposure,
@@ -182,7 +183,7 @@ class Fitting(keras.callbacks.Callback):
     def _go_on_from(self, position: dict[str, Any]) -> None:
         self._schedule._go_on_from(position["steps"], position["seconds"])
         self._rounds, self._validated_steps = position["rounds"], position["validated_steps"]
-        self._loss, self._best.loss = position["loss"], position["best_loss"]
+        self._loss, self._best.cost = position["loss"], position["best_cost"]
         self._history.history = position["logs"]
         self.recorder.records += position["history"]
         self._history.epoch = list(range(self._rounds))
@@ -190,7 +191,8 @@ class Fitting(keras.callbacks.Callback):
     def _restore_variables(self, start: Checkpoint) -> None:
         if not self._is_over:
             # XLA compiles the first shape that it meets, which must be the one it was before.
-            self.model.fit(self._batches.from_step(0).take(1), shuffle=False, verbose=0)
+            first = self._batches.from_step(0).take(self._schedule._compiling_steps)
+            self.model.fit(first, shuffle=False, verbose=0)
         for group, variables in self._variables().items():
             # Only float16 has a loss scale, and the run may have come from another machine.
             if group != "loss_scale" or len(variables) == start.count(group):

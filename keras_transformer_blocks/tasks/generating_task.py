@@ -36,7 +36,7 @@ _SEARCH_OPTIONS = {
 
 class GeneratingTask(Task):
     _default_beams: ClassVar[int]
-    _default_options: ClassVar[Mapping[str, Any]] = {
+    _known_options: ClassVar[Mapping[str, Any]] = {
         "beams": None,
         **_SEARCH_OPTIONS,
         **dict.fromkeys(row_options.ROW_OPTIONS),

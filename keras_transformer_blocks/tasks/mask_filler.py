@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.masking import with_hidden_tokens
 from keras_transformer_blocks.data.packing import packed_sequences
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.spool import Text, parts_of
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
@@ -51,7 +51,7 @@ class MaskFiller(Task):
 
     kind = "fill-mask"
     _model_kind = MaskedLM
-    _default_options: ClassVar[Mapping[str, Any]] = {"n_best": 5}
+    _known_options: ClassVar[Mapping[str, Any]] = {"n_best": 5}
 
     def __init__(
         self, model: MaskedLM, tokenizer: Tokenizer, *, max_length: int | None = None
@@ -74,7 +74,7 @@ class MaskFiller(Task):
     def _texts_of(cls, example: str) -> Iterable[str]:
         return [example]
 
-    def _encode(self, chunks: Iterator[list[str]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[str]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, _ANY_LENGTH)
         for chunk in chunks:
             whole = [ids for ids in encoder.ids(chunk) if not encoder.is_empty(ids)]

@@ -48,7 +48,7 @@ class Recipe:
         return dataclasses.replace(plain, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
 
 
-def new_seed(model: BaseModel) -> int:
+def seed_for_batches(model: BaseModel) -> int:
     return workers_of(model).from_chief(random.randrange(2**31))
 
 
@@ -95,7 +95,9 @@ class Plan:
         usual = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
         uses_muon = choices.get("optimizer", usual) == "muon" and recipe.prefers_muon
         peak = model._pace().muon_rate if uses_muon else model._pace().peak_rate
-        plan = cls(usual, recipe.rate_factor * peak, recipe.batch_tokens, 1, new_seed(model))
+        plan = cls(
+            usual, recipe.rate_factor * peak, recipe.batch_tokens, 1, seed_for_batches(model)
+        )
         return dataclasses.replace(plan, **choices)
 
     def resumed(self, choices: dict[str, Any]) -> "Plan":

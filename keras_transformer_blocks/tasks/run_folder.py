@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import tempfile
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -160,9 +161,16 @@ def read_run(folder: Path) -> Run:
                 raise ValueError(f"{name} is missing, or is not the file that was saved.")
         tokenizers = load_tokenizers(manifest, folder)
         model = keras.saving.load_model(folder / _MODEL, safe_mode=True)
-        has_history = (folder / _HISTORY).exists()
-        history = json.loads((folder / _HISTORY).read_bytes()) if has_history else []
-        return Run(manifest["task"], model, tokenizers, dict(manifest["settings"]), history)
+        settings = dict(manifest["settings"])
+        return Run(manifest["task"], model, tokenizers, settings, _read_history(folder / _HISTORY))
+
+
+def _read_history(path: Path) -> list[dict[str, float]]:
+    try:
+        return list(map(dict, json.loads(path.read_bytes()))) if path.exists() else []
+    except DAMAGE as error:
+        warnings.warn(f"{path} is damaged, but the model does not need it: {error}", stacklevel=2)
+        return []
 
 
 def load_tokenizers(manifest: Mapping[str, Any], folder: Path) -> dict[str, Tokenizer]:

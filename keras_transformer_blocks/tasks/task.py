@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models.base import BaseModel
@@ -21,7 +21,7 @@ from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.serving.export import Signature, export_version
 from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.recipe import Recipe, checked_choices, new_seed
+from keras_transformer_blocks.tasks.recipe import Recipe, checked_choices, seed_for_batches
 from keras_transformer_blocks.tasks.run_folder import Run, claimed, write_run
 from keras_transformer_blocks.tasks.token_cache import tokenized
 from keras_transformer_blocks.tasks.training_folder import training_folder
@@ -47,7 +47,7 @@ class Task:
     kind: ClassVar[str]
     _model_kind: ClassVar[type[BaseModel]]
     _recipe: ClassVar[Recipe] = Recipe()
-    _default_options: ClassVar[Mapping[str, Any]] = {}
+    _known_options: ClassVar[Mapping[str, Any]] = {}
     _main_output: ClassVar[str] = "text"
     _truncation_cause: ClassVar[str] = (
         "only the first {max_length} tokens of a text are read. Split long texts."
@@ -216,11 +216,11 @@ class Task:
         tokens = choices.get("batch_tokens", self._recipe.for_model(self.model).batch_tokens)
         batching = Batching(tokens, shuffle, choices.get("seed", 0))
         if shuffle and seed is None:
-            batching = batching._replace(seed=new_seed(self.model))
+            batching = batching._replace(seed=seed_for_batches(self.model))
         columns = tokenized(self._checked_examples(examples), self._encode).columns
         return self._batches(columns, batching).by_pass()
 
-    def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[IdColumns]:
         """The ids to keep for each chunk of checked examples."""
         raise NotImplementedError
 
@@ -322,8 +322,8 @@ class Task:
         raise NotImplementedError
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        checks.check_known_options(type(self).__name__, options, self._default_options)
-        return {**self._default_options, **options}
+        checks.check_known_options(type(self).__name__, options, self._known_options)
+        return {**self._known_options, **options}
 
     def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
         cause = self._truncation_cause.format(max_length=self.max_length)
@@ -342,9 +342,9 @@ class Task:
         """
         if not isinstance(text, str) or not isinstance(target, str | None):
             raise ValueError("`text` must be one string, and so must `target` if it is given.")
-        return attention.with_tokens(self.model, self._sides(text, target))
+        return attention.with_tokens(self.model, self._model_inputs(text, target))
 
-    def _sides(self, text: str, target: str | None) -> list[attention.Side]:
+    def _model_inputs(self, text: str, target: str | None) -> list[attention.Input]:
         if target is not None:
             raise ValueError(f"Only a translator has a target; this is a run for {self.kind}.")
         return [(self.tokenizer, self._within_length(self._ids_read(text)))]
@@ -355,7 +355,9 @@ class Task:
 
     def _within_length(self, ids: list[int]) -> list[int]:
         if len(ids) > self.max_length:
-            raise ValueError(f"The text has more than the run's {self.max_length} tokens.")
+            raise ValueError(
+                f"The text, or its target, has more than the run's {self.max_length} tokens."
+            )
         return ids
 
     def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:

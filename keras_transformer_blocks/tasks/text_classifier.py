@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.bucketing import bucketed
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
@@ -67,7 +67,7 @@ class TextClassifier(LabelingTask):
     def _labels_of(cls, example: Example) -> Iterable[str]:
         return example[1:]
 
-    def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length)
         for texts, labels in map(inputs.unzip, chunks):
             yield encoder.cut_ids(texts), list(self._class_numbers(labels)[:, None])

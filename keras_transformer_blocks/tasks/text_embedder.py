@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import TextEncoder
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
@@ -63,12 +63,12 @@ class TextEmbedder(Task):
 
     @classmethod
     def _for_examples(cls, examples: Iterator[Pair]) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {"pooling": "mean", "normalize": True}, {}
+        return {"pooling": "mean", "unit_length": True}, {}
 
     def _settings(self) -> dict[str, Any]:
         return {**super()._settings(), "prefix": self.prefix}
 
-    def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
         for chunk in chunks:
             yield [encoder.cut_ids(side) for side in inputs.unzip(chunk)]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.spool import parts_of
 from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
 from keras_transformer_blocks.models import CausalLM
@@ -36,7 +36,7 @@ class TextGenerator(GeneratingTask):
 
     The examples are one string, or a list of documents whose ends the model then learns. Line
     breaks count as characters. `predict` gives each prompt's continuation, without the prompt. Its
-    options are those of `CausalLM.generate`, each with one value for all rows.
+    options are those of `CausalLM.generate` but `n_best`, each with one value for all rows.
 
     With a tokenizer that was trained here, a prompt is read as the start of a line, so an empty
     one begins a new line of text.
@@ -99,7 +99,7 @@ class TextGenerator(GeneratingTask):
         of_others = iter(tokenize_all(self.tokenizer._tokenize_stretches, others))
         return (next(of_firsts if part.is_first else of_others) for part in parts)
 
-    def _encode(self, chunks: Iterator[list[_Part]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[_Part]]) -> Iterator[IdColumns]:
         for parts in chunks:
             both = zip(parts, self._ids_of(parts), strict=True)
             yield [[np.append(ids, self.model.end_id) if p.is_last else ids for p, ids in both]]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.conll import Sentence
 from keras_transformer_blocks.data.packing import packed_sequences
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
 from keras_transformer_blocks.tasks import inputs, scores
@@ -68,14 +68,14 @@ class TextTagger(LabelingTask):
     def _labels_of(cls, example: Sentence) -> Iterable[str]:
         return example[1]
 
-    def _encode(self, chunks: Iterator[list[Sentence]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[Sentence]]) -> Iterator[IdColumns]:
         return map(self._ids_and_classes, chunks)
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
         ids, classes = columns
         return packed_sequences(ids, classes, batching, self.model.padding_id, IGNORED_LABEL)
 
-    def _ids_and_classes(self, examples: list[Sentence]) -> Columns:
+    def _ids_and_classes(self, examples: list[Sentence]) -> IdColumns:
         sentences, labels = inputs.unzip(examples)
         words = [word for sentence in sentences for word in sentence]
         pieces = iter(tokenize_all(self._tokenize_words, words))

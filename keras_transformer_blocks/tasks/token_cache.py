@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_transformer_blocks.data import sequences
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.storage import Storage
 from keras_transformer_blocks.tasks import run_folder
 
-Encode = Callable[[Iterator[list[Any]]], Iterable[Columns]]  # from chunks of examples
+Encode = Callable[[Iterator[list[Any]]], Iterable[IdColumns]]  # from chunks of examples
 _CHUNK_EXAMPLES, _CHUNK_CHARACTERS = 10_000, 1_000_000
 _CACHE, _IDS, _INDEX = ".tokens", "ids", "index.npz"
 
@@ -30,25 +30,27 @@ def tokenized(examples: Iterable[Any], encode: Encode) -> Tokenized:
     return _tokenized(examples, encode, Storage.temporary())[0]
 
 
-def tokenized_in(folder: Path, examples: Iterable[Any], encode: Encode, encoding: str) -> Tokenized:
-    """Keep the ids in a run folder. `encoding` stands for all that `encode` depends on."""
+def tokenized_in(
+    folder: Path, examples: Iterable[Any], encode: Encode, tokenizing: str
+) -> Tokenized:
+    """Keep the ids in a run folder. `tokenizing` stands for all that `encode` depends on."""
     remove_cache(folder)
     cache = folder / _CACHE
     cache.mkdir()
     result, lengths = _tokenized(examples, encode, Storage.create(cache / _IDS))
     with run_folder.staging(cache) as draft:
-        np.savez(draft / _INDEX, lengths=lengths, key=[encoding, result.digest])
+        np.savez(draft / _INDEX, lengths=lengths, key=[tokenizing, result.digest])
         with (cache / _IDS).open("r+b") as ids:
             os.fsync(ids.fileno())
         run_folder.put_in_place(draft, [_INDEX])
     return result
 
 
-def cached_in(folder: Path, encoding: str, digest: str) -> list[Sequences] | None:
+def cached_in(folder: Path, tokenizing: str, digest: str) -> list[Sequences] | None:
     """What `tokenized_in` left for examples with this digest, if it is whole."""
     cache = folder / _CACHE
     with contextlib.suppress(*run_folder.DAMAGE), np.load(cache / _INDEX) as index:
-        lengths, is_ours = index["lengths"], index["key"].tolist() == [encoding, digest]
+        lengths, is_ours = index["lengths"], index["key"].tolist() == [tokenizing, digest]
         if is_ours and (cache / _IDS).stat().st_size == sequences.stored_bytes(lengths):
             return sequences.read_sequences(Storage((cache / _IDS).open("rb")), lengths)
     return None

@@ -31,7 +31,7 @@ class TrainingRun:
         self._task, self._folder, self._workers = task, folder, workers_of(task.model)
         self._start = None if folder is None else folder.checkpoint
         self._recipe = task._recipe.for_model(task.model)
-        self._encoding = _encoding_of(task)
+        self._tokenizing = _tokenizing_of(task)
         if self._start is None:
             self._plan = Plan.new(choices, self._recipe, task.model)
         else:
@@ -41,7 +41,7 @@ class TrainingRun:
     def _take_over(self, record: dict[str, Any]) -> None:
         task, model = self._task, self._task.model
         is_same_model = _essence_of(model) == _essence(record["model"]["config"])
-        if not is_same_model or record["encoding"] != self._encoding:
+        if not is_same_model or record["tokenizing"] != self._tokenizing:
             raise ValueError(
                 "The checkpoint is of another model, tokenizer or task. To resume it, take the "
                 "task from `ktb.load` of the checkpoint's file."
@@ -89,9 +89,9 @@ class TrainingRun:
             return token_cache.tokenized(examples, encode)
         if self._start is not None:
             digest = self._start.record["examples"]["training"]
-            if columns := token_cache.cached_in(folder.path, self._encoding, digest):
+            if columns := token_cache.cached_in(folder.path, self._tokenizing, digest):
                 return Tokenized(columns, token_cache.digest_of(examples))
-        return token_cache.tokenized_in(folder.path, examples, encode, self._encoding)
+        return token_cache.tokenized_in(folder.path, examples, encode, self._tokenizing)
 
     def _check_same_work(self, digests: dict[str, str]) -> None:
         if self._workers.count > 1 and not self._workers.agree_on(self._checksum(digests)):
@@ -108,7 +108,7 @@ class TrainingRun:
 
     def _checksum(self, digests: dict[str, str]) -> int:
         model, has_folder = self._task.model, self._folder is not None
-        work = [digests, self._encoding, vars(self._plan), has_folder, _essence_of(model)]
+        work = [digests, self._tokenizing, vars(self._plan), has_folder, _essence_of(model)]
         checksum = zlib.crc32(json.dumps(work).encode())
         for weight in model.weights:  # only first values are shared, and loading replaces those
             checksum = zlib.crc32(weight.numpy().tobytes(), checksum)
@@ -126,7 +126,7 @@ class TrainingRun:
         record = {
             "plan": dataclasses.asdict(self._plan),
             "examples": digests,
-            "encoding": self._encoding,
+            "tokenizing": self._tokenizing,
             "made_with": task._made_with,
         }
         saved_step = None if self._start is None else self._start.record["position"]["steps"]
@@ -164,7 +164,7 @@ class TrainingRun:
         return history
 
 
-def _encoding_of(task: "Task") -> str:
+def _tokenizing_of(task: "Task") -> str:
     """A digest of all that the ids of an example depend on."""
     settings = task._settings()
     shaping = [settings.get(name) for name in ("max_length", "prefix", "labels")]

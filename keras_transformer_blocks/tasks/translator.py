@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.packing import packed_pairs
 from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.sequences import Columns, Sequences
+from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.serving.export import Signature
@@ -28,10 +28,10 @@ class Translator(GeneratingTask):
     """Joins a `Transformer` and a tokenizer: it trains on text, translates text and exports.
 
     Examples are `(source, target)` strings. `predict` gives a translation for each text, and an
-    empty one for a blank text. Its options are those of `Transformer.generate`, each with one value
-    for all rows, and with 4 `beams` unless it samples. `split_sentences` translates a text sentence
-    by sentence: "always", "never", or with "auto" if it has more tokens than `trained_length`, and
-    otherwise line by line.
+    empty one for a blank text. Its options are those of `Transformer.generate` but `n_best`, each
+    with one value for all rows, and with 4 `beams` unless it samples. `split_sentences` translates
+    a text sentence by sentence: "always", "never", or with "auto" if it has more tokens than
+    `trained_length`, and otherwise line by line.
 
     Args:
         model: A `ktb.models.Transformer` with the tokenizer's `vocabulary_size`.
@@ -60,8 +60,8 @@ class Translator(GeneratingTask):
     _model_kind = Transformer
     _recipe = Recipe(decay_passes=10, prefers_muon=True, has_rising_dropout=True)
     _default_beams = 4
-    _default_options: ClassVar[Mapping[str, Any]] = {
-        **GeneratingTask._default_options,
+    _known_options: ClassVar[Mapping[str, Any]] = {
+        **GeneratingTask._known_options,
         "split_sentences": "auto",
     }
     _truncation_cause = (
@@ -104,7 +104,7 @@ class Translator(GeneratingTask):
         checks.check_choice("split_sentences", options["split_sentences"], paragraphs.SPLIT_CHOICES)
         return options
 
-    def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[Columns]:
+    def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
         sources = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
         targets = SentenceEncoder(self.target_tokenizer, self.max_length)
         return usable_pairs(chunks, sources, targets)
@@ -162,8 +162,8 @@ class Translator(GeneratingTask):
             "truncated": ~blank & (was_cut | found["truncated"]),
         }
 
-    def _sides(self, text: str, target: str | None) -> list[attention.Side]:
-        (source,) = super()._sides(text, None)
+    def _model_inputs(self, text: str, target: str | None) -> list[attention.Input]:
+        (source,) = super()._model_inputs(text, None)
         if target is None:
             (target,) = self.predict([text], split_sentences="never")
         (labels,) = SentenceEncoder(self.target_tokenizer, self.max_length).ids([target])

@@ -104,6 +104,9 @@ class ImportedTokenizer(Tokenizer):
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(json.dumps(vars(self._definition)))
 
+    def _special_name(self, special_id: int) -> str:
+        return self._definition.pieces[special_id] or f"<{special_id}>"
+
     def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         def plain(texts: tf.Tensor) -> tf.RaggedTensor:
             words = tf.RaggedTensor.from_tensor(texts[:, None])

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.devices import reuse_cpu_memory
+from keras_transformer_blocks.layers.memory_pool import reuse_cpu_memory
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 
 
@@ -86,16 +86,14 @@ class Tokenizer(tf.Module):
 
     def _names(self, ids: Sequence[int]) -> list[str]:
         """Something to show for each id: its text, its bytes, or what it is for."""
-        special = {
-            self.padding_id: "<padding>",
-            self._unknown_id: "<unknown>",
-            self._mask_id: "[MASK]",
-            self.end_id: "<end>",
-            self.start_id: "<start>",
-        }
         pieces = tf.gather(self._pieces, ids).numpy()
         texts = (piece.decode(errors="backslashreplace") for piece in pieces)
-        return [special.get(i, text or f"<{i}>") for i, text in zip(ids, texts, strict=True)]
+        both = zip(ids, texts, strict=True)
+        return [self._special_name(i) if i in self._special_ids else text for i, text in both]
+
+    def _special_name(self, special_id: int) -> str:
+        names = {self.start_id: "<start>", self.end_id: "<end>", self._mask_id: "[MASK]"}
+        return names.get(special_id, "<padding>")
 
     def _piece_matches(self, pattern: str) -> tf.Tensor:
         every_id = tf.range(self.vocabulary_size)[:, None]

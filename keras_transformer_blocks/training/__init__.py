@@ -2,6 +2,6 @@
 
 from keras_transformer_blocks.training.loss import TokenCrossEntropy
 from keras_transformer_blocks.training.precision import preferred_dtype
-from keras_transformer_blocks.training.schedules import BudgetSchedule, PaperSchedule
+from keras_transformer_blocks.training.schedules import BudgetScheduler, PaperSchedule
 
-__all__ = ["BudgetSchedule", "PaperSchedule", "TokenCrossEntropy", "preferred_dtype"]
+__all__ = ["BudgetScheduler", "PaperSchedule", "TokenCrossEntropy", "preferred_dtype"]

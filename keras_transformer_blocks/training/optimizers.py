@@ -85,7 +85,7 @@ def has_scaled_muon() -> bool:
 def named_optimizer(
     name: str, learning_rate: float, decay: float, spares_norms: bool
 ) -> keras.Optimizer:
-    """For a run in which `BudgetSchedule` gives the warm-up and the decay of the rate."""
+    """For a run in which `BudgetScheduler` gives the warm-up and the decay of the rate."""
     if checks.check_choice("optimizer", name, OPTIMIZERS) == "adamw":
         optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=decay, **_ADAMW)
     elif not has_scaled_muon():

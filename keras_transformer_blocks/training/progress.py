@@ -8,7 +8,7 @@ import keras
 from tqdm import tqdm
 
 from keras_transformer_blocks.training.metrics import TokenMean, local_value
-from keras_transformer_blocks.training.schedules import BudgetSchedule
+from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 _SECONDS_BETWEEN_LOG_LINES = 30.0
 _VALIDATION = {
@@ -25,7 +25,7 @@ class ProgressBar(keras.callbacks.Callback):
     A terminal gets a bar that redraws itself. A log file gets it as a line now and then.
     """
 
-    def __init__(self, schedule: BudgetSchedule, steps_per_pass: int) -> None:
+    def __init__(self, schedule: BudgetScheduler, steps_per_pass: int) -> None:
         super().__init__()
         self._schedule = schedule
         self._steps_per_pass = steps_per_pass
@@ -57,7 +57,7 @@ class ProgressBar(keras.callbacks.Callback):
         counted = local_value(self.model, self.model.metrics[0].count)
         new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress
-        if self._steps == 1:  # it compiled the model, and says nothing about the speed
+        if self._steps <= self._schedule._compiling_steps:  # they say nothing about the speed
             self._started, self._progress_at_start = now, progress
             return
         self._tokens += new_tokens

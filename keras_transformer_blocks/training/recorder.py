@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_transformer_blocks.training.metrics import local_value
-from keras_transformer_blocks.training.schedules import BudgetSchedule
+from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 _POINTS = 200  # a point spans 1/200 of the steps so far, so that a long run has few
 
@@ -14,7 +14,7 @@ _POINTS = 200  # a point spans 1/200 of the steps so far, so that a long run has
 class Recorder(keras.callbacks.Callback):
     """Each record has a `step`, and either `loss` and `learning_rate`, or validation scores."""
 
-    def __init__(self, schedule: BudgetSchedule) -> None:
+    def __init__(self, schedule: BudgetScheduler) -> None:
         super().__init__()
         self._schedule = schedule
         self.records: list[dict[str, float]] = []
@@ -24,7 +24,7 @@ class Recorder(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         step, (earlier, earlier_total, earlier_count) = self._schedule._steps, self._since
-        if step - earlier < step // _POINTS:
+        if step - earlier < min(step // _POINTS, self.params["steps"]):
             return
         loss = self.model.metrics[0]
         total, count = (local_value(self.model, each) for each in (loss.total, loss.count))

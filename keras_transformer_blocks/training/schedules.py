@@ -37,7 +37,7 @@ class PaperSchedule(keras.optimizers.schedules.LearningRateSchedule):
         return {"hidden_dim": self.hidden_dim, "warmup_steps": self.warmup_steps}
 
 
-class BudgetSchedule(keras.callbacks.Callback):
+class BudgetScheduler(keras.callbacks.Callback):
     """Warms the learning rate up, holds it, and takes it to zero over the last 70% of the run.
 
     The peak is the optimizer's own rate, which is put back when `fit()` ends.
@@ -49,9 +49,11 @@ class BudgetSchedule(keras.callbacks.Callback):
         warmup_steps: Length of the warm-up. It takes at most a fifth of the run.
 
     Example:
-        >>> schedule = ktb.training.BudgetSchedule(minutes=10)
+        >>> schedule = ktb.training.BudgetScheduler(minutes=10)
         >>> model.fit(dataset, epochs=1000, callbacks=[schedule])  # doctest: +SKIP
     """
+
+    _compiling_steps = 1  # at the start, and off the clock
 
     def __init__(self, minutes: float | None = None, *, warmup_steps: int = 200) -> None:
         super().__init__()
@@ -61,12 +63,12 @@ class BudgetSchedule(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         if not isinstance(self.model.optimizer.learning_rate, keras.Variable):
             raise ValueError(
-                "BudgetSchedule sets the learning rate, so the optimizer needs a number as its "
+                "BudgetScheduler sets the learning rate, so the optimizer needs a number as its "
                 "`learning_rate`, not a schedule."
             )
         if self.minutes is None and not self.params["steps"]:
             raise ValueError(
-                "BudgetSchedule cannot tell how long this dataset is. Give it `minutes`, or give "
+                "BudgetScheduler cannot tell how long this dataset is. Give it `minutes`, or give "
                 "`fit()` a `steps_per_epoch`."
             )
         self._peak = float(ops.convert_to_numpy(self.model.optimizer.learning_rate))
@@ -103,7 +105,7 @@ class BudgetSchedule(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps = self._steps_before_epoch + batch + 1
-        if self._started is None:
+        if self._started is None or self._steps <= self._compiling_steps:
             self._started = time.monotonic() - self._seconds
         else:  # workers need one clock, to set one rate and to stop at one step
             workers = workers_of(self.model)

@@ -50,7 +50,9 @@ TWO_INPUTS = {
         1, 2, 12, norm_placement="pre", normalize_input=True, activation="gelu_approximate", **k
     ),
 }
-EMBEDDING = {"embedding": lambda **k: L.TokenEmbedding(VOCABULARY, WIDTH, scale=True, **k)}
+EMBEDDING = {
+    "embedding": lambda **k: L.TokenEmbedding(VOCABULARY, WIDTH, scale_embeddings=True, **k)
+}
 CASES = {**EMBEDDING, **ONE_INPUT, **TWO_INPUTS}
 each_layer = pytest.mark.parametrize("case", CASES)
 

@@ -11,7 +11,7 @@ Embedding = ktb.layers.TokenEmbedding
 
 @pytest.mark.parametrize(("scale", "factor"), [(False, 1), (True, 4)])
 def test_looks_up_rows(scale, factor):
-    layer, ids = Embedding(10, 16, scale=scale), np.array([[9, 0, 3]])
+    layer, ids = Embedding(10, 16, scale_embeddings=scale), np.array([[9, 0, 3]])
     assert_close(layer(ids), factor * layer.get_weights()[0][ids])
 
 

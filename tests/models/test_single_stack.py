@@ -99,7 +99,7 @@ def test_class_zero_counts_for_a_users_loss_and_metric():
 )
 def test_pooling_sees_only_real_tokens(pooling, formula):
     per_token = randomize(M.TextEncoder(*SIZE))
-    pooled = M.TextEncoder.from_encoder(per_token, pooling=pooling, normalize=True)
+    pooled = M.TextEncoder.from_encoder(per_token, pooling=pooling, unit_length=True)
     expected = formula(array(per_token(IDS))[1, :2])
     vectors = array(pooled(np.array([[9, 4, 0, 0], [0, 0, 9, 4], [0, 0, 0, 0]])))
     assert_close(vectors, np.outer([1, 1, 0], expected / np.linalg.norm(expected)))

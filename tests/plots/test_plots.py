@@ -10,6 +10,7 @@ import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
+from keras_transformer_blocks.training import recorder
 from tests.helpers import array, floats, log_softmax, randomize, small_transformer
 from tests.pretrained.agreement import CHECKPOINTS
 
@@ -46,6 +47,11 @@ def test_positions_show_a_models_own_table():
     model = small_transformer(position="learned", max_length=9)
     (table,) = images(ktb.plots.positions(model))
     np.testing.assert_array_equal(table, array(model.encoder.added_positions.embeddings))
+
+
+def test_a_new_layer_is_drawn_as_untrained_and_stays_unbuilt():
+    layer = ktb.layers.LearnedPositionalEncoding()
+    assert "untrained" in ktb.plots.positions(layer).axes[0].get_title() and not layer.built
 
 
 def test_masks_are_their_definitions():
@@ -97,9 +103,9 @@ def test_tokens_are_drawn_as_typed():
 @pytest.mark.parametrize(
     ("name", "kinds", "first", "last"),
     [
-        ("t5", ["encoder", "masked", "cross"], None, "<end>"),
+        ("t5", ["encoder", "masked", "cross"], None, "</s>"),
         ("gpt2", ["masked"], None, None),
-        ("bert-fill-mask", ["encoder"], "<start>", "<end>"),
+        ("bert-fill-mask", ["encoder"], "[CLS]", "[SEP]"),
     ],
 )
 def test_imported_models_have_scores_with_their_tokens(name, kinds, first, last):
@@ -124,7 +130,7 @@ def test_history_draws_each_steps_loss_and_rate_and_each_validation(pairs, tmp_p
     )
     fitted = task.fit(texts, texts, epochs=2, batch_tokens=128, callbacks=[watch], verbose=False)
     task.save(tmp_path)
-    loss, *_, rate = ktb.plots.history(ktb.load(tmp_path)).axes
+    loss, *_, rate = ktb.plots.history(tmp_path).axes
     (steps, losses), validation = (line.get_data() for line in loss.lines)
     assert list(steps) == list(range(1, len(running) + 1))
     assert np.reshape(losses, (2, -1)).mean(1) == pytest.approx(fitted.history["loss"], rel=1e-4)
@@ -132,6 +138,13 @@ def test_history_draws_each_steps_loss_and_rate_and_each_validation(pairs, tmp_p
     assert list(rate.lines[0].get_ydata()) == [value for _, value in running]
     by_epoch = ktb.plots.history(fitted).axes[0].lines[0].get_xydata()
     assert by_epoch.tolist() == [[n, value] for n, value in enumerate(fitted.history["loss"], 1)]
+
+
+def test_a_long_run_of_short_rounds_is_recorded_to_its_end(monkeypatch):
+    monkeypatch.setattr(recorder, "_POINTS", 2)
+    task = ktb.tasks.TextGenerator.from_examples("one two", hidden_dim=16, num_layers=1)
+    task.fit("one two", epochs=9, verbose=False)
+    assert [record["step"] for record in task.history] == list(range(1, 10))
 
 
 def test_the_landscape_is_the_loss_along_filter_normalized_directions():
@@ -195,4 +208,4 @@ def test_a_mistake_is_named(command, capsys, words, message):
 def test_missing_matplotlib_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     assert run(["plot", "mask", "--out", "a.png"]) == 2
-    assert "keras-transformer-blocks[plots]" in capsys.readouterr().err
+    assert 'pip install ".[plots]"' in capsys.readouterr().err

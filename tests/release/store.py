@@ -19,7 +19,7 @@ from tests.pretrained.agreement import CHECKPOINTS
 STORED = Path(__file__).with_name("stored")
 TEXTS = ["The [MASK] sees a cat.", "Größe ½"]
 IDS = np.array([[5, 6, 7, 3], [8, 3, 0, 0]], "int32")
-LINES = "The dog sees a cat.\nA cat can call two birds.\n" * 20
+PAIRS = [("The dog sees a cat.", "Der Hund sieht eine Katze."), ("A bird.", "Ein Vogel.")] * 6
 RESUMED = {"epochs": 2, "batch_tokens": 64, "seed": 0, "verbose": False}
 M, T = ktb.models, ktb.tasks
 MODERN = {"normalization": "rms", "activation": "swiglu", "norm_placement": "pre"}
@@ -54,13 +54,13 @@ def model_of_layers():
     return keras.Model(ids, layers.Decoder(1, 2, 8, cross_attention=False)(x))
 
 
-def store_unfinished_run(tokenizer, folder):
-    """Return the loss of the epoch that is left."""
+def store_unfinished_run(folder):
+    """Return the same run, unbroken, and its losses."""
 
     def new():
         keras.utils.set_random_seed(0)
-        model = M.CausalLM(tokenizer.vocabulary_size, 8, 1, 2, 8, dropout=0.1)
-        return T.TextGenerator(model, tokenizer, max_length=16)
+        size = {"hidden_dim": 8, "num_layers": 1, "num_heads": 2, "intermediate_dim": 8}
+        return T.Translator.from_examples(PAIRS, **size)
 
     def crash(epoch, logs):
         if epoch == 1:
@@ -68,10 +68,11 @@ def store_unfinished_run(tokenizer, folder):
 
     try:
         callbacks = [keras.callbacks.LambdaCallback(on_epoch_begin=crash)]
-        new().fit(LINES, folder=folder, callbacks=callbacks, **RESUMED)
+        new().fit(PAIRS, folder=folder, callbacks=callbacks, **RESUMED)
     except InterruptedError:
         token_cache.remove_cache(folder)
-    return new().fit(LINES, **RESUMED).history["loss"]
+    unbroken = new()
+    return unbroken, unbroken.fit(PAIRS, **RESUMED).history["loss"]
 
 
 def main():
@@ -82,8 +83,13 @@ def main():
         model = models[kind.__name__] = randomize(kind(300, 8, 1, 2, 8, max_length=32, **options))
         labels = [["a", "b"]] if hasattr(model, "num_classes") else []
         tasks[task.kind] = task(model, tokenizer, *labels, max_length=32)
-    tasks["imported"] = ktb.pretrained.load(CHECKPOINTS / "bert-embed")
-    expected = {"models": {}, "runs": {}}
+    two = randomize(M.Transformer(300, 8, 1, 2, 8, target_vocabulary_size=280))
+    target = ktb.text.SentencePieceTokenizer.train(sum(PAIRS, ()), 280)
+    tasks["two-tokenizers"] = T.Translator(two, tokenizer, target)
+    for name in ("bert-embed", "t5", "marian", "gpt2"):
+        tasks[name] = ktb.pretrained.load(CHECKPOINTS / name)
+    tasks["trained"], losses = store_unfinished_run(folder / "unfinished")
+    expected = {"models": {}, "runs": {}, "losses": losses}
     for name, task in tasks.items():
         task.save(folder / name)
         expected["runs"][name] = outputs_of_task(task)
@@ -95,7 +101,6 @@ def main():
             model.optimizer.build(model.trainable_variables)
         model.save(folder / f"{name}.keras")
         expected["models"][name] = outputs_of_model(model)
-    expected["losses"] = store_unfinished_run(tokenizer, folder / "unfinished")
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

@@ -17,6 +17,22 @@ from tests.release.compatibility import breaks
 RECORD = Path(__file__).with_name("api.json")
 REFERENCE = Path(__file__).parents[2] / "docs" / "reference.md"
 PACKAGES = ("layers", "models", "training", "text", "data", "tasks", "pretrained", "plots")
+ATTRIBUTES = {
+    "models": ("embedding", "encoder", "decoder", "vocabulary_size", "hidden_dim", "lora_rank"),
+    "text": ("vocabulary_size", "padding_id", "start_id", "end_id"),
+    "tasks": (
+        "model",
+        "tokenizer",
+        "target_tokenizer",
+        "kind",
+        "history",
+        "max_length",
+        "labels",
+        "prefix",
+        "trained_length",
+        "default_options",
+    ),
+}
 _OUR_OVERRIDES = ("call", "compile", "export")  # of Keras's methods, with arguments of their own
 
 
@@ -37,7 +53,7 @@ def parameters(item):
     if inspect.isclass(item) and not is_ours(item.__init__):
         return "(**kwargs)"
     signature = inspect.signature(inspect.unwrap(item) if inspect.isfunction(item) else item)
-    own = [each for name, each in signature.parameters.items() if name != "self"]
+    own = [each for name, each in signature.parameters.items() if name != "self" and name[0] != "_"]
     if inspect.isclass(item) and own and own[-1].kind is own[-1].VAR_KEYWORD:
         inherited = {
             name: each
@@ -72,12 +88,18 @@ def block_options():
     return f"(*, {', '.join(f'{field.name}={field.default!r}' for field in fields)})"
 
 
+def options_of(task):
+    return ", ".join(f"{name}={v!r}" for name, v in getattr(task, "_known_options", {}).items())
+
+
 def current():
     signatures = {"block options": block_options()}
     for path, item in public_items():
         signatures[path] = parameters(item)
         for name, method in methods(item) if inspect.isclass(item) else ():
             signatures[f"{path}.{name}"] = parameters(method)
+        if options := options_of(item):
+            signatures[f"{path} options"] = f"(*, {options})"
     flags = {
         f"{name} {(action.option_strings or [action.dest.upper()])[0]}": {
             "values": action.nargs,
@@ -114,6 +136,12 @@ def package_section(package):
     for (name, signature, text), names in sorted(owners.items()):
         of = "All" if len(names) == len(items) > 1 else ", ".join(f"`{each}`" for each in names)
         lines.append(f"| `{name}{signature}` | {of} | {text} |")
+    for name, item in items.items():
+        if options := options_of(item):
+            lines += ["", f"The `**options` of `{name}`: `{options}`."]
+    if package in ATTRIBUTES:
+        listed = ", ".join(f"`{name}`" for name in ATTRIBUTES[package])
+        lines += ["", f"Attributes, where they apply: {listed}."]
     return [*lines, ""]
 
 

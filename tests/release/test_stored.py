@@ -10,7 +10,9 @@ import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.tasks.run_folder import FORMAT_VERSION
-from tests.release.store import LINES, STORED, outputs_of_model, outputs_of_task
+from keras_transformer_blocks.training.optimizers import has_scaled_muon
+from tests.release.store import PAIRS, STORED, outputs_of_model, outputs_of_task
+from tests.release.surface import ATTRIBUTES
 from tests.serving.client import assert_same_row
 
 FOLDERS = [STORED / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)]
@@ -35,12 +37,24 @@ def test_a_keras_file_gives_the_same_outputs(path, expected):
 
 @pytest.mark.parametrize(("path", "expected"), cases("runs"))
 def test_a_run_folder_gives_the_same_outputs(path, expected):
-    for row, stored in zip(outputs_of_task(ktb.load(path)), expected, strict=True):
+    task = ktb.load(path)
+    assert bool(task.history) == (path.name == "trained")
+    for row, stored in zip(outputs_of_task(task), expected, strict=True):
         assert_same_row({name: row[name] for name in stored}, stored)
+
+
+def test_what_was_loaded_has_the_public_attributes():
+    tasks = [ktb.load(FOLDERS[0] / name) for name in ("translate", "classify")]
+    owners = {"tasks": tasks, "models": [tasks[0].model], "text": [tasks[0].tokenizer]}
+    for package, names in ATTRIBUTES.items():
+        for name in names:
+            assert any(hasattr(owner, name) for owner in owners[package]), name
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_checkpoint_resumes_to_the_same_loss(folder, tmp_path):
     run = shutil.copytree(folder / "unfinished", tmp_path / "run")
-    history = ktb.load(run / "checkpoint.zip").fit(LINES, folder=run, resume=True, verbose=False)
+    if not has_scaled_muon():
+        pytest.skip("the run uses Muon, which needs Keras 3.13")
+    history = ktb.load(run / "checkpoint.zip").fit(PAIRS, folder=run, resume=True, verbose=False)
     assert history.history["loss"] == pytest.approx(EXPECTED[folder]["losses"], rel=1e-3)

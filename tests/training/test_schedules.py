@@ -41,7 +41,7 @@ def test_paper_schedule_equals_the_formula():
 
 
 def test_budget_schedule_spans_the_epochs():
-    rates, model = rates_used(ktb.training.BudgetSchedule(warmup_steps=4), epochs=4)
+    rates, model = rates_used(ktb.training.BudgetScheduler(warmup_steps=4), epochs=4)
     expected = [min((step + 1) / 4, 1, (1 - step / 40) / 0.7) for step in range(40)]
     np.testing.assert_allclose(rates, expected, atol=1e-5)
     assert array(model.optimizer.learning_rate) == 1.0
@@ -54,7 +54,7 @@ def test_budget_schedule_spans_the_minutes_and_stops(monkeypatch):
     def three_seconds_pass():
         clock[0] += 3
 
-    rates, _ = rates_used(ktb.training.BudgetSchedule(1), three_seconds_pass, epochs=1000)
+    rates, _ = rates_used(ktb.training.BudgetScheduler(1), three_seconds_pass, epochs=1000)
     assert len(rates) == 21  # the first step is off the clock
     assert rates.max() == pytest.approx(1) and rates[0] < 0.01
     assert rates[-1] == pytest.approx(0.05 / 0.7, rel=1e-3)
@@ -63,7 +63,7 @@ def test_budget_schedule_spans_the_minutes_and_stops(monkeypatch):
 def test_budget_schedule_refuses_a_second_schedule():
     optimizer = keras.optimizers.SGD(ktb.training.PaperSchedule(16))
     with pytest.raises(ValueError, match="not a schedule"):
-        rates_used(ktb.training.BudgetSchedule(1), optimizer=optimizer)
+        rates_used(ktb.training.BudgetScheduler(1), optimizer=optimizer)
 
 
 def test_the_default_optimizer_warms_up():
