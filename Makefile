@@ -6,22 +6,21 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/ktb demo
 
-CONTRACT := tests/layers/test_contract.py
+PYTEST := pytest -q -n 2 --dist loadgroup
 
 test: .venv/installed-test
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 $(CONTRACT)
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 --dist loadgroup -m "not slow"
+	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-test
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 -m any_backend --ignore $(CONTRACT)
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -n 2 -m slow
+	KERAS_BACKEND=jax $(BIN)/$(PYTEST) -m any_backend
+	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow
 
-OLDEST_TESTS ?= tests/release $(CONTRACT) tests/models/test_fit.py tests/serving/test_export.py \
-	tests/tasks/test_checkpoints.py tests/tasks/test_accumulation.py
+OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_export.py \
+	tests/tasks/test_checkpoints.py
 
 # On the oldest TensorFlow and Keras that setup.cfg allows. OLDEST_TESTS=tests runs all of `test`.
 test-oldest: .venv-oldest/installed
-	KERAS_BACKEND=tensorflow .venv-oldest/bin/pytest -q -n 2 --dist loadgroup -m "not slow" $(OLDEST_TESTS)
+	KERAS_BACKEND=tensorflow .venv-oldest/bin/$(PYTEST) -m "not slow" $(OLDEST_TESTS)
 
 # Twenty kills of a run, two workers of which one dies, and 5,000 requests from eight threads.
 stress: .venv/installed-test

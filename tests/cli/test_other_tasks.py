@@ -11,6 +11,8 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.cli.test_commands import SMALL, call
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory, pairs):

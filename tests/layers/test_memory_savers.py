@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import assert_close, floats, randomize, tensorflow_only
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
 X, CONTEXT = floats(2, 7, 8), floats(2, 5, 8, seed=1)
 X[1, 5:] = CONTEXT[0, 3:] = 0
 DROPOUT = {"dropout": 0.3, "attention_dropout": 0.3, "activation_dropout": 0.3}

@@ -8,6 +8,8 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
 from tests.helpers import assert_close, floats, run_python
 
+pytestmark = pytest.mark.slow
+
 
 def on_each_path(monkeypatch, function):
     results = []
@@ -51,7 +53,6 @@ def test_the_fused_loss_has_the_same_gradient(monkeypatch):
     assert_close(*on_each_path(monkeypatch, gradient))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "start",
     ["ktb.text.SentencePieceTokenizer.train(['a dog'])", "ktb.models.CausalLM(9, 2, 1, 1, 2)"],

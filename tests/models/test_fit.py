@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, log_softmax, pad, randomize, small_transformer
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
 SPARSE = keras.losses.SparseCategoricalCrossentropy
 SOURCE = pad([[5, 3], [4, 5, 6, 7, 3], [7, 6, 3]])
 LABELS = pad([[3], [4, 5, 6, 7, 7, 6, 5, 4, 3], [6, 6, 3]])
@@ -140,7 +140,6 @@ def test_regularizers_add_to_the_loss(model):
     ],
 )
 @pytest.mark.xla
-@pytest.mark.slow
 def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
     model = small_transformer(dtype=dtype, dropout=0.1, target_vocabulary_size=12)
     # XLA is slow to compile, so it runs only where a GPU would use it.

@@ -5,7 +5,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, floats, randomize, small_transformer
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
 INPUTS, LABELS = (np.array([[5, 6, 3]]), np.array([[2, 7, 8]])), np.array([[7, 8, 3]])
 
 

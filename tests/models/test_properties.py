@@ -10,7 +10,7 @@ from tests.helpers import array, assert_close, log_softmax, pad, randomize
 from tests.options import POSITIONS, draw_options, randoms
 
 M = ktb.models
-pytestmark = pytest.mark.parametrize("position", POSITIONS)
+pytestmark = [pytest.mark.parametrize("position", POSITIONS), pytest.mark.slow]
 a_few = settings(max_examples=5)
 
 

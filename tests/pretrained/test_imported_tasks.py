@@ -16,6 +16,7 @@ from tests.pretrained.test_refusals import change
 from tests.serving.as_server import encoded
 from tests.serving.client import BAD, assert_same_row, rows_of, serve
 
+pytestmark = pytest.mark.slow
 T = ktb.tasks
 
 
@@ -118,7 +119,6 @@ def test_the_commands_import_and_adapt_without_changing_the_start(tmp_path, monk
     assert before == {path: path.read_bytes() for path in (tmp_path / "start").iterdir()}
 
 
-@pytest.mark.slow
 def test_exports_hold_each_kind_of_tokenizer(tmp_path):
     texts = ["The [MASK] sees 12  cats.", *BAD.values()]
     names = ["marian", "bart", "gpt2", "bert-fill-mask", "bert-tag"]

@@ -13,6 +13,7 @@ from tests.options import POSITIONS, draw_options
 from tests.serving.as_server import encoded
 from tests.serving.client import BAD, assert_same_row, rows_of, serve, warmup_requests
 
+pytestmark = pytest.mark.slow
 M, T = ktb.models, ktb.tasks
 TEXTS = ["The [MASK] sees a [MASK].", "I know that two birds have fed the king.", *BAD.values()]
 NEUTRAL = {

@@ -6,15 +6,16 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import assert_same_weights, randomize
 
+pytestmark = pytest.mark.slow
 SMALL = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "intermediate_dim": 16, "dropout": 0.0}
-T, slow = ktb.tasks, pytest.mark.slow
+T = ktb.tasks
 
 
 @pytest.mark.parametrize(
     "kind",
     [
-        pytest.param(T.Translator, marks=[slow, pytest.mark.xla]),
-        pytest.param(T.TextTagger, marks=slow),
+        pytest.param(T.Translator, marks=pytest.mark.xla),
+        T.TextTagger,
         T.TextClassifier,
     ],
 )

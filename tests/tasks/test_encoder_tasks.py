@@ -6,6 +6,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close
 
+pytestmark = pytest.mark.slow
 M, T = ktb.models, ktb.tasks
 
 

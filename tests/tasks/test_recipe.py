@@ -7,6 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array
 
+pytestmark = pytest.mark.slow
 SMALL = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "intermediate_dim": 16}
 
 
@@ -90,7 +91,6 @@ def test_a_given_dropout_stays_and_so_does_a_wide_presets(pairs, options, rate):
 
 
 @pytest.mark.xla
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"recompute": True}, {"dtype": "mixed_float16"}])
 def test_a_compiled_step_follows_the_rising_rate(pairs, options):
     task = new_translator(pairs[:20], **options)

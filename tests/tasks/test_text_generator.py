@@ -4,6 +4,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, log_softmax
 
+pytestmark = pytest.mark.slow
 TEXT = "one two three four\nfive six seven\n" * 40
 
 
