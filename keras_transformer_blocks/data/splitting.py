@@ -5,7 +5,14 @@ import heapq
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from keras_transformer_blocks.data.spool import Example, Spool, SpooledText, Text, parts_of
+from keras_transformer_blocks.data.spool import (
+    Example,
+    Spool,
+    SpooledText,
+    Text,
+    collected,
+    parts_of,
+)
 
 _SHARE = 0.05
 _MOST_INPUTS = 1000
@@ -13,11 +20,25 @@ _MOST_CHARACTERS = 20_000
 _PASSAGE_CHARACTERS = 2000
 
 
-def hold_out(examples: Iterable[Example]) -> tuple[Spool[Example], list[Example]]:
-    """Training and validation examples that share no input, in any letter case or spacing.
+def hold_out(examples: Any) -> tuple[Any, list[Any]]:
+    """Divide examples into training and validation examples, as `ktb train` does.
 
-    The inputs with the lowest hashes are held out, so the order of the file plays no part.
+    5% of the distinct inputs are held out, and at most 1,000. None of them stays in training, in
+    any letter case or spacing. Of one long text, passages are held out. A stream stays on disk.
+
+    Example:
+        >>> training, validation = ktb.data.hold_out([(f"text {n}", "label") for n in range(100)])
+        >>> len(training), len(validation)
+        (95, 5)
     """
+    if isinstance(examples, Text):
+        (body,), passages = hold_out_passages([examples])
+        return str(body) if isinstance(examples, str) else body, passages
+    return _hold_out_inputs(examples if isinstance(examples, Spool) else list(examples))
+
+
+def _hold_out_inputs(examples: Iterable[Example]) -> tuple[Any, list[Example]]:
+    """Those with the lowest hashes, so that the order of the file plays no part."""
     enough, lowest = round(_MOST_INPUTS / _SHARE), set()
     for key in map(_key_of, examples):
         lowest.add(key)
@@ -33,18 +54,18 @@ def hold_out(examples: Iterable[Example]) -> tuple[Spool[Example], list[Example]
             else:
                 yield example
 
-    return Spool(others()), validation
+    return collected(others(), stream=isinstance(examples, Spool)), validation
 
 
 def _key_of(example: Any) -> bytes:
     first = example if isinstance(example, str) else example[0]
-    text = " ".join(first.split() if isinstance(first, str) else first).casefold()
-    return hashlib.blake2b(text.encode(), digest_size=8).digest()
+    text = " ".join(first.split() if isinstance(first, str) else map(str, first)).casefold()
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
 
 
 def hold_out_passages(texts: Collection[Text]) -> tuple[list[SpooledText], list[str]]:
     """Take evenly spread passages out of each stream, in whole lines where it has them."""
-    share = min(_SHARE, _MOST_CHARACTERS / sum(map(len, texts)))
+    share = min(_SHARE, _MOST_CHARACTERS / max(sum(map(len, texts)), 1))
     passages: list[str] = []
 
     def body(text: Text) -> Iterator[str]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _INCHES_A_TOKEN, _SMALLEST_PANEL, _MARGIN = 0.16, 1.6, 1.2
-_MOST_INCHES = 150
+_MOST_COLUMNS, _MOST_INCHES = 4, 150
 
 
 class _Row(NamedTuple):
@@ -32,7 +32,7 @@ def attention(
     layers: Sequence[int] | str = (-1,),
     heads: Sequence[int] | str = "all",
 ) -> "Figure":
-    """A row of heat maps for each kind of attention and each layer, with a map for each head.
+    """A heat map for each kind of attention, layer and head, with the tokens on its axes.
 
     Args:
         task, text, target: A task, and the arguments of its `attention_scores`.
@@ -54,7 +54,10 @@ def attention(
         for layer, of_layer in _chosen("layer", layers, found[name]["scores"]):
             names, scores = zip(*_chosen("head", heads, of_layer), strict=True)
             titles = [f"{name.capitalize()}, {layer}, {head}" for head in names]
-            rows.append(_Row(titles, np.stack(scores), found[name]["queries"], found[name]["keys"]))
+            labels = _labels(found[name]["queries"]), _labels(found[name]["keys"])
+            for start in range(0, len(titles), _MOST_COLUMNS):
+                part = slice(start, start + _MOST_COLUMNS)
+                rows.append(_Row(titles[part], np.stack(scores[part]), *labels))
     return _drawn(rows)
 
 
@@ -89,15 +92,26 @@ def _drawn(rows: list[_Row]) -> "Figure":
     grid = figure.subplots(len(rows), columns, squeeze=False, height_ratios=heights)
     for (number, row), column in itertools.product(enumerate(rows), range(columns)):
         axes, style = grid[number, column], {"fontsize": 8, **AS_TYPED}
+        if column >= len(row.titles):
+            axes.remove()
+            continue
         image = axes.imshow(row.scores[column], cmap="magma_r", vmin=0, vmax=1, aspect="auto")
         axes.set_title(row.titles[column], fontsize=9)
-        axes.set_xticks(range(len(row.keys)), [*map(_visible, row.keys)], rotation=90, **style)
+        axes.set_xticks(range(len(row.keys)), row.keys, rotation=90, **style)
         queries = [] if column else row.queries
-        axes.set_yticks(range(len(queries)), [*map(_visible, queries)], **style)
+        axes.set_yticks(range(len(queries)), queries, **style)
     figure.supxlabel("Key: the token that is attended to", fontsize=9)
     figure.supylabel("Query", fontsize=9)
-    figure.colorbar(image, ax=grid, label="Score", shrink=min(2.5 / height, 1.0))
+    figure.colorbar(image, ax=figure.axes, label="Score", shrink=min(2.5 / height, 1.0))
     return figure
+
+
+def _labels(tokens: list[str]) -> list[str]:
+    """A dot marks a piece that goes on with the word before it."""
+    pairs = itertools.pairwise(["", *tokens])
+    return [
+        "·" * (last[-1:].isalnum() and own[:1].isalnum()) + _visible(own) for last, own in pairs
+    ]
 
 
 def _visible(token: str) -> str:

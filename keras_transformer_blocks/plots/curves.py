@@ -16,7 +16,7 @@ def history(run: Any) -> "Figure":
     """The training and validation loss, each other validation score, and the learning rate.
 
     Args:
-        run: A run folder, a trained task, or the `History` of any `fit()`.
+        run: A run folder, a trained task or its `history`, or the `History` of any `fit()`.
 
     Example:
         >>> task = ktb.tasks.TextGenerator.from_examples("one two three\\n")
@@ -70,11 +70,11 @@ def _records(run: Any) -> tuple[str, list[dict[str, float]]]:
                 continue
             for record, value in zip(records, values, strict=True):
                 record[name] = value
-    elif isinstance(getattr(run, "history", None), list):
-        clock, records = "step", run.history
+    elif isinstance(records := getattr(run, "history", run), list):
+        clock = "step"
     else:
         raise ValueError(
-            f"`run` must be a run folder, a task or the result of `fit()`; got {run!r}."
+            f"`run` must be a run folder, a task or the result of `fit()`; got {run!r:.60}."
         )
     if not records:
         raise ValueError("This run has no history: `ktb train` or a task's `fit` records one.")

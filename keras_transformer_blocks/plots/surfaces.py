@@ -50,7 +50,10 @@ def landscape(
     pyplot()
     models = dict(model) if isinstance(model, Mapping) else {"": model}
     if not models or not all(getattr(each, "compiled", False) for each in models.values()):
-        raise ValueError("`model` must be a Keras model with a loss. Call its `compile()` first.")
+        raise ValueError(
+            "`model` must be a Keras model with a loss. Call its `compile()` first; for a task, "
+            "compile and give `task.model`."
+        )
     radius = checks.check_positive("radius", radius)
     offsets = np.linspace(-radius, radius, checks.check_count("points", points, minimum=3))
     x = x.cache() if hasattr(x, "element_spec") else x  # a dataset may differ on each pass

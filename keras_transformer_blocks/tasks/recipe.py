@@ -102,8 +102,11 @@ class Plan:
 
     def resumed(self, choices: dict[str, Any]) -> "Plan":
         """Only the rate and the length may change, which leaves the batches as they were."""
-        fixed = (*_FIXED_IN_A_RUN, "epochs" if self.epochs is None else "minutes")
-        check_unchanged({name: choices[name] for name in fixed if name in choices}, vars(self))
+        own, other = ("minutes", "epochs") if self.epochs is None else ("epochs", "minutes")
+        if other in choices:
+            raise ValueError(f"This run counts {own}, so give its length with `{own}`.")
+        fixed = {name: choices[name] for name in _FIXED_IN_A_RUN if name in choices}
+        check_unchanged(fixed, vars(self))
         return dataclasses.replace(self, **choices)
 
     @property

@@ -252,6 +252,7 @@ class Task:
         Args:
             examples, batch_tokens, seed: As in `dataset`.
             validation_examples: Scored during the run, which ends with the weights that did best.
+                By default there are none; `ktb.data.hold_out` makes them.
             minutes, epochs: The length of the run; give one. By default ten minutes, or less
                 where more passes over a small labeled set would not help.
             optimizer: "adamw" or "muon". By default Muon for a translator of a width up to 128

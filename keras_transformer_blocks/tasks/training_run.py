@@ -103,7 +103,8 @@ class TrainingRun:
             if self._start is not None and digest != self._start.record["examples"][name]:
                 raise ValueError(
                     f"These are not the {name} examples that {self._start.path} was made with. "
-                    "Give the same ones, or start anew in another folder."
+                    "Give the same ones, or start anew in another folder. Without `--valid`, "
+                    "`ktb train` divides its examples as `ktb.data.hold_out` does."
                 )
 
     def _checksum(self, digests: dict[str, str]) -> int:

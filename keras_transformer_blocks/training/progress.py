@@ -80,7 +80,7 @@ class ProgressBar(keras.callbacks.Callback):
         self.say(line)
 
     def on_train_end(self, logs: Any = None) -> None:
-        if self._bar.disable:
+        if self._bar.disable and self._steps:
             self._log_bar()
         self._bar.close()
 

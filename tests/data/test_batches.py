@@ -9,7 +9,7 @@ from keras_transformer_blocks.data.batching import Batching
 from keras_transformer_blocks.data.bucketing import bucketed
 from keras_transformer_blocks.data.masking import with_hidden_tokens
 from keras_transformer_blocks.data.packing import packed_sequences
-from keras_transformer_blocks.data.splitting import hold_out_passages
+from keras_transformer_blocks.data.splitting import hold_out
 from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
 from tests.data.stored import stored
 
@@ -62,8 +62,7 @@ def test_tokens_are_hidden_at_berts_rates(shuffle):
 @given(st.integers(10, 200_000))
 def test_passages_come_from_all_over_a_stream_and_nothing_is_lost(count):
     text = "".join(f"{number}\n" for number in range(count))
-    bodies, passages = hold_out_passages([text])
-    (body,) = map(str, bodies)
+    body, passages = hold_out(text)
     assert len(body) + sum(map(len, passages)) == len(text) and len(body) > 0.9 * len(text)
     if count > 50_000:
         held = [int(line) for line in "".join(passages).split()]

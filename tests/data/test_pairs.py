@@ -147,8 +147,8 @@ def test_bad_files_are_named(tmp_path, contents, message):
 @given(st.lists(st.tuples(st.integers(0, 200).map(str), st.text(max_size=2)), min_size=60))
 def test_holding_out_loses_nothing_and_shares_no_source(pairs):
     training, validation = hold_out(pairs)
-    assert sorted([*training, *validation]) == sorted(pairs)
-    assert not dict(iter(training)).keys() & dict(validation).keys()
+    assert sorted(training + validation) == sorted(pairs)
+    assert not dict(training).keys() & dict(validation).keys()
     assert len(dict(validation)) == len(dict(pairs)) // 20
 
 

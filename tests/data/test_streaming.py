@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.data import archives, spool
-from keras_transformer_blocks.data.splitting import hold_out
 from keras_transformer_blocks.tasks import token_cache
 from keras_transformer_blocks.text import vocabulary
 from tests.helpers import largest_file
@@ -71,7 +70,7 @@ def test_the_tokenizer_learns_from_all_over_a_sorted_corpus(monkeypatch):
 
 def test_a_large_corpus_holds_out_a_thousand_sources_in_any_spelling():
     pairs = [(form.format(n), "b") for form in ("no {}", "No  {}") for n in range(90_000)]
-    training, validation = hold_out(pairs)
+    training, validation = ktb.data.hold_out(spool.Spool(pairs))
     held = {source.split()[1] for source, _ in validation}
     assert len(held) == 1000 and len(validation) == 2000 and len(training) == len(pairs) - 2000
     assert np.mean(list(map(int, held))) == pytest.approx(45_000, rel=0.1)

@@ -91,6 +91,14 @@ def test_attention_draws_the_scores_of_the_tasks_own_translation(translator):
     np.testing.assert_allclose(mean, found["cross"]["scores"][0].mean(axis=0))
 
 
+def test_many_heads_wrap_and_the_pieces_of_a_word_are_marked(tokenizer):
+    model = small_transformer(tokenizer.vocabulary_size, num_heads=6, head_dim=2)
+    task = ktb.tasks.Translator(model, tokenizer)
+    figure = ktb.plots.attention(task, "dogq", "Hund", kind="encoder")
+    assert [axes.get_title()[-1] for axes in figure.axes if axes.images] == list("012345")
+    assert ticks(figure.axes[4].get_yticklabels()) == ["dog", "·q", "<end>"]
+
+
 def test_tokens_are_drawn_as_typed():
     text = "$$ $^$ <<\n"
     task = ktb.tasks.TextGenerator.from_examples([text] * 50, hidden_dim=16, num_layers=1)

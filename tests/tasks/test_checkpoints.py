@@ -153,7 +153,7 @@ def test_other_examples_settings_or_models_are_refused(broken, broken_once, labe
         ([labeled[::-1]], {}, "not the training examples"),
         ([labeled, labeled], {}, "not the validation examples"),
         ([labeled], {"seed": 2}, "cannot change `seed` from 1 to 2"),
-        ([labeled], {"minutes": 2}, "cannot change `minutes`"),
+        ([labeled], {"minutes": 2}, "counts epochs"),
     ]:
         with pytest.raises(ValueError, match=message):
             resume(broken, *examples, **arguments)
