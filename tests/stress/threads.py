@@ -47,7 +47,8 @@ def main(export, rows_file):
             count = rng.randint(1, 6)
             texts = [rng.choice(bad if rng.random() < 0.15 else ordinary) for _ in range(count)]
             for text, row in zip(texts, translate(texts), strict=True):
-                assert row == pytest.approx(alone[text], abs=1e-3, rel=1e-4), text[:40]
+                score = pytest.approx(alone[text]["score"], abs=1e-3, rel=1e-4)
+                assert row == {**alone[text], "score": score}, text[:40]
 
         megabytes = []
         with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
