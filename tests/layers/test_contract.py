@@ -73,7 +73,8 @@ class Subclassed(keras.Model):
         super().__init__(dtype=dtype)
         self.embed = EMBEDDING["embedding"](dtype=dtype)
         self.layer = None if case in EMBEDDING else CASES[case](dtype=dtype)
-        self.pool = keras.layers.GlobalAveragePooling1D()
+        # Keras 3.12 would drop the mask as it casts the input to another dtype.
+        self.pool = keras.layers.GlobalAveragePooling1D(dtype=dtype)
 
     def call(self, inputs):
         x, context = map(self.embed, inputs)
