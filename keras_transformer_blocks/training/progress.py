@@ -58,7 +58,8 @@ class ProgressBar(keras.callbacks.Callback):
         new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress
         if self._steps <= self._schedule._compiling_steps:  # they say nothing about the speed
-            self._started, self._progress_at_start = now, progress
+            self._started = self._logged = now
+            self._progress_at_start = progress
             return
         self._tokens += new_tokens
         elapsed = now - self._started
