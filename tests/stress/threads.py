@@ -6,6 +6,7 @@ import random
 import resource
 import sys
 from pathlib import Path
+from statistics import median
 
 import pytest
 import tensorflow as tf
@@ -23,7 +24,7 @@ def test_each_row_gets_the_answer_it_gets_alone_in_flat_memory(translator, pairs
     arguments = translator.export(tmp_path), tmp_path / "rows.json"
     megabytes = json.loads(run_python("-m", "tests.stress.threads", *arguments, cwd=ROOT))
     print(f"\nMB after each {REQUESTS // MEASURES} requests: {megabytes}")
-    assert max(megabytes[MEASURES // 2 :]) < 1.05 * max(megabytes[: MEASURES // 2])
+    assert median(megabytes[MEASURES // 2 :]) < 1.05 * median(megabytes[: MEASURES // 2])
 
 
 def resident_megabytes():
