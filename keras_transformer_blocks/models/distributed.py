@@ -36,7 +36,9 @@ class DistributableModel(keras.Model):
         To learn the shapes, it averages a batch over the replicas. That fails for several workers,
         and for replicas with unequally many rows. One replica's share has the same information.
         """
-        if iterator is not None and self.distribute_strategy.num_replicas_in_sync > 1:
+        on_tensorflow = keras.backend.backend() == "tensorflow"
+        replicas = self.distribute_strategy.num_replicas_in_sync if on_tensorflow else 1
+        if iterator is not None and replicas > 1:
             *_, batches = next(iter(iterator))
             data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]
             iterator = None
