@@ -99,7 +99,7 @@ def test_a_run_is_overwritten_only_when_asked_and_other_files_stay(translator, t
     translator.save(tmp_path, overwrite=True)
     assert ktb.load(tmp_path).predict(["The dog sees a cat."]) == ["Der Hund sieht eine Katze."]
     names = sorted(path.name for path in tmp_path.iterdir())
-    assert names == ["model.keras", "notes.txt", "task.json", "tokenizer.model"]
+    assert names == ["history.json", "model.keras", "notes.txt", "task.json", "tokenizer.model"]
 
 
 @pytest.mark.parametrize(
