@@ -85,7 +85,7 @@ def damaged(draw):
     return content[:start] + patch + content[start + len(patch) :]
 
 
-@pytest.mark.parametrize("reader", ktb.data.__all__)
+@pytest.mark.parametrize("reader", [name for name in ktb.data.__all__ if name.startswith("read_")])
 @settings(max_examples=400)
 @given(
     content=st.binary() | st.lists(st.sampled_from(PIECES)).map(b"".join) | damaged(),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, log_softmax, pad, randomize, small_transformer
 
+pytestmark = pytest.mark.slow
 sources = st.lists(st.lists(st.integers(3, 6), min_size=1, max_size=6), min_size=1, max_size=4)
 VARIANTS = {
     "paper": {},

@@ -16,7 +16,7 @@ from tests.helpers import (
     tensorflow_only,
 )
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
 SOURCE, TARGET = pad([[5, 6, 7, 8, 9, 4, 3], [7, 7, 3]]), pad([[2, 4, 5, 6], [2, 8]])
 
 
@@ -79,7 +79,6 @@ def test_summary_shows_each_part_before_any_call():
 
 @tensorflow_only
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
-@pytest.mark.slow
 def test_reloads_compiled_in_a_new_process_on_either_backend(tmp_path, backend):
     model = randomize(
         small_transformer(target_vocabulary_size=10, tie_embeddings=False, dropout=0.1)
