@@ -8,7 +8,7 @@ from typing import Any
 from keras_transformer_blocks import data, tasks
 from keras_transformer_blocks.cli.flags import given
 from keras_transformer_blocks.data.splitting import hold_out, hold_out_passages
-from keras_transformer_blocks.data.spool import Spool, parts_of
+from keras_transformer_blocks.data.spool import Spool, lines_of
 from keras_transformer_blocks.tasks.task import Task
 
 Examples = Any  # they have a length, and can be read again
@@ -43,8 +43,7 @@ def _streams(*paths: str, **options: Any) -> Examples:
 
 
 def _lines(path: str, **options: Any) -> Iterable[str]:
-    parts = parts_of(data.read_text(path, **options))
-    return (line for part in parts for line in part.split("\n") if line.strip())
+    return (line for line in lines_of(data.read_text(path, **options)) if line.strip())
 
 
 _ALL = [

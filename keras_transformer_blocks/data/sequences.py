@@ -7,9 +7,8 @@ import numpy as np
 
 from keras_transformer_blocks.data.storage import Storage
 
-IdColumns = Sequence[
-    Sequence[np.ndarray]
-]  # such as some examples' source ids, and their target ids
+# Such as some examples' source ids, and their target ids
+IdColumns = Sequence[Sequence[np.ndarray]]
 _ID_BYTES = 4
 
 

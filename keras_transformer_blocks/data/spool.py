@@ -76,6 +76,11 @@ def parts_of(text: Text) -> Iterator[str]:
     return _in_parts(text[start : start + _PART_CHARACTERS] for start in starts)
 
 
+def lines_of(text: Text) -> Iterator[str]:
+    """A line that is longer than a part comes as several."""
+    return (line for part in parts_of(text) for line in part.split("\n"))
+
+
 def _in_parts(pieces: Iterable[str]) -> Iterator[str]:
     rest, size = "", _PART_CHARACTERS
     for piece in pieces:

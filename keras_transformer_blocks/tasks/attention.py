@@ -11,6 +11,12 @@ from keras_transformer_blocks.text.tokenizer import Tokenizer
 Input = tuple[Tokenizer, Sequence[int]]  # one input of the model
 
 
+def within(max_length: int, ids: list[int]) -> list[int]:
+    if len(ids) > max_length:
+        raise ValueError(f"The text, or its target, has more than the run's {max_length} tokens.")
+    return ids
+
+
 def with_tokens(model: BaseModel, sides: list[Input]) -> dict[str, dict[str, Any]]:
     rows = tuple(np.array([ids], "int32") for _, ids in sides)
     scores = model.attention_scores(rows)

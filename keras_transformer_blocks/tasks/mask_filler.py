@@ -10,7 +10,7 @@ from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.masking import with_hidden_tokens
 from keras_transformer_blocks.data.packing import packed_sequences
 from keras_transformer_blocks.data.sequences import IdColumns, Sequences
-from keras_transformer_blocks.data.spool import Text, parts_of
+from keras_transformer_blocks.data.spool import Text, lines_of, parts_of
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
 from keras_transformer_blocks.tasks import inputs
@@ -65,10 +65,8 @@ class MaskFiller(Task):
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[str]:
-        parts = (part for text in inputs.documents(examples) for part in parts_of(text))
-        if isinstance(examples, Text):
-            return (line for part in parts for line in part.split("\n"))
-        return parts
+        split = lines_of if isinstance(examples, Text) else parts_of
+        return (each for text in inputs.documents(examples) for each in split(text))
 
     @classmethod
     def _texts_of(cls, example: str) -> Iterable[str]:

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -15,27 +15,22 @@ import tensorflow as tf
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.serving.export import Signature, export_version
-from keras_transformer_blocks.tasks import attention, inputs, prediction
+from keras_transformer_blocks.tasks import attention, inputs, making, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
+from keras_transformer_blocks.tasks.making import SomeTask
 from keras_transformer_blocks.tasks.recipe import Recipe, checked_choices, seed_for_batches
 from keras_transformer_blocks.tasks.run_folder import Run, claimed, write_run
 from keras_transformer_blocks.tasks.token_cache import tokenized
 from keras_transformer_blocks.tasks.training_folder import training_folder
 from keras_transformer_blocks.tasks.training_run import TrainingRun
-from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.tokenizer import Tokenizer
-from keras_transformer_blocks.text.vocabulary import learn_vocabulary
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 from keras_transformer_blocks.training.workers import workers_of
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
-_FINE_TUNING_SHARE = 0.25  # of the rate from scratch, for a model that was trained here
 Outputs = dict[str, tf.Tensor]
-SomeTask = TypeVar("SomeTask", bound="Task")
 
 
 class Task:
@@ -97,24 +92,9 @@ class Task:
             vocabulary_size: The most pieces to have. By default what suits the task and the text.
             max_length: As in the task's constructor.
         """
-        examples = inputs.repeatable(examples)
-        length = cls._recipe.max_length if max_length is None else max_length
-        checks.check_count("max_length", length, minimum=2)
-        options, settings = cls._for_examples(cls._checked_examples(examples))
-        texts = (text for each in cls._checked_examples(examples) for text in cls._texts_of(each))
-        growth = cls._recipe.vocabulary_growth
-        tokenizer = SentencePieceTokenizer(learn_vocabulary(texts, vocabulary_size, growth))
-        if model_options.get("position") == "learned":
-            options["max_length"] = length
-        options = {**options, **cls._for_length(length), **model_options}
-        model = cls._model_kind.from_preset(
-            preset, vocabulary_size=tokenizer.vocabulary_size, **options
+        return making.from_nothing(
+            cls, examples, preset, vocabulary_size, max_length, model_options
         )
-        task = cls(model, tokenizer, max_length=length, **settings)
-        if cls._recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
-            task._rising_dropout = RisingDropout(model, model._dropouts())
-        task._made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
-        return task
 
     @classmethod
     def from_task(
@@ -140,30 +120,7 @@ class Task:
         """
         if not isinstance(start, Task):
             raise ValueError(f"`start` must be a task, as from `ktb.load(folder)`; got {start!r}.")
-        start.model._check_weights_carry_over(model_options)
-        if start.model.fine_tuning_rate is None:
-            rate = _FINE_TUNING_SHARE * start.model._pace().peak_rate
-            model_options = {"fine_tuning_rate": rate, **model_options}
-        if lora_rank is not None:  # adapters are too small to need dropout, which slows them
-            model_options = {**dict.fromkeys(DROPOUTS, 0.0), **model_options}
-        length = start.max_length if max_length is None else max_length
-        options, settings = cls._for_examples(cls._checked_examples(examples))
-        own = start._settings()
-        if isinstance(start, cls) and all(set(v) <= set(own[k]) for k, v in settings.items()):
-            if start.model.options.sliding_window == start.max_length:
-                model_options = {**cls._for_length(length), **model_options}
-            model, settings = start.model._copy(**model_options), own
-        elif issubclass(cls._model_kind, EncoderOnly) and isinstance(start.model, EncoderOnly):
-            model = cls._model_kind.from_encoder(start.model, **{**options, **model_options})
-        else:
-            raise ValueError(
-                f"A run for {start.kind} cannot start one for {cls.kind}. Start from the same "
-                "task, or carry an encoder among fill-mask, classify, tag and embed."
-            )
-        if lora_rank is not None:
-            model.enable_lora(lora_rank)
-        arguments: dict[str, Any] = {**start._tokenizers(), **settings, "max_length": length}
-        return cls(model, **arguments)
+        return making.from_trained(cls, start, examples, max_length, lora_rank, model_options)
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Any]:
@@ -348,18 +305,11 @@ class Task:
     def _model_inputs(self, text: str, target: str | None) -> list[attention.Input]:
         if target is not None:
             raise ValueError(f"Only a translator has a target; this is a run for {self.kind}.")
-        return [(self.tokenizer, self._within_length(self._ids_read(text)))]
+        return [(self.tokenizer, attention.within(self.max_length, self._ids_read(text)))]
 
     def _ids_read(self, text: str) -> list[int]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length, getattr(self, "prefix", ""))
         return encoder.ids([text])[0].tolist()
-
-    def _within_length(self, ids: list[int]) -> list[int]:
-        if len(ids) > self.max_length:
-            raise ValueError(
-                f"The text, or its target, has more than the run's {self.max_length} tokens."
-            )
-        return ids
 
     def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
         """The task's scores, by name."""

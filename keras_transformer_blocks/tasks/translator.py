@@ -167,7 +167,7 @@ class Translator(GeneratingTask):
         if target is None:
             (target,) = self.predict([text], split_sentences="never")
         (labels,) = SentenceEncoder(self.target_tokenizer, self.max_length).ids([target])
-        ids = self._within_length([self.model.start_id, *labels[:-1].tolist()])
+        ids = attention.within(self.max_length, [self.model.start_id, *labels[:-1].tolist()])
         return [source, (self.target_tokenizer, ids)]
 
     def score(self, examples: Iterable[Pair]) -> list[float]:
