@@ -59,6 +59,7 @@ def test_the_fused_loss_has_the_same_gradient(monkeypatch):
 )
 def test_a_new_program_gets_the_memory_pool_unless_it_declines(monkeypatch, start):
     monkeypatch.delenv("TF_CPU_ALLOCATOR_USE_BFC", raising=False)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN has a pool of its own
     script = f"""
 import os, resource, tensorflow as tf, keras_transformer_blocks as ktb
 {start}
