@@ -75,8 +75,9 @@ class Columns:
         first, second = self.languages or self.names
         if offers_languages and self.named is None and (places := self.language_places(header)):
             example = " ".join(header[index] for index in places[:2])
+            lack = f"there is no pair of `{first}` and `{second}`. So " if self.languages else ""
             return ValueError(
-                f"{place}: name the source and the target language among {shown}, as in "
+                f"{place}: {lack}name the source and the target language among {shown}, as in "
                 f"`--languages {example}` (in Python, `languages=`)."
             )
         return ValueError(

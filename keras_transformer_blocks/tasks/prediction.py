@@ -58,7 +58,7 @@ def warn_of_truncation(texts: Sequence[str], rows: Sequence[Mapping[str, Any]], 
         # Python shows a message only once, so the text makes each call's its own.
         first = texts[int(numbers[0]) - 1][:40]
         warnings.warn(
-            f"{len(numbers)} of {len(rows)} lines were truncated (counting from 1: {listed}): "
+            f"{len(numbers)} of {len(rows)} lines were truncated (line {listed}): "
             f"{cause} The first begins {first!r}.",
             stacklevel=4,
         )

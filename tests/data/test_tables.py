@@ -116,7 +116,7 @@ def test_mixed_quoting_is_kept_and_said(tmp_path):
     ("name", "text", "options", "message"),
     [
         ("a.tsv", "en\tde\tfr\na\tb\tc", {}, "line 1: .*--languages en de"),
-        ("a.tsv", "en\tde\na\tb", {"languages": ["en", "fr"]}, "line 1: .*--languages en de"),
+        ("a.tsv", "en\tde\na\tb", {"languages": ["en", "fr"]}, "line 1: .*`fr`.*--languages en de"),
         ("a.tsv", "en\tpt-BR\tpt-PT\na\tb\tc", {"languages": ["en", "pt"]}, "not clear which"),
         ("a.csv", "source,target,Target\na,b,c", {}, "not clear which"),
         ("a.tsv", "input\toutput\na\tb", {}, "line 1: .*--columns A B.*--columns 1 2"),

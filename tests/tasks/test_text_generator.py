@@ -27,7 +27,7 @@ def test_it_continues_the_stream_with_its_spaces_and_line_breaks(task):
 
 
 def test_a_long_prompt_keeps_its_end_and_is_reported(task):
-    with pytest.warns(UserWarning, match=r"counting from 1: 1\).*context of 8 tokens"):
+    with pytest.warns(UserWarning, match=r"\(line 1\).*context of 8 tokens"):
         continuations = task.predict([TEXT * 999 + "one", "one"], max_new_tokens=2)
     assert continuations == [" two three"] * 2
 

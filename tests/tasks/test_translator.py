@@ -33,7 +33,7 @@ def test_score_is_the_log_probability_of_a_full_pass(translator, pairs):
 
 
 def test_truncation_is_never_silent(translator):
-    with pytest.warns(UserWarning, match=r"1 of 3 lines were truncated \(counting from 1: 2\)"):
+    with pytest.warns(UserWarning, match=r"1 of 3 lines were truncated \(line 2\)"):
         translations = translator.predict(["", "dog " * 100, "The dog sees a cat."])
     assert translations[0] == "" and translator.predict([]) == []
     (row,) = translator.predict_details(["The dog sees a cat."], max_new_tokens=2)
