@@ -47,6 +47,7 @@ def saved(translator):
     translator.save("run")
 
 
+@pytest.mark.slow
 def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
     command = f"train translate --train train.en train.de.gz --epochs 2 --seed 3 {SMALL}"
     assert call(f"{command} --dropout 0.2 --max-length 99 --vocabulary-size 300 --out a") == 0
@@ -73,6 +74,7 @@ def test_the_installed_command_trains_for_some_minutes_without_noise():
     assert "tokens/s, 00:00 left" in done.stderr and ktb.load("a").model.hidden_dim == 16
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypatch, capsys):
     command = f"train translate --train test.tsv --out run --epochs 2 {SMALL}"
     with monkeypatch.context() as patch:

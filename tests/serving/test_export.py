@@ -173,6 +173,7 @@ def test_the_logits_export_passes_the_check_in_mixed_precision(tmp_path):
     assert graph_check.check_servable(tmp_path) is None
 
 
+@pytest.mark.slow
 def test_the_stand_in_fails_on_xla_as_the_server_does(tmp_path):
     function = tf.function(with_xla).get_concrete_function(tf.TensorSpec([None], tf.string, "text"))
     tf.saved_model.save(tf.Module(), tmp_path, function)

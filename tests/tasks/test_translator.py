@@ -74,6 +74,7 @@ def test_fit_stops_at_a_loss_that_is_not_finite(translator, pairs):
         )
 
 
+@pytest.mark.slow
 def test_separate_tokenizers_and_mixed_precision_save_as_float32(pairs, tmp_path):
     source, target = (
         ktb.text.SentencePieceTokenizer.train([pair[side] for pair in pairs]) for side in (0, 1)
