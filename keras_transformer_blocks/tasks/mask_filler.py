@@ -17,7 +17,8 @@ from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
 from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
 from keras_transformer_blocks.tasks.task import Outputs, Task
-from keras_transformer_blocks.text.strings import as_strings, repair_utf8, rows_joined, stripped
+from keras_transformer_blocks.text.ragged import as_texts, row_of_each, rows_joined
+from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped
 from keras_transformer_blocks.text.tokenizer import Tokenizer, with_ids_around
 from keras_transformer_blocks.training.loss import cross_entropy
 
@@ -126,7 +127,7 @@ class MaskFiller(Task):
         # A piece holds the space before it, so a mask stands for that space too.
         texts = tf.strings.regex_replace(stretches.values, " $", "")
         ids = with_ids_around(self.tokenizer._tokenize_stretches(texts), (), [self._mask_id])
-        stretch = ids.value_rowids()
+        stretch = row_of_each(ids)
         is_gap = tf.range(tf.size(stretch, tf.int64)) + 1 == tf.gather(ids.row_limits(), stretch)
         after_space = tf.gather(texts != stretches.values, stretch)
         parts = (ids, ids.with_values(is_gap), ids.with_values(after_space))
@@ -148,4 +149,4 @@ def _filled(text: tf.Tensor, words: tf.RaggedTensor) -> tf.Tensor:
     unread = stretches.row_lengths() - 1 - words.row_lengths()
     masks = tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(unread)], MASK), unread)
     after = tf.concat([words, masks, tf.fill([words.nrows(), 1], "")], axis=1)
-    return tf.strings.reduce_join(stretches.with_values(stretches.values + after.values), axis=1)
+    return as_texts(stretches.with_values(stretches.values + after.values))

@@ -20,7 +20,8 @@ from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.text.strings import SPACE, as_strings, rows_joined
+from keras_transformer_blocks.text.ragged import rows_joined
+from keras_transformer_blocks.text.strings import SPACE, as_strings
 
 
 class TextTagger(LabelingTask):

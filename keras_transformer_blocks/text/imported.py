@@ -14,7 +14,8 @@ import tensorflow_text
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text import subwords
-from keras_transformer_blocks.text.strings import as_strings, isolate, rows_joined
+from keras_transformer_blocks.text.ragged import rows_joined, where_true
+from keras_transformer_blocks.text.strings import as_strings, isolate
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import SPACE_MARK
 
@@ -136,9 +137,8 @@ class _AddedTokens(tf.Module):
             return tokenize_rest(texts)
         parts = isolate(texts, self._pattern)
         ids = tf.cast(self._ids.lookup(parts.values), tf.int32)
-        own = tf.RaggedTensor.from_row_lengths(ids[ids >= 0], tf.cast(ids >= 0, tf.int64))
         rest = tokenize_rest(tf.where(ids >= 0, "", parts.values))
-        return rows_joined(parts, tf.concat([own, rest], axis=1))
+        return rows_joined(parts, tf.concat([where_true(ids, ids >= 0), rest], axis=1))
 
 
 def literal(text: str) -> str:

@@ -5,6 +5,7 @@ The rules prefer a missed boundary, which costs a translator little, to a false 
 
 import tensorflow as tf
 
+from keras_transformer_blocks.text.ragged import as_texts, row_of_each
 from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate
 
 # Those that often stand before a capital or a number, in the main European languages.
@@ -41,7 +42,7 @@ def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTenso
     A row for which `within_lines` is false is split at its line breaks only.
     """
     words = isolate(texts, _WORD)  # each with the white space after it
-    rows, matches = words.value_rowids(), tf.strings.regex_full_match
+    rows, matches = row_of_each(words), tf.strings.regex_full_match
     has_capitals = tf.gather(matches(texts, r"(?s).*\p{Lu}.*"), rows)
     next_begins = tf.roll(matches(words.values, _BEGINS), -1, axis=0) | ~has_capitals
     ends = matches(words.values, _MAY_END) & ~matches(words.values, _SHORTENED) & next_begins
@@ -50,6 +51,4 @@ def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTenso
 
     splits = tf.concat([[0], tf.where(ends)[:, 0] + 1], axis=0)
     sentences = tf.RaggedTensor.from_row_splits(words.values, splits)
-    return tf.RaggedTensor.from_value_rowids(
-        tf.strings.reduce_join(sentences, axis=1), rows[ends], words.nrows()
-    )
+    return tf.RaggedTensor.from_value_rowids(as_texts(sentences), rows[ends], words.nrows())

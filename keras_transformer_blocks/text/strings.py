@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
+from keras_transformer_blocks.text.ragged import as_texts
+
 # For a class in a pattern
 SPACE = r"\t-\r\x85\pZ"
 LINE_BREAK = r"\n-\r\x85\x{2028}\x{2029}"
@@ -42,10 +44,4 @@ def isolate(texts: tf.Tensor, pattern: str) -> tf.RaggedTensor:
     parts = tensorflow_text.regex_split(without_nul, pattern, keep_delim_regex_pattern="(?s).*")
     lengths = tf.cast(tf.strings.length(parts.values), tf.int64)
     spelled = tf.RaggedTensor.from_row_lengths(tf.strings.bytes_split(texts).values, lengths)
-    return parts.with_values(tf.strings.reduce_join(spelled, axis=1))
-
-
-def rows_joined(groups: tf.RaggedTensor, rows: tf.RaggedTensor) -> tf.RaggedTensor:
-    """`rows` has a row for each value of `groups`. Join those that belong to one group."""
-    splits = tf.gather(rows.row_splits, groups.row_splits)
-    return tf.RaggedTensor.from_row_splits(rows.values, splits, validate=False)
+    return parts.with_values(as_texts(spelled))

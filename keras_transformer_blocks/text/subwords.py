@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 import tensorflow_text
 
+from keras_transformer_blocks.text.ragged import rows_joined, where_true
 from keras_transformer_blocks.text.strings import stripped
 
 CONTINUATION = "##"  # begins a WordPiece that does not begin a word
@@ -78,4 +79,5 @@ class BytePairs(tf.Module):
         lengths = tf.cast(tf.strings.length(words), tf.int64)
         letters = tf.RaggedTensor.from_row_lengths(tf.gather(self._letters, data), lengths)
         # A vocabulary may lack some bytes, which its model then never saw.
-        return tf.strings.unicode_encode(tf.ragged.boolean_mask(letters, letters >= 0), "UTF-8")
+        known = where_true(letters.values, letters.values >= 0)
+        return tf.strings.unicode_encode(rows_joined(letters, known), "UTF-8")
