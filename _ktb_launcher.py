@@ -36,8 +36,8 @@ def main() -> None:
     with contextlib.nullcontext() if wants_log else _quiet_unless_it_fails():
         import tensorflow as tf
 
+        from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
         from keras_transformer_blocks.cli.main import run
-        from keras_transformer_blocks.layers.memory_pool import reuse_cpu_memory
 
         if sys.argv[1:2] not in (["train"], ["demo"]):
             tf.config.list_logical_devices()

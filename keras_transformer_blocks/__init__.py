@@ -4,18 +4,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 # Importing these registers their classes with Keras, so that `.keras` files load.
-from keras_transformer_blocks import layers, models, training
+from keras_transformer_blocks import decoding, layers, models, training
 
 if TYPE_CHECKING:
-    from keras_transformer_blocks import data, plots, pretrained, tasks, text
+    from keras_transformer_blocks import data, plots, pretrained, serving, tasks, text
     from keras_transformer_blocks.tasks.loading import load
 
-__all__ = ["data", "layers", "load", "models", "plots", "pretrained", "tasks", "text", "training"]
+__all__ = [
+    "data",
+    "decoding",
+    "layers",
+    "load",
+    "models",
+    "plots",
+    "pretrained",
+    "serving",
+    "tasks",
+    "text",
+    "training",
+]
 
 
 def __getattr__(name: str) -> Any:
     # These need TensorFlow, tensorflow-text or matplotlib, which the layers and models do not.
-    if name in ("data", "plots", "pretrained", "tasks", "text"):
+    if name in ("data", "plots", "pretrained", "serving", "tasks", "text"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "load":
         return importlib.import_module(f"{__name__}.tasks.loading").load

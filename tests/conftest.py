@@ -4,6 +4,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # The models here are so small that compiling them, not running them, takes the time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import keras
 import pytest
@@ -36,7 +37,7 @@ def optimize_graphs(patch, wanted):
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not wanted})
         patch.undo()
         if not wanted:
-            target = "keras_transformer_blocks.training.tensorflow_step.with_xla_if_fixed"
+            target = "keras_transformer_blocks.backend.tensorflow_step.with_xla_if_fixed"
             patch.setattr(target, lambda step, data: step)
 
 

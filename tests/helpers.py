@@ -28,6 +28,28 @@ def assert_close(actual, expected, tolerance=1e-4):
     np.testing.assert_allclose(array(actual), array(expected), atol=tolerance, rtol=tolerance)
 
 
+def as_numpy(found):
+    return {name: keras.ops.convert_to_numpy(values) for name, values in found.items()}
+
+
+def outputs_of(found):
+    found = as_numpy(found)
+    return [ids[:n].tolist() for ids, n in zip(found["ids"], found["lengths"], strict=True)]
+
+
+def compiled(function, xla=False):
+    """As a user of this backend would compile it. PyTorch runs it as it is."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(function)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return tf.function(function, jit_compile=xla)
+    return function
+
+
 def floats(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype("float32")
 

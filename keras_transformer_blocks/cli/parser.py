@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from keras_transformer_blocks.cli import demo, importing, plot, preview, train, use
 from keras_transformer_blocks.cli.corpora import CORPORA
+from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
 from keras_transformer_blocks.layers.position_option import POSITIONS
 from keras_transformer_blocks.models.presets import PRESETS, TRANSFORMER_CHANGES
@@ -189,16 +190,10 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
     flag = parser.add_argument_group(
         "search, for translate and generate", "An imported run has its checkpoint's defaults."
     ).add_argument
-    flag("--beams", type=int, metavar="K", help="1 is greedy (default: 4 to translate, else 1)")
-    flag("--length-penalty", type=float, metavar="A", help="higher is longer (default: 1)")
-    flag("--max-new-tokens", type=int, metavar="N", help="default: 2 x source + 10; generate 64")
-    flag("--min-new-tokens", type=int, metavar="N", help="no output ends sooner (default: 0)")
-    flag("--temperature", type=float, metavar="T", help="sample; lower is more predictable")
-    flag("--top-k", type=int, metavar="K", help="sample from this many tokens")
-    flag("--top-p", type=float, metavar="P", help="sample from this share of the probability")
-    flag("--seed", type=int, metavar="S", help="sample, the same way each time")
-    flag("--repetition-penalty", type=float, metavar="R", help="above 1, repeats fewer tokens")
-    flag("--no-repeat-ngram-size", type=int, metavar="N", help="no N tokens in a row occur twice")
+    for name, option in OPTIONS.items():
+        if option.flag is not None:
+            metavar, text = option.flag
+            flag(f"--{name.replace('_', '-')}", type=type(option.off), metavar=metavar, help=text)
 
 
 def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.devices import has_gpu
-from keras_transformer_blocks.layers.memory_pool import starting_with_a_pool
+from keras_transformer_blocks.backend.devices import has_gpu
+from keras_transformer_blocks.backend.memory_pool import starting_with_a_pool
 
 _LOST_WORKER = (
     tf.errors.UnavailableError,

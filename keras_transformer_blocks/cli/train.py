@@ -8,11 +8,12 @@ from typing import Any
 
 import keras
 
+from keras_transformer_blocks.backend.devices import has_gpu
+from keras_transformer_blocks.backend.workers import workers_in, workers_of
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.corpora import CORPORA
 from keras_transformer_blocks.cli.flags import given
 from keras_transformer_blocks.cli.strategy import strategy_scope
-from keras_transformer_blocks.layers.devices import has_gpu
 from keras_transformer_blocks.tasks.checkpoint import Checkpoint
 from keras_transformer_blocks.tasks.loading import load, task_of
 from keras_transformer_blocks.tasks.recipe import check_unchanged, checked_choices
@@ -20,7 +21,6 @@ from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.tasks.training_folder import training_folder
 from keras_transformer_blocks.training import preferred_dtype
 from keras_transformer_blocks.training.optimizers import inner_optimizer
-from keras_transformer_blocks.training.workers import workers_in, workers_of
 
 _SHAPE_FLAGS = (
     "preset",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.devices import has_gpu
+from keras_transformer_blocks.backend.devices import has_gpu
 
 Batch = tuple[Any, np.ndarray]  # inputs and labels, all int32
 _AHEAD = 2  # batches

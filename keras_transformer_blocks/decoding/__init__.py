@@ -1,3 +1,5 @@
-"""Greedy search, sampling and beam search over any step function. Used through `generate()`."""
+"""Greedy search, sampling and beam search over any step function, on any Keras backend."""
 
-__all__: list[str] = []
+from keras_transformer_blocks.decoding.searching import search
+
+__all__ = ["search"]

@@ -1,146 +1,160 @@
-"""Beam search, with live and finished hypotheses kept apart."""
+"""Beam search, with live and finished hypotheses kept apart. One beam is greedy search."""
 
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+import keras
+from keras import ops
 
-from keras_transformer_blocks.decoding.request import Request
-from keras_transformer_blocks.decoding.state import (
-    IMPOSSIBLE,
-    Hypotheses,
-    State,
-    Step,
-    gather,
-    keep_rows,
-    loop,
-    penalized,
-)
+from keras_transformer_blocks.backend import storage
+from keras_transformer_blocks.backend.loops import drop, gather, gather_by_row, loop
+from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.decoding.candidates import Candidates
+from keras_transformer_blocks.decoding.request import NO_TOKEN, Request
+from keras_transformer_blocks.decoding.state import State, Step, Stepper
+from keras_transformer_blocks.decoding.top_k import IMPOSSIBLE, plain_top_k
 
 
 class _Beams(NamedTuple):
     """Hypotheses that may still grow. Every field starts with the axes (rows, beams)."""
 
-    ids: tf.Tensor
-    log_probabilities: tf.Tensor
-    last_tokens: tf.Tensor
-    parents: tf.Tensor  # where each one's past lies in `State.per_beam`
+    ids: Tensor
+    log_probabilities: Tensor
+    last_tokens: Tensor
 
 
-def beam_search(step: Step, state: State, request: Request, beams: int, n_best: int) -> Hypotheses:
-    """Find each row's `n_best` outputs within its limit, best first.
+class Finished(NamedTuple):
+    """Every field starts with the axes (batch, beams), best first. NO_TOKEN pads the `ids`."""
+
+    ids: Tensor
+    lengths: Tensor
+    ranking_scores: Tensor
+    log_probabilities: Tensor
+
+
+class _Search(NamedTuple):
+    length: Tensor
+    rows: Tensor  # of the batch, those that are still searched
+    live: _Beams
+    state: State
+    best: Finished
+
+
+def beam_search(step: Step, state: Any, request: Request) -> Finished:
+    """Find each row's best outputs within its limit. NaN logits end a row, with a NaN score.
 
     A row leaves the batch when no live beam can overtake its `n_best` finished ones, or when
     `beams` finished ones all beat the best live one as it stands. Without that second rule, a
     repetition loop that is cheap per token would run to the limit and win.
     """
-    limits, special, length_penalty = request.limits, request.special, request.length_penalty
+    options, beams = request.options, request.beams
+    stepper, candidates_of = Stepper(step, state, beams, request.most_steps), Candidates(request)
 
-    def extend(rows: tf.Tensor, live: _Beams, state: State, best: Hypotheses) -> tuple[Any, ...]:
-        state = state._replace(per_beam=gather(state.per_beam, tf.reshape(live.parents, [-1])))
-        logits, state = step(tf.reshape(live.last_tokens, [-1]), state)
-        ids = tf.reshape(live.ids, [tf.shape(logits)[0], tf.shape(live.ids)[2]])
-        own_rows = tf.repeat(rows, tf.shape(live.ids)[1])
-        # Each beam has one ending, so twice as many candidates always leave enough live ones.
-        log_probabilities, tokens = request.candidates(logits, own_rows, ids, 2 * beams)
-        candidates = _best_extensions(live, log_probabilities, tokens, beams)
-        row_limits = tf.gather(limits, rows)
-        at_limit = tf.shape(candidates.ids)[2] >= row_limits
+    def penalized(log_probabilities: Tensor, length: Tensor) -> Tensor:
+        return log_probabilities / ops.cast(length, "float32") ** options["length_penalty"]
 
-        leading = _Beams(*(field[:, :beams] for field in candidates))
-        closed = _close(leading, at_limit, special.end, length_penalty)
-        best = _merge(best, rows, closed, special.padding, beams)
-
-        going_on = tf.where(
-            candidates.last_tokens == special.end, IMPOSSIBLE, candidates.log_probabilities
+    def extend(search: _Search) -> _Search:
+        length, rows, live, state, best = search
+        logits, state = stepper(ops.reshape(live.last_tokens, (-1,)), state)
+        count, width, room = ops.shape(live.ids)
+        own_rows = ops.reshape(ops.broadcast_to(rows[:, None], (count, width)), (-1,))
+        next_tokens = candidates_of(
+            logits, own_rows, ops.reshape(live.ids, (count * width, room)), length
         )
-        live = _top(candidates._replace(log_probabilities=going_on), going_on, beams)
-        leader, finished = live.log_probabilities[:, 0], tf.gather(best.ranking_scores, rows)
+        candidates, parents, failed = _best_extensions(live, *next_tokens, length, beams)
+        length, limits = length + 1, gather(options["max_new_tokens"], rows)
+
+        ended, at_limit = ops.equal(candidates.last_tokens, request.end_id), length >= limits
+        closes = (ended | at_limit[:, None]) & (ops.arange(2 * beams, dtype="int32") < beams)
+        totals = ops.where(closes, candidates.log_probabilities, IMPOSSIBLE)
+        lengths = ops.zeros_like(parents) + length
+        closed = Finished(candidates.ids, lengths, penalized(totals, length), totals)
+        best = _merge(best, rows, closed, failed, beams, length)
+
+        going_on, order = plain_top_k(
+            ops.where(ended, IMPOSSIBLE, candidates.log_probabilities), beams
+        )
+        ids, tokens, parents = gather_by_row(
+            (candidates.ids, candidates.last_tokens, parents), order
+        )
+        leader, finished = going_on[:, 0], gather(best.ranking_scores, rows)
         # Log-probabilities only fall, and the penalty is mildest at the limit.
-        can_overtake = penalized(leader, row_limits, length_penalty) > finished[:, n_best - 1]
-        keeps_up = penalized(leader, tf.shape(live.ids)[2], length_penalty) > finished[:, -1]
-        if request.early_stopping:
-            keeps_up &= finished[:, -1] == IMPOSSIBLE
-        unfinished = ~at_limit & can_overtake & keeps_up
-        rows, live, per_row = keep_rows((rows, live, state.per_row), unfinished)
-        return rows, live, state._replace(per_row=per_row), best
+        can_overtake = penalized(leader, limits) > gather(finished, options["n_best"] - 1, axis=1)
+        worst = finished[:, -1]
+        is_content = options["early_stopping"] & (worst > IMPOSSIBLE)
+        keeps_up = (penalized(leader, length) > worst) & ~is_content
+        unfinished = ~(at_limit | failed) & can_overtake & keeps_up
 
-    batch = tf.shape(limits)[0]
-    start = (
-        tf.range(batch),
-        _first_beam(request.prompts[:, -1]),
-        state,
-        _no_results(batch, beams),
-    )
-    *_, best = loop(lambda rows, *_: tf.size(rows) > 0, extend, start)
-    best = Hypotheses(*(field[:, :n_best] for field in best))
-    return best._replace(ids=best.ids[:, :, : tf.maximum(tf.reduce_max(best.lengths), 0)])
+        live = _Beams(ids, ops.where(unfinished[:, None], going_on, IMPOSSIBLE), tokens)
+        rows, live, parents, per_row = drop((rows, live, parents, state.per_row), unfinished)
+        return _Search(length, rows, live, _of_parents(state, per_row, parents), best)
+
+    start = _start(stepper.start, request)
+    return loop(_has_live_beams, extend, start, steady=start.state.own).best
 
 
-def _first_beam(tokens: tf.Tensor) -> _Beams:
-    """One a row, because they would all start alike."""
-    batch = tf.shape(tokens)[0]
-    return _Beams(
-        ids=tf.zeros([batch, 1, 0], tf.int32),
-        log_probabilities=tf.zeros([batch, 1]),
-        last_tokens=tokens[:, None],
-        parents=tf.range(batch)[:, None],
-    )
+def _has_live_beams(search: _Search) -> Tensor:
+    return ops.any(search.live.log_probabilities > IMPOSSIBLE)
 
 
-def _no_results(batch: tf.Tensor, count: int) -> Hypotheses:
-    return Hypotheses(
-        ids=tf.zeros([batch, count, 0], tf.int32),
-        lengths=tf.zeros([batch, count], tf.int32),
-        ranking_scores=tf.fill([batch, count], IMPOSSIBLE),
-        log_probabilities=tf.fill([batch, count], IMPOSSIBLE),
-        truncated=tf.zeros([batch, count], tf.bool),
-    )
+def _of_parents(state: State, per_row: list[Tensor], parents: Tensor) -> State:
+    return State(per_row, *gather((state.per_beam, state.own), ops.reshape(parents, (-1,))))
+
+
+def _start(state: State, request: Request) -> _Search:
+    """A row's beams would all start alike, so only its first is live."""
+    batch, beams = ops.shape(request.prompts)[0], request.beams
+    rows, is_first = ops.arange(batch, dtype="int32"), ops.arange(beams, dtype="int32") < 1
+    zeros = ops.zeros((batch, beams), "int32")
+    ids = ops.full((batch, beams, storage.reserve(0, request.most_steps)), NO_TOKEN, "int32")
+    nothing = ops.full((batch, beams), IMPOSSIBLE, "float32")
+    live = _Beams(ids, ops.where(is_first, 0.0, nothing), zeros + request.prompts[:, -1:])
+    live, parents = drop((live, zeros + rows[:, None]), is_first, axis=1)
+    best = Finished(ids, zeros, nothing, nothing)
+    state = _of_parents(state, state.per_row, parents)
+    return _Search(ops.zeros((), "int32"), rows, live, state, best)
 
 
 def _best_extensions(
-    live: _Beams, log_probabilities: tf.Tensor, tokens: tf.Tensor, beams: int
-) -> _Beams:
-    rows, width = tf.unstack(tf.shape(live.last_tokens))
-    totals = tf.reshape(log_probabilities + tf.reshape(live.log_probabilities, [-1, 1]), [rows, -1])
+    live: _Beams, log_probabilities: Tensor, tokens: Tensor, length: Tensor, beams: Tensor | int
+) -> tuple[_Beams, Tensor, Tensor]:
+    """Each row's best `2 * beams`, their parents' places in the state, and the rows with a NaN."""
+    (rows, width), each = ops.shape(live.last_tokens), ops.shape(tokens)[1]
+    so_far = ops.reshape(live.log_probabilities, (-1, 1))
+    totals = ops.where(so_far > IMPOSSIBLE, so_far + log_probabilities, IMPOSSIBLE)
+    totals = ops.reshape(totals, (rows, width * each))
+    failed = ops.any(ops.isnan(totals), axis=1)
     # One beam has too few continuations in a tiny vocabulary.
-    padded = tf.pad(totals, [[0, 0], [0, 2 * beams]], constant_values=IMPOSSIBLE)
-    best, choices = tf.math.top_k(padded, 2 * beams)
-    choices = tf.minimum(choices, tf.shape(totals)[1] - 1)
-    beam = choices // tf.shape(tokens)[1]
-    tokens = tf.gather(tf.reshape(tokens, [rows, -1]), choices, batch_dims=1)
-    ids = tf.concat([tf.gather(live.ids, beam, batch_dims=1), tokens[:, :, None]], axis=2)
-    return _Beams(ids, best, tokens, parents=beam + width * tf.range(rows)[:, None])
-
-
-def _close(
-    candidates: _Beams, at_limit: tf.Tensor, end_id: int, length_penalty: float
-) -> Hypotheses:
-    """The candidates as results. Those that have neither ended nor met the limit score -inf."""
-    ended = candidates.last_tokens == end_id
-    totals = tf.where(ended | at_limit[:, None], candidates.log_probabilities, IMPOSSIBLE)
-    lengths = tf.fill(tf.shape(totals), tf.shape(candidates.ids)[2])
-    scores = penalized(totals, lengths, length_penalty)
-    return Hypotheses(candidates.ids, lengths, scores, totals, truncated=~ended)
+    padding = ops.full((rows, 2 * beams), IMPOSSIBLE, "float32")
+    totals = ops.concatenate([ops.where(failed[:, None], IMPOSSIBLE, totals), padding], axis=1)
+    best, choices = plain_top_k(totals, 2 * beams)
+    choices = ops.minimum(choices, width * each - 1)
+    beam, tokens = (
+        choices // each,
+        gather_by_row(ops.reshape(tokens, (rows, width * each)), choices),
+    )
+    ids = storage.append(gather_by_row(live.ids, beam), length, tokens)
+    parents = beam + width * ops.arange(rows, dtype="int32")[:, None]
+    return _Beams(ids, best, tokens), parents, failed
 
 
 def _merge(
-    best: Hypotheses, rows: tf.Tensor, new: Hypotheses, padding_id: int, count: int
-) -> Hypotheses:
-    """Update the results of the whole batch with new ones, a token longer, for some rows."""
-    ids = tf.pad(best.ids, [[0, 0], [0, 0], [0, 1]], constant_values=padding_id)
-    best = best._replace(ids=ids)
+    best: Finished, rows: Tensor, new: Finished, failed: Tensor, beams: Tensor | int, length: Tensor
+) -> Finished:
+    """Update the results of the whole batch with new ones, of this `length`, for some rows."""
+    longer = storage.append(best.ids, length - 1, ops.zeros_like(best.lengths) + NO_TOKEN)
+    best = best._replace(ids=longer)
 
-    def merged() -> Hypotheses:
-        both = tf.nest.map_structure(lambda *parts: tf.concat(parts, 1), gather(best, rows), new)
-        return tf.nest.map_structure(
-            lambda whole, part: tf.tensor_scatter_nd_update(whole, rows[:, None], part),
+    def merged() -> Finished:
+        both = Finished(
+            *(ops.concatenate(parts, 1) for parts in zip(gather(best, rows), new, strict=True))
+        )
+        top = gather_by_row(both, plain_top_k(both.ranking_scores, beams)[1])
+        marked = ops.where(failed[:, None], float("nan"), top.log_probabilities)
+        return keras.tree.map_structure(
+            lambda whole, part: ops.scatter_update(whole, rows[:, None], part),
             best,
-            _top(both, both.ranking_scores, count),
+            top._replace(log_probabilities=marked),
         )
 
-    return tf.cond(tf.reduce_all(new.ranking_scores == IMPOSSIBLE), lambda: best, merged)
-
-
-def _top(nest: Any, scores: tf.Tensor, count: int) -> Any:
-    order = tf.math.top_k(scores, count).indices
-    return tf.nest.map_structure(lambda field: tf.gather(field, order, batch_dims=1), nest)
+    has_news = ops.any(new.ranking_scores > IMPOSSIBLE) | ops.any(failed)
+    return ops.cond(has_news, merged, lambda: best)

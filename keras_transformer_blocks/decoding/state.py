@@ -1,57 +1,101 @@
-"""What a search knows of a model: a step function, and the state that passes through it."""
+"""The state that passes through a step function, as a search has to keep it."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+import keras
+from keras import ops
 
-IMPOSSIBLE = float("-inf")  # as a log-probability
+from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_traced
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.cache import Cache, for_beams
+
+# From ids (rows,) and a state, to logits (rows, vocabulary) and the next state
+Step = Callable[[Tensor, Any], tuple[Tensor, Any]]
 
 
 class State(NamedTuple):
-    """Two nests of tensors. Keeping them apart spares the beams a copy of what they share."""
+    """The tensors of a state. Keeping them apart spares the beams a copy of what they share."""
 
-    per_row: Any  # first axis: rows
-    per_beam: Any  # first axis: rows * beams, a row's beams side by side
-
-
-# tokens (rows * beams,) and state, to logits (rows * beams, vocabulary) and the next state
-Step = Callable[[tf.Tensor, State], tuple[tf.Tensor, State]]
+    per_row: list[Tensor]  # the keys and values in caches
+    per_beam: list[Tensor]  # the rest of those caches. A row's beams lie side by side.
+    own: list[Tensor]  # all else, also one for each beam
 
 
-@dataclasses.dataclass(frozen=True)
-class SpecialIds:
-    start: int
-    end: int
-    padding: int
+def map_caches(function: Callable[[Cache], Any], nest: Any) -> Any:
+    return keras.tree.traverse(lambda n: function(n) if isinstance(n, Cache) else None, nest)
 
 
-class Hypotheses(NamedTuple):
-    """Outputs of a search. Every field starts with the axes (batch, n_best)."""
+def caches_in(nest: Any) -> list[Cache]:
+    found: list[Cache] = []
 
-    ids: tf.Tensor
-    lengths: tf.Tensor
-    ranking_scores: tf.Tensor
-    log_probabilities: tf.Tensor
-    truncated: tf.Tensor
+    def collect(cache: Cache) -> Cache:
+        found.append(cache)
+        return cache
 
-
-def penalized(log_probabilities: tf.Tensor, lengths: tf.Tensor, length_penalty: float) -> tf.Tensor:
-    """The score that ranks hypotheses: `log_probability / length^length_penalty`."""
-    return log_probabilities / tf.cast(lengths, tf.float32) ** length_penalty
+    map_caches(collect, nest)
+    return found
 
 
-def gather(nest: Any, indices: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, indices), nest)
+class Stepper:
+    """Runs a step function on a `State`, and checks what it returns."""
+
+    def __init__(
+        self, step: Step, state: Any, beams: Tensor | int, most_steps: Tensor | int
+    ) -> None:
+        self._step = step
+        self._nest = map_caches(lambda cache: for_beams(cache, beams, most_steps), state)
+        self._fields = list(map(_field, keras.tree.flatten(map_caches(_marked, self._nest))))
+        self.start = self._split(self._nest)
+
+    def __call__(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
+        sources = {name: iter(tensors) for name, tensors in state._asdict().items()}
+        leaves = [None if field is None else next(sources[field]) for field in self._fields]
+        result = self._step(ids, keras.tree.pack_sequence_as(self._nest, leaves))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ValueError("`step(ids, state)` must return a pair, `(logits, state)`.")
+        logits, rows = ops.cast(ops.convert_to_tensor(result[0]), "float32"), ids.shape[0]
+        if not checks.shapes_match(logits.shape, (rows, None)):
+            raise ValueError(
+                f"`step` must return logits of shape (rows, vocabulary), one row for each of its "
+                f"`ids`; got {tuple(logits.shape)} for {rows or 'some'} ids."
+            )
+        try:
+            keras.tree.assert_same_structure(self._nest, result[1])
+        except (TypeError, ValueError):
+            raise ValueError("`step` must return a state of the structure that it got.") from None
+        following = self._split(result[1])
+        for old, new in zip(state.own, following.own, strict=True):
+            _check_follows(old, new, rows)
+        return logits, following
+
+    def _split(self, nest: Any) -> State:
+        state = State([], [], [])
+        for field, leaf in zip(self._fields, keras.tree.flatten(nest), strict=True):
+            if field is not None:
+                getattr(state, field).append(ops.convert_to_tensor(leaf))
+        return state
 
 
-def keep_rows(nest: Any, keep: tf.Tensor) -> Any:
-    """The rows where `keep` holds. On most steps that is all, and nothing is copied."""
-    return tf.cond(tf.reduce_all(keep), lambda: nest, lambda: gather(nest, tf.where(keep)[:, 0]))
+def _marked(cache: Cache) -> Cache:
+    """With the name of its field of `State` in place of each tensor."""
+    shared = keras.tree.map_structure(lambda _: "per_row", cache)
+    return shared._replace(past=keras.tree.map_structure(lambda _: "per_beam", cache.past))
 
 
-def loop(condition: Callable[..., Any], body: Callable[..., Any], start: Sequence[Any]) -> Any:
-    """`tf.while_loop` in which every axis may grow or shrink, as caches and batches do."""
-    invariants = tf.nest.map_structure(lambda t: tf.TensorShape([None] * t.shape.rank), start)
-    return tf.while_loop(condition, body, start, shape_invariants=invariants)
+def _field(leaf: Any) -> str | None:
+    return leaf if leaf is None or isinstance(leaf, str) else "own"
+
+
+def _check_follows(old: Tensor, new: Tensor, rows: int | None) -> None:
+    if not len(new.shape) or not checks.shapes_match(new.shape[:1], (rows,)):
+        raise ValueError(
+            f"`step` got {rows or 'some'} rows, but returned a state with a tensor of shape "
+            f"{tuple(new.shape)}. The first axis of each must be the rows, which a search reorders."
+        )
+    is_alike = checks.shapes_match(old.shape[1:], new.shape[1:]) and dtype_of(old) == dtype_of(new)
+    if is_traced(new) and not is_alike:
+        raise ValueError(
+            f"In a compiled search, a state keeps its shapes and dtypes. `step` turned "
+            f"{dtype_of(old)} {tuple(old.shape)} into {dtype_of(new)} {tuple(new.shape)}."
+        )

@@ -1,5 +1,6 @@
 """The residual connection, its dropout, and where its normalization goes."""
 
+import inspect
 import warnings
 from typing import Any
 
@@ -13,11 +14,13 @@ from keras_transformer_blocks.layers.base import (
     Tensor,
     serializable,
     takes_keras_masks,
+    with_mask,
 )
 from keras_transformer_blocks.layers.depth import residual_weight
 from keras_transformer_blocks.layers.dropout import Dropout
-from keras_transformer_blocks.layers.normalization import LayerNorm, RMSNorm
+from keras_transformer_blocks.layers.normalization import new_norm
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
+from keras_transformer_blocks.layers.padding import harmless
 
 
 @serializable
@@ -28,7 +31,8 @@ class AddNorm(SequenceLayer):
     `add_norm(x, f(add_norm.sublayer_input(x)))`; for post-norm, `add_norm(x, f(x))` is the same.
 
     Args:
-        sublayer: A layer to use as `f`. The call is then just `add_norm(x)`, as `Sequential` needs.
+        sublayer: A layer to use as `f`. The call is then just `add_norm(x)`, as `Sequential` needs,
+            or `add_norm(x, context)` around a `CrossAttention`.
         norm_placement: "post", "pre", or "deep" for DeepNorm: `LayerNorm(α x + f(x))`.
         num_residuals: For DeepNorm, the residual connections in the whole stack, by default those
             of one block. `α` is its fourth root.
@@ -40,6 +44,7 @@ class AddNorm(SequenceLayer):
         inputs: `x`, of shape `(batch, ..., features)`. The output has its shape and its mask.
         sublayer_output: `f(x)`, of the same shape.
         padding_mask: `(batch, length)`, for the `sublayer` and the output.
+        context, context_padding_mask: For a `sublayer` that is called as `sublayer(x, context)`.
 
     Example:
         >>> x = np.ones((2, 5, 16))
@@ -74,18 +79,23 @@ class AddNorm(SequenceLayer):
         self.sublayer_dropout = Dropout(self.dropout, dtype=self.dtype_policy)
 
     def _new_norm(self, name: str) -> keras.Layer:
-        kind = RMSNorm if self.normalization == "rms" else LayerNorm
-        return kind(epsilon=self.epsilon, dtype=self.dtype_policy, name=name)
+        return new_norm(self.normalization, self.epsilon, self.dtype_policy, name)
 
     def _new_final_norm(self) -> keras.Layer | None:
         """The norm that a stack needs at its end, where the residual stream has had none."""
         return self._new_norm("final_norm") if self.norm_placement == "pre" else None
 
-    def build(self, input_shape: Shape) -> None:
-        self._width = checks.check_features(self, input_shape)
-        self.norm.build(input_shape)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and _takes_context(self.sublayer) and "context" not in kwargs:
+            return super().__call__(args[0], context=args[1], **kwargs)
+        return super().__call__(*args, **kwargs)
+
+    def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
+        self._width = checks.check_features(self, inputs_shape)
+        self.norm.build(inputs_shape)
         if self.sublayer is not None and not self.sublayer.built:
-            self.sublayer(keras.KerasTensor(input_shape, self.compute_dtype))
+            shapes = [inputs_shape] if context_shape is None else [inputs_shape, context_shape]
+            self.sublayer(*(keras.KerasTensor(shape, self.compute_dtype) for shape in shapes))
 
     def sublayer_input(self, inputs: Tensor) -> Tensor:
         """What the sublayer reads: `LayerNorm(inputs)` for pre-norm, `inputs` for post-norm."""
@@ -101,8 +111,11 @@ class AddNorm(SequenceLayer):
         padding_mask: Tensor = None,
         _before_sublayer: bool = False,
         training: bool | None = None,
+        context: Tensor = None,
+        context_padding_mask: Tensor = None,
     ) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
+        inputs = harmless(inputs, padding_mask)
         pre_norm = self.norm_placement == "pre"
         if _before_sublayer:
             self._gave_sublayer_input = True
@@ -115,7 +128,12 @@ class AddNorm(SequenceLayer):
             )
         if self.sublayer is not None:
             normalized = self(inputs, _before_sublayer=True, padding_mask=padding_mask)
-            sublayer_output = self.sublayer(normalized)
+            others = [] if context is None else [with_mask(context, context_padding_mask)]
+            sublayer_output = self.sublayer(normalized, *others)
+        elif context is not None:
+            raise ValueError(
+                "`context` is for a sublayer: `AddNorm(CrossAttention(4))(x, context)`."
+            )
         if pre_norm and not self._gave_sublayer_input:
             warnings.warn(
                 "This pre-norm AddNorm normalizes nothing, because its sublayer did not read "
@@ -129,6 +147,7 @@ class AddNorm(SequenceLayer):
             )
         if self.norm_placement == "deep":
             inputs = inputs * residual_weight(self.num_residuals)
+        sublayer_output = harmless(sublayer_output, padding_mask)
         total = ops.add(inputs, self.sublayer_dropout(sublayer_output, training=training))
         return total if pre_norm else self.norm(total)
 
@@ -147,3 +166,7 @@ class AddNorm(SequenceLayer):
     def from_config(cls, config: dict[str, Any]) -> "AddNorm":
         sublayer = keras.saving.deserialize_keras_object(config["sublayer"])
         return cls(**{**config, "sublayer": sublayer})
+
+
+def _takes_context(sublayer: keras.Layer | None) -> bool:
+    return sublayer is not None and "context" in inspect.signature(sublayer.call).parameters

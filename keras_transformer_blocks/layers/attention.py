@@ -3,9 +3,8 @@
 from typing import Any
 
 import keras
-from keras import ops
 
-from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers import checks, position_option, position_values
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
     Shape,
@@ -13,12 +12,17 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
-from keras_transformer_blocks.layers.dense import scaled_dense
+from keras_transformer_blocks.layers.cached_step import CachedStep
+from keras_transformer_blocks.layers.dense import Projection, scaled_dense
 from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
 from keras_transformer_blocks.layers.dropout import new_seed
+from keras_transformer_blocks.layers.heads import Heads
+from keras_transformer_blocks.layers.lookup import Lookup
 from keras_transformer_blocks.layers.masks import Places
+from keras_transformer_blocks.layers.padding import harmless, harmless_keys, harmless_positions
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import AddedPositions, RotaryPositionalEncoding
+from keras_transformer_blocks.layers.stepping import Stepping
 
 
 class Attention(SequenceLayer):
@@ -72,46 +76,54 @@ class Attention(SequenceLayer):
         self.value_dense = scaled_dense(self, "value", context_width, keys, self.initializer_gain)
         self.output_dense = scaled_dense(self, "output", queries, width, self.initializer_gain)
 
-    def _heads(self, dense: keras.Layer, x: Tensor, positions: Tensor = None) -> Tensor:
-        """Project (batch, length, features) to (batch, heads, length, head_dim)."""
-        shape = (*ops.shape(x)[:2], dense.units // self._head_dim, self._head_dim)
-        heads = ops.reshape(dense(x), shape)
-        heads = heads if positions is None else self._with_positions(heads, positions)
-        return ops.transpose(heads, (0, 2, 1, 3))
-
-    def _with_positions(self, heads: Tensor, positions: Tensor) -> Tensor:
-        return heads
-
-    def _keys_and_values(self, context: Tensor, positions: Tensor = None) -> KeysValues:
-        keys = self._heads(self.key_dense, context, positions)
-        return KeysValues(keys, self._heads(self.value_dense, context))
-
-    def _dot_product(self, training: bool | None, **rules: Any) -> DotProduct:
-        if training and self.dropout:
-            rules.update(dropout=self.dropout, seed=new_seed(self.seed_generator))
-        rules.setdefault("blockwise_threshold", self.blockwise_threshold)
-        return DotProduct(
-            scale=self.attention_scale or self._head_dim**-0.5,
-            group_size=self.num_heads // self._key_heads,
-            inference=training is False,
-            **rules,
-        )
+    def _projections(self) -> list[Projection]:
+        return [self.query_dense, self.key_dense, self.value_dense, self.output_dense]
 
     def _attend(
         self,
         inputs: Tensor,
-        memory: KeysValues,
-        dot_product: DotProduct,
-        return_attention_scores: bool = False,
+        source: Tensor,
+        lookup: Lookup,
+        training: bool | None,
+        return_attention_scores: bool,
     ) -> Tensor:
-        queries = self._heads(self.query_dense, inputs, dot_product.queries.positions)
+        """`Concat(head_1, ..., head_h) Wᴼ`, with queries from `inputs`, the rest from `source`."""
+        heads, positions = lookup.heads, lookup.queries.positions
+        queries = self._split(self.query_dense(inputs), heads, positions)
+        memory = lookup.keys_and_values(lambda: self._keys_and_values(source, heads, positions))
+        dot_product = self._dot_product(lookup, training)
         if return_attention_scores:
-            heads, scores = dot_product.with_scores(queries, memory)
+            attended, scores = dot_product.with_scores(queries, memory)
         else:
-            heads = dot_product(queries, memory)
-        shape = (*ops.shape(inputs)[:2], self.num_heads * self._head_dim)
-        outputs = self.output_dense(ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), shape))
+            attended = lookup.attend(dot_product, queries, memory)
+        outputs = self.output_dense(heads.concatenate(attended, self.num_heads, self._head_dim))
         return (outputs, scores) if return_attention_scores else outputs
+
+    def _keys_and_values(self, source: Tensor, heads: Heads, positions: Tensor) -> KeysValues:
+        keys = self._split(self.key_dense(source), heads, positions)
+        return KeysValues(keys, self._split(self.value_dense(source), heads))
+
+    def _split(self, x: Tensor, heads: Heads, positions: Tensor = None) -> Tensor:
+        """To (batch, heads, length, head_dim)."""
+        x = heads.unflatten(x, self._head_dim)
+        return heads.to_front(x if positions is None else self._with_positions(x, positions))
+
+    def _with_positions(self, heads: Tensor, positions: Tensor) -> Tensor:
+        return heads
+
+    def _dot_product(self, lookup: Lookup, training: bool | None, **rules: Any) -> DotProduct:
+        if training and self.dropout:
+            rules.update(dropout=self.dropout, seed=new_seed(self.seed_generator))
+        return DotProduct(
+            lookup.queries,
+            lookup.keys,
+            scale=self.attention_scale or self._head_dim**-0.5,
+            group_size=self.num_heads // self._key_heads,
+            attention_mask=lookup.attention_mask,
+            blockwise_threshold=self.blockwise_threshold,
+            inference=training is False,
+            **rules,
+        )
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -164,10 +176,15 @@ class SelfAttention(Attention):
         rotates = isinstance(self.position, RotaryPositionalEncoding)
         return self.position(heads, positions=positions) if rotates else heads
 
-    def _dot_product(self, training: bool | None, **rules: Any) -> DotProduct:
+    def _dot_product(self, lookup: Lookup, training: bool | None, **rules: Any) -> DotProduct:
         bias = self.position if isinstance(self.position, PositionBias) else None
         own = {"causal": self._causal, "window": self.sliding_window, "bias": bias}
-        return super()._dot_product(training, **own, **rules)
+        return super()._dot_product(lookup, training, **own, **rules)
+
+    def _check_inputs(self, inputs: Tensor, **per_token: Tensor) -> None:
+        checks.check_sequence(self, inputs.shape, self._width)
+        for name, values in per_token.items():
+            checks.check_per_token(name, values, inputs)
 
     @takes_keras_masks
     def call(
@@ -180,17 +197,18 @@ class SelfAttention(Attention):
         positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        _lookup: Lookup | None = None,
     ) -> Tensor:
-        checks.check_sequence(self, inputs.shape, self._width)
-        checks.check_per_token("padding_mask", padding_mask, inputs)
-        checks.check_per_token("segment_ids", segment_ids, inputs)
-        checks.check_per_token("positions", positions, inputs)
-        places = Places.of(inputs, positions, segment_ids, padding_mask)
-        dot_product = self._dot_product(
-            training, queries=places, keys=places, attention_mask=attention_mask
-        )
-        memory = self._keys_and_values(inputs, places.positions)
-        return self._attend(inputs, memory, dot_product, return_attention_scores)
+        if _lookup is None:
+            values = position_values.values_of(positions)
+            self._check_inputs(
+                inputs, padding_mask=padding_mask, segment_ids=segment_ids, positions=values
+            )
+            inputs = harmless_keys(harmless(inputs, padding_mask), attention_mask)
+            positions = harmless_positions(positions, padding_mask)
+            places = Places.of(inputs, positions, segment_ids, padding_mask)
+            _lookup = Lookup(Heads.of(inputs), places, places, attention_mask)
+        return self._attend(inputs, inputs, _lookup, training, return_attention_scores)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -244,11 +262,11 @@ class MultiHeadSelfAttention(SelfAttention):
 
 
 @serializable
-class MaskedSelfAttention(SelfAttention):
+class MaskedSelfAttention(SelfAttention, Stepping):
     """Self-attention in which no position sees a later one.
 
     It takes the arguments of `MultiHeadSelfAttention`, and maps `(batch, length, features)` to
-    the same shape.
+    the same shape. `new_cache` and `step` do so a few positions at a time.
 
     Example:
         >>> attention = ktb.layers.MaskedSelfAttention(1)
@@ -259,6 +277,15 @@ class MaskedSelfAttention(SelfAttention):
     """
 
     _causal = True
+
+    def _attentions(self) -> tuple[list[Any], list[Any]]:
+        return [self], []
+
+    def _slots_shape(self, rows: Any, slots: Any) -> Shape:
+        return (rows, self._key_heads, slots, self._head_dim)
+
+    def _step(self, x: Tensor, step: CachedStep) -> Tensor:
+        return self._attend(step.tokens(x), step.tokens(x), step.own, False, False)
 
 
 @serializable
@@ -301,27 +328,36 @@ class CrossAttention(Attention):
         context_segment_ids: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
+        _lookup: Lookup | None = None,
     ) -> Tensor:
-        self._check_sequences(inputs, context)
-        checks.check_per_token("context_padding_mask", context_padding_mask, context)
-        checks.check_per_token("segment_ids", segment_ids, inputs)
-        checks.check_per_token("context_segment_ids", context_segment_ids, context)
-        if (segment_ids is None) != (context_segment_ids is None):
-            raise ValueError("Give both `segment_ids` and `context_segment_ids`, or neither.")
-        dot_product = self._dot_product(
-            training,
-            queries=Places.of(inputs, segment_ids=segment_ids),
-            keys=Places.of(context, None, context_segment_ids, context_padding_mask),
-            attention_mask=attention_mask,
-        )
-        memory = self._keys_and_values(context)
-        return self._attend(inputs, memory, dot_product, return_attention_scores)
+        if _lookup is None:
+            self._check_call(inputs, context, segment_ids, context_segment_ids)
+            self._check_context(context, context_padding_mask=context_padding_mask)
+            inputs = harmless(inputs, padding_mask)
+            context = harmless_keys(harmless(context, context_padding_mask), attention_mask)
+            queries = Places.of(inputs, segment_ids=segment_ids)
+            keys = Places.of(context, None, context_segment_ids, context_padding_mask)
+            _lookup = Lookup(Heads.of(inputs), queries, keys, attention_mask)
+        return self._attend(inputs, context, _lookup, training, return_attention_scores)
 
-    def _check_sequences(self, inputs: Tensor, context: Tensor) -> None:
+    def _keys_and_values(self, source: Tensor, *_: Any) -> KeysValues:
+        return super()._keys_and_values(source, Heads.of(source), None)
+
+    def _check_context(self, context: Tensor, **per_token: Tensor) -> None:
+        checks.check_sequence(self, context.shape, self._context_width, "context")
+        for name, values in per_token.items():
+            checks.check_per_token(name, values, context)
+
+    def _check_call(
+        self, inputs: Tensor, context: Tensor, segment_ids: Tensor, context_segment_ids: Tensor
+    ) -> None:
         if context is None:
             raise ValueError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
         checks.check_sequence(self, inputs.shape, self._width)
-        checks.check_sequence(self, context.shape, self._context_width, "context")
+        checks.check_per_token("segment_ids", segment_ids, inputs)
+        self._check_context(context, context_segment_ids=context_segment_ids)
+        if (segment_ids is None) != (context_segment_ids is None):
+            raise ValueError("Give both `segment_ids` and `context_segment_ids`, or neither.")
         if not checks.shapes_match(inputs.shape[:1], context.shape[:1]):
             raise ValueError(
                 "`inputs` and `context` must have the same batch size; "

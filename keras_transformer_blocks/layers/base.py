@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
-Tensor: TypeAlias = Any  # of whichever backend Keras runs on
+from keras_transformer_blocks.backend.tensors import Tensor, is_ragged
+from keras_transformer_blocks.layers import position_values
+
 Shape: TypeAlias = tuple[int | None, ...]
 
 # Saved files name classes by this package and the class name, so neither may change.
@@ -47,6 +49,9 @@ class SequenceLayer(keras.layers.Layer):
     """A layer whose output has the shape and the padding of its first input."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(_padded, args))
+        kwargs = {name: _padded(value) for name, value in kwargs.items()}
+        kwargs = position_values.protected(kwargs, self.compute_dtype)
         # Keras attaches `mask` to the output, so later layers see an explicit padding mask too.
         if kwargs.get("padding_mask") is not None:
             kwargs["mask"] = kwargs["padding_mask"]
@@ -65,3 +70,37 @@ class SequenceLayer(keras.layers.Layer):
             # `compute_output_shape` cannot see this flag, so Keras traces `call` instead.
             return keras.Operation.compute_output_spec(self, *args, **kwargs)
         return super().compute_output_spec(*args, **kwargs)
+
+
+class _MaskReader(keras.layers.Layer):
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        return mask
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> None:
+        return None
+
+
+class _MaskWriter(SequenceLayer):
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        return ops.copy(inputs)  # or the caller's own tensor would get the mask
+
+
+def carried_mask(x: Tensor) -> Tensor:
+    """The mask that Keras attached to `x`, or None. Only a layer's `call` is told it."""
+    return _MaskReader(autocast=False, name="mask_reader")(x) if ops.is_tensor(x) else None
+
+
+def with_mask(x: Tensor, mask: Tensor) -> Tensor:
+    """`x`, carrying this mask to the layers that read it."""
+    return x if mask is None else _MaskWriter(autocast=False, name="mask_writer")(x, mask=mask)
+
+
+def _padded(x: Any) -> Any:
+    """A ragged sequence as a padded one with its mask. Anything else stays."""
+    if not is_ragged(x):
+        return x
+    dense = x.to_tensor()
+    steps = ops.arange(ops.shape(dense)[1], dtype="int32")
+    return with_mask(
+        ops.convert_to_tensor(dense), steps < ops.cast(x.row_lengths(), "int32")[:, None]
+    )

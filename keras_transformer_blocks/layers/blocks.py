@@ -1,6 +1,5 @@
 """Encoder and decoder blocks: attention and a feed-forward network, each inside an AddNorm."""
 
-import functools
 from typing import Any
 
 from keras_transformer_blocks.layers import checks
@@ -18,11 +17,19 @@ from keras_transformer_blocks.layers.base import (
     serializable,
     takes_keras_masks,
 )
-from keras_transformer_blocks.layers.dense import Projection, projections_of
+from keras_transformer_blocks.layers.cached_step import CachedStep
+from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.feed_forward import FeedForward
 from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.padding import (
+    already_harmless,
+    harmless,
+    harmless_keys,
+    harmless_positions,
+)
 from keras_transformer_blocks.layers.recompute import recomputed
+from keras_transformer_blocks.layers.stepping import Stepping
 
 
 class Block(SequenceLayer):
@@ -104,18 +111,15 @@ class Block(SequenceLayer):
     def _projections(self) -> list[Projection]:
         cross = [self.cross_attention] if self.has_cross_attention else []
         sublayers = (self.self_attention, *cross, self.feed_forward)
-        return [each for sublayer in sublayers for each in projections_of(sublayer)]
+        return [each for sublayer in sublayers for each in sublayer._projections()]
 
-    def _run(self, *sequences: Tensor, **arguments: Any) -> Tensor:
-        forward = functools.partial(self._forward, **arguments)
-        saves_memory = self.options.recompute and not arguments["return_attention_scores"]
-        if saves_memory and arguments["training"]:
-            return recomputed(self, forward, *sequences)
-        return forward(*sequences)
+    def _add_norms(self) -> list[AddNorm]:
+        cross = [self.cross_attention_norm] if self.has_cross_attention else []
+        return [self.self_attention_norm, *cross, self.feed_forward_norm]
 
-    def _forward(
+    def _run(
         self,
-        x: Tensor,
+        inputs: Tensor,
         context: Tensor = None,
         *,
         attention_mask: Tensor,
@@ -124,42 +128,50 @@ class Block(SequenceLayer):
         context_segment_ids: Tensor = None,
         **shared: Any,
     ) -> Tensor:
-        x, scores = self._apply_attention(
-            self.self_attention,
-            self.self_attention_norm,
-            x,
-            attention_mask=attention_mask,
-            positions=positions,
+        """A full pass. `shared` has the arguments that both attentions take."""
+        padding_mask, training = shared["padding_mask"], shared["training"]
+        sequences = [harmless_keys(harmless(inputs, padding_mask), attention_mask)]
+        if context is not None:
+            sequences.append(harmless(context, context_padding_mask))
+        positions = harmless_positions(positions, padding_mask)
+        own = {**shared, "attention_mask": attention_mask, "positions": positions}
+        cross = {
             **shared,
-        )
+            "context_padding_mask": context_padding_mask,
+            "context_segment_ids": context_segment_ids,
+        }
+
+        def forward(x: Tensor, context: Tensor = None) -> Tensor:
+            with already_harmless():
+                return self._forward(x, own, {**cross, "context": context}, training)
+
+        if self.options.recompute and training and not shared["return_attention_scores"]:
+            return recomputed(self, forward, *sequences)
+        return forward(*sequences)
+
+    def _forward(
+        self, x: Tensor, own: dict[str, Any], cross: dict[str, Any], training: bool | None
+    ) -> Tensor:
+        """For a full pass and for a step. `own` and `cross` are the two attentions' arguments."""
+        x, scores = _attended(self.self_attention, self.self_attention_norm, x, own)
         if self.has_cross_attention:
-            x, cross_scores = self._apply_attention(
-                self.cross_attention,
-                self.cross_attention_norm,
-                x,
-                context=context,
-                context_padding_mask=context_padding_mask,
-                context_segment_ids=context_segment_ids,
-                **shared,
-            )
+            x, cross_scores = _attended(self.cross_attention, self.cross_attention_norm, x, cross)
             scores = (scores, cross_scores)
-        x = self._apply_feed_forward(x, shared["training"])
-        return (x, scores) if shared["return_attention_scores"] else x
-
-    def _apply_attention(
-        self, attention: Attention, add_norm: AddNorm, x: Tensor, **arguments: Any
-    ) -> tuple[Tensor, Tensor]:
-        result = attention(add_norm.sublayer_input(x), **arguments)
-        attended, scores = result if arguments["return_attention_scores"] else (result, None)
-        kept = {name: arguments[name] for name in ("training", "padding_mask")}
-        return add_norm(x, attended, **kept), scores
-
-    def _apply_feed_forward(self, x: Tensor, training: bool | None) -> Tensor:
         transformed = self.feed_forward(self.feed_forward_norm.sublayer_input(x), training=training)
-        return self.feed_forward_norm(x, transformed, training=training)
+        x = self.feed_forward_norm(x, transformed, training=training)
+        return (x, scores) if own.get("return_attention_scores") else x
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self.options.get_config()}
+
+
+def _attended(
+    attention: Attention, add_norm: AddNorm, x: Tensor, arguments: dict[str, Any]
+) -> tuple[Tensor, Tensor]:
+    result = attention(add_norm.sublayer_input(x), **arguments)
+    attended, scores = result if arguments.get("return_attention_scores") else (result, None)
+    kept = {name: arguments.get(name) for name in ("training", "padding_mask")}
+    return add_norm(x, attended, **kept), scores
 
 
 @serializable
@@ -221,7 +233,7 @@ class EncoderBlock(Block):
 
 
 @serializable
-class DecoderBlock(Block):
+class DecoderBlock(Block, Stepping):
     """Masked self-attention, cross-attention and the FFN, each with its own Add & Norm.
 
     Args:
@@ -231,6 +243,7 @@ class DecoderBlock(Block):
     Call: As `CrossAttention`, from `(batch, length, features)` to the same shape, except that
     `padding_mask`, `attention_mask` and `positions` apply to the self-attention. The scores are
     the pair `(self_scores, cross_scores)`, or without cross-attention just `self_scores`.
+    `new_cache` and `step` give the same outputs a few positions at a time.
 
     Example:
         >>> ktb.layers.DecoderBlock(4, 64)(np.ones((2, 4, 16)), np.ones((2, 7, 16))).shape
@@ -243,13 +256,14 @@ class DecoderBlock(Block):
         super().__init__(MaskedSelfAttention, cross_attention, num_heads, intermediate_dim, options)
 
     def _check_context(self, given: bool) -> None:
-        if self.has_cross_attention and not given:
-            raise ValueError(
-                "A decoder needs a context: call it as `layer(inputs, context)`. For a "
-                "decoder-only model, construct it with `cross_attention=False`."
-            )
-        if given and not self.has_cross_attention:
-            raise ValueError("This decoder has `cross_attention=False`, so it takes no context.")
+        checks.check_context(self.has_cross_attention, given, "`layer(inputs, context)`")
+
+    def _attentions(self) -> tuple[list[Any], list[Any]]:
+        return [self.self_attention], [self.cross_attention] if self.has_cross_attention else []
+
+    def _step(self, x: Tensor, step: CachedStep) -> Tensor:
+        own, cross = ({"_lookup": each, "training": False} for each in (step.own, step.cross))
+        return self._forward(step.tokens(x), own, cross, training=False)
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         self._build_sublayers(inputs_shape)
@@ -275,7 +289,8 @@ class DecoderBlock(Block):
     ) -> Tensor:
         self._check_context(context is not None)
         return self._run(
-            *((inputs,) if context is None else (inputs, context)),
+            inputs,
+            context,
             padding_mask=padding_mask,
             context_padding_mask=context_padding_mask,
             attention_mask=attention_mask,

@@ -7,8 +7,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
-import numpy as np
 
+from keras_transformer_blocks.backend.tensors import (
+    asserted,
+    asserted_or_nan,
+    is_float,
+    known_values,
+)
 from keras_transformer_blocks.layers.base import Shape, Tensor
 
 
@@ -58,12 +63,19 @@ def check_known_options(owner: str, given: Collection[str], known: Collection[st
             raise ValueError(f"{owner} has no option `{name}`. {hint}")
 
 
-def check_tensorflow_backend(feature: str) -> None:
-    if keras.backend.backend() != "tensorflow":
+def is_ours(item: Any) -> bool:
+    """Whether a class or a method is this package's, and not a user's."""
+    return item.__module__.partition(".")[0] == __name__.partition(".")[0]
+
+
+def check_context(needed: bool, given: bool, how: str) -> None:
+    if needed and not given:
         raise ValueError(
-            f"{feature} needs Keras's TensorFlow backend, not {keras.backend.backend()}. Set "
-            "KERAS_BACKEND=tensorflow; a saved `.keras` file loads on any backend."
+            f"A decoder needs a context: call it as {how}. For a decoder-only model, construct it "
+            "with `cross_attention=False`."
         )
+    if given and not needed:
+        raise ValueError("This decoder has `cross_attention=False`, so it takes no context.")
 
 
 def check_features(
@@ -116,12 +128,13 @@ def check_per_token(name: str, values: Tensor, sequence: Tensor) -> None:
         )
 
 
-def known_values(tensor: Tensor) -> np.ndarray | None:
-    """The tensor's values, or None while it is being traced."""
-    try:
-        return keras.ops.convert_to_numpy(tensor)
-    except (TypeError, NotImplementedError, AttributeError):
-        return None
+def if_whole(x: Tensor, positions: Tensor, cause: str) -> Tensor:
+    """`x`, unless `positions` has a fraction. Where a graph cannot raise, `x` then becomes NaN."""
+    if positions is None or not is_float(positions):
+        return x
+    whole = keras.ops.all(keras.ops.equal(positions, keras.ops.floor(positions)))
+    message = f"{cause}, but some have a fraction. Sinusoidal and rotary positions take any number."
+    return asserted_or_nan(x, whole, message)
 
 
 def checked_indices(indices: Tensor, size: int, message: Callable[[object], str]) -> Tensor:
@@ -131,12 +144,9 @@ def checked_indices(indices: Tensor, size: int, message: Callable[[object], str]
         outside = values[(values < 0) | (values >= size)]
         if outside.size:
             raise ValueError(message(outside.max()))
-    elif keras.backend.backend() == "tensorflow" and None in tuple(indices.shape)[1:]:
-        import tensorflow as tf  # with an unknown length, the graph is not meant for XLA
-
-        inside = tf.reduce_all((indices >= 0) & (indices < size))
-        with tf.control_dependencies([tf.debugging.Assert(inside, [message(f">= {size}")])]):
-            return tf.identity(indices)
+    elif None in tuple(indices.shape)[1:]:  # with an unknown length, the graph is not for XLA
+        inside = keras.ops.all((indices >= 0) & (indices < size))
+        return asserted(indices, inside, message(f">= {size}"))
     return indices
 
 

@@ -1,5 +1,6 @@
 """The projections inside attention and the feed-forward network."""
 
+import json
 from collections.abc import MutableMapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.layers.base import Tensor
+
+_QUANTIZATION = "quantization"
 
 
 class Projection(keras.layers.Dense):
@@ -43,34 +46,65 @@ class Projection(keras.layers.Dense):
     def _adapter_scale(self) -> float:
         return self.lora_alpha / self.lora_rank
 
-    def merged_kernel(self) -> np.ndarray:
-        """`W + A B` in float32. Keras's `kernel` would round it to the compute dtype."""
-        kernel, first, second = (each.numpy() for each in (self.base_kernel, *self.adapter))
-        return kernel + self._adapter_scale() * first @ second
+    def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
+        # Keras would skip a subclass, but its quantized call computes what this one does.
+        super().quantize(mode, type_check=False, **options)
+
+    def merged_variables(self) -> dict[str, Any]:
+        """For `load_own_variables`, with any adapter merged into the kernel."""
+        store: dict[str, Any] = {}
+        super().save_own_variables(store)
+        if self.lora_enabled and not self.quantization_mode:  # Keras rounds to the compute dtype
+            kernel, first, second = (each.numpy() for each in (self.base_kernel, *self.adapter))
+            store["0"] = kernel + self._adapter_scale() * first @ second
+        return {**store, **self._quantization_note()}
+
+    def _quantization_note(self) -> dict[str, np.ndarray]:
+        """Stored with the weights, since no config of the layers around this one could hold it."""
+        if not self.quantization_mode:
+            return {}
+        config = keras.saving.serialize_keras_object(getattr(self, "quantization_config", None))
+        note = json.dumps({"mode": self.quantization_mode, "config": config})
+        return {_QUANTIZATION: np.frombuffer(note.encode(), "uint8")}
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        if not self.lora_enabled:
-            return super().save_own_variables(store)
-        for weight in self.weights:
-            store[weight.name] = weight
+        if self.lora_enabled:
+            own = {weight.name: weight for weight in self.weights}
+        else:
+            own = {}
+            super().save_own_variables(own)
+        for name, value in {**own, **self._quantization_note()}.items():
+            store[name] = value
 
     def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        if "lora_kernel_a" in store.keys():  # noqa: SIM118
+        stored = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        self._quantize_as(stored.pop(_QUANTIZATION, None))
+        if "lora_kernel_a" in stored:
             if not self.lora_enabled:
-                rank = store["lora_kernel_a"].shape[1]
+                rank = stored["lora_kernel_a"].shape[1]
                 raise ValueError(f"These weights have adapters. Call `enable_lora({rank})` first.")
             for weight in self.weights:
-                weight.assign(store[weight.name])
+                weight.assign(stored[weight.name])
             return
         drawn = [(factor, factor.numpy()) for factor in self.adapter[:1]]
-        super().load_own_variables(store)
+        super().load_own_variables(stored)
         for factor, value in drawn:
             factor.assign(value)
 
-
-def projections_of(layer: keras.Layer) -> list[Projection]:
-    """Those of an attention layer or a feed-forward network."""
-    return [each for each in vars(layer).values() if isinstance(each, Projection)]
+    def _quantize_as(self, note: Any) -> None:
+        wanted = {"mode": None} if note is None else json.loads(np.asarray(note).tobytes())
+        if wanted["mode"] == self.quantization_mode:
+            return
+        if self.quantization_mode:
+            raise ValueError(
+                f"This layer is quantized to {self.quantization_mode}, and these weights are not. "
+                "Load them into a new model."
+            )
+        config, replaced = keras.saving.deserialize_keras_object(wanted["config"]), self.base_kernel
+        self.quantize(wanted["mode"], **({} if config is None else {"config": config}))
+        if all(weight is not replaced for weight in self.weights):
+            # A graph that was traced before would go on with the old values, unnoticed.
+            replaced.assign(ops.full(replaced.shape, float("nan"), replaced.dtype))
 
 
 def scaled_dense(

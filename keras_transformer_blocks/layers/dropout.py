@@ -6,9 +6,9 @@ from collections.abc import Callable
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.strategies import replica_context
 from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
-from keras_transformer_blocks.layers.devices import replica_context
 
 
 def new_seed(generator: keras.random.SeedGenerator) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.tensors import is_ragged, known_values
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
 
@@ -21,7 +22,7 @@ class TokenEmbedding(keras.layers.Layer):
         scale_embeddings: Multiply the vectors by `sqrt(hidden_dim)`, as the paper does.
         padding_id: The id that is padding, or None if there is none.
 
-    Call: ids `(batch, length)` to vectors `(batch, length, hidden_dim)`.
+    Call: ids `(batch, length)`, padded or ragged, to vectors `(batch, length, hidden_dim)`.
 
     Example:
         >>> ktb.layers.TokenEmbedding(100, 16)(np.array([[5, 6, 7, 0, 0]])).shape
@@ -43,6 +44,13 @@ class TokenEmbedding(keras.layers.Layer):
         self.hidden_dim = checks.check_count("hidden_dim", hidden_dim)
         self.scale_embeddings = scale_embeddings
         self.padding_id = checks.check_optional_count("padding_id", padding_id, minimum=0)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_ragged(inputs):
+            if self.padding_id is None:
+                raise ValueError("Ragged ids are padded, so TokenEmbedding needs a `padding_id`.")
+            inputs = inputs.to_tensor(self.padding_id)
+        return super().__call__(inputs, *args, **kwargs)
 
     def build(self, input_shape: Shape | None = None) -> None:
         self.embeddings = self.add_weight(
@@ -92,7 +100,7 @@ def rows_or_nan(table: Tensor, indices: Tensor, factor: float = 1.0) -> Tensor:
 
 def check_ids(ids: Tensor, vocabulary_size: int) -> None:
     """Refuse an id outside the vocabulary, where the values are known."""
-    values = checks.known_values(ids)
+    values = known_values(ids)
     if values is None:
         return
     outside = values[(values < 0) | (values >= vocabulary_size)]

@@ -11,9 +11,16 @@ from keras_transformer_blocks.layers.activations import (
     get_activation,
     serialize_activation,
 )
-from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
-from keras_transformer_blocks.layers.dense import scaled_dense
+from keras_transformer_blocks.layers.base import (
+    SequenceLayer,
+    Shape,
+    Tensor,
+    serializable,
+    takes_keras_masks,
+)
+from keras_transformer_blocks.layers.dense import Projection, scaled_dense
 from keras_transformer_blocks.layers.dropout import Dropout
+from keras_transformer_blocks.layers.padding import harmless
 
 
 @serializable
@@ -29,7 +36,7 @@ class FeedForward(SequenceLayer):
         use_bias: Whether the biases exist.
         initializer_gain: Scales the first weights. Deep stacks set it.
 
-    Call: `(batch, ..., features)` to the same shape.
+    Call: `(batch, ..., features)` to the same shape. `padding_mask` is as in attention.
 
     Example:
         >>> ktb.layers.FeedForward(64)(np.ones((2, 5, 16))).shape
@@ -69,8 +76,16 @@ class FeedForward(SequenceLayer):
         self.output_dense = scaled_dense(self, "output", self.intermediate_dim, self._width, gain)
         self.intermediate_dropout = Dropout(self.dropout, dtype=self.dtype_policy)
 
-    def call(self, inputs: Tensor, *, training: bool | None = None) -> Tensor:
+    def _projections(self) -> list[Projection]:
+        gate = [] if self.linear_dense is None else [self.linear_dense]
+        return [self.intermediate_dense, *gate, self.output_dense]
+
+    @takes_keras_masks
+    def call(
+        self, inputs: Tensor, *, training: bool | None = None, padding_mask: Tensor = None
+    ) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
+        inputs = harmless(inputs, padding_mask)
         hidden = self.intermediate_dense(inputs)
         if self.linear_dense is not None:
             hidden = hidden * self.linear_dense(inputs)

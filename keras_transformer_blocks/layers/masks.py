@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.backend.tensors import dtype_of, known_values
+from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import Tensor
 
 
 class Places(NamedTuple):
     """Where some queries or keys stand. Each field is (batch or 1, length), or None if unused."""
 
-    index: Tensor  # in the row, which orders them
+    index: Tensor  # in the row, which orders them and which a window measures
     positions: Tensor  # in their own example, which position schemes read
     segment_ids: Tensor = None
     padding_mask: Tensor = None
@@ -25,9 +26,10 @@ class Places(NamedTuple):
         segment_ids: Tensor = None,
         padding_mask: Tensor = None,
     ) -> "Places":
-        index = ops.arange(ops.shape(sequence)[1], dtype="int32")[None]
-        positions = index if positions is None else ops.cast(positions, "int32")
-        return cls(index, positions, segment_ids, padding_mask)
+        index, values = position_values.index_of(positions), position_values.values_of(positions)
+        if index is None:
+            index = ops.arange(ops.shape(sequence)[1], dtype="int32")[None]
+        return cls(index, index if values is None else values, segment_ids, padding_mask)
 
     def take(self, index: Tensor) -> "Places":
         return Places(*(None if part is None else ops.take(part, index, axis=1) for part in self))
@@ -67,7 +69,7 @@ def may_attend(
 
 
 def _check_not_additive(mask: Tensor) -> None:
-    values = checks.known_values(mask)
+    values = None if dtype_of(mask) == "bool" else known_values(mask)
     if values is not None and (values < 0).any():
         raise ValueError(
             "`attention_mask` has negative values, so it seems meant to be added to the scores. "

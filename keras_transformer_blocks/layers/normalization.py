@@ -54,3 +54,7 @@ class RMSNorm(Norm):
 
 def _mean(x: Tensor) -> Tensor:
     return ops.mean(x, axis=-1, keepdims=True)
+
+
+def new_norm(normalization: str, epsilon: float, dtype: Any, name: str) -> Norm:
+    return (RMSNorm if normalization == "rms" else LayerNorm)(epsilon, dtype=dtype, name=name)

@@ -6,12 +6,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
 
 
 class PositionBias(keras.layers.Layer):
     """Adds to each logit a number that depends on the head and on `key - query` position."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **position_values.protected(kwargs, self.compute_dtype))
 
     def build(self, input_shape: Shape) -> None:
         self._check_logits(input_shape)
@@ -53,7 +56,8 @@ class PositionBias(keras.layers.Layer):
 
 
 def offsets(query_positions: Tensor, key_positions: Tensor) -> Tensor:
-    return ops.cast(key_positions, "int32")[:, None] - ops.cast(query_positions, "int32")[..., None]
+    queries, keys = map(position_values.values_of, (query_positions, key_positions))
+    return ops.subtract(ops.expand_dims(keys, 1), ops.expand_dims(queries, 2))
 
 
 @serializable
@@ -62,7 +66,7 @@ class ALiBiBias(PositionBias):
 
     Call:
         inputs: Attention logits `(batch, heads, queries, keys)`; the output has the same shape.
-        query_positions, key_positions: Integers `(batch, length)`. By default 0, 1, 2, ...
+        query_positions, key_positions: `(batch, length)`, whole or not. By default 0, 1, 2, ...
 
     Example:
         >>> ktb.layers.ALiBiBias()(np.zeros((1, 8, 3, 3)))[0, 0, 2].numpy()
@@ -71,7 +75,7 @@ class ALiBiBias(PositionBias):
 
     def _bias(self, offsets: Tensor, heads: int, causal: bool, *weights: Tensor) -> Tensor:
         slopes = _slopes(heads).astype("float32")[:, None, None]
-        return ops.cast(ops.abs(offsets), "float32")[:, None] * -slopes
+        return ops.multiply(ops.expand_dims(ops.cast(ops.abs(offsets), "float32"), 1), -slopes)
 
 
 def _slopes(heads: int) -> np.ndarray:
@@ -93,7 +97,7 @@ class RelativePositionBias(PositionBias):
         max_distance: Where the last bucket begins at the latest.
 
     Call: As `ALiBiBias`, on `(batch, heads, queries, keys)`. With `causal=True`, all buckets
-    serve earlier keys; it hides nothing itself.
+    serve earlier keys; it hides nothing itself. Positions must be whole numbers.
 
     Example:
         >>> ktb.layers.RelativePositionBias()(np.zeros((1, 4, 5, 5))).shape
@@ -119,7 +123,9 @@ class RelativePositionBias(PositionBias):
             raise ValueError(f"This bias was built for {table.shape[1]} heads; got {heads}.")
         reach = self.max_distance
         by_offset = ops.take(ops.cast(table, "float32"), self._buckets(causal), axis=0)
-        bias = ops.take(by_offset, ops.clip(offsets, -reach, reach) + reach, axis=0)
+        by_offset = checks.if_whole(by_offset, offsets, "A relative bias needs whole `positions`")
+        nearest = ops.cast(ops.clip(offsets, -reach, reach), "int32")
+        bias = ops.take(by_offset, nearest + reach, axis=0)
         return ops.transpose(bias, (0, 3, 1, 2))
 
     def _buckets(self, causal: bool) -> np.ndarray:

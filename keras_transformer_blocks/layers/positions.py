@@ -1,4 +1,4 @@
-"""Positions that act on the embeddings, or on queries and keys, from explicit integers."""
+"""Positions that act on the embeddings, or on queries and keys, from explicit numbers."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
 from keras_transformer_blocks.layers.embedding import rows_or_nan
 from keras_transformer_blocks.layers.masks import Places
@@ -20,7 +20,7 @@ def angles(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
     Always float32: in 16 bits, neighbouring positions beyond 256 get the same angle.
     """
     frequencies = max_wavelength ** -(np.arange(0, width, 2) / width)
-    return ops.cast(positions, "float32")[..., None] * frequencies.astype("float32")
+    return ops.cast(positions, "float32")[..., None] * ops.convert_to_tensor(frequencies, "float32")
 
 
 def sinusoids(positions: Tensor, width: int, max_wavelength: float, pairing: str) -> Tensor:
@@ -33,7 +33,7 @@ def sinusoids(positions: Tensor, width: int, max_wavelength: float, pairing: str
 
 
 def _positions_of(inputs: Tensor, positions: Tensor) -> Tensor:
-    checks.check_per_token("positions", positions, inputs)
+    checks.check_per_token("positions", position_values.values_of(positions), inputs)
     return Places.of(inputs, positions).positions
 
 
@@ -51,7 +51,7 @@ class SinusoidalPositionalEncoding(AddedPositions):
 
     Call:
         inputs: `(batch, length, features)`; the output has the same shape.
-        positions: Integers `(batch, length)`. By default 0, 1, 2, ... in every row.
+        positions: `(batch, length)`, whole or not. By default 0, 1, 2, ... in every row.
 
     Example:
         >>> ktb.layers.SinusoidalPositionalEncoding()(np.zeros((1, 2, 4)))[0, 1].numpy().round(2)
@@ -88,6 +88,7 @@ class LearnedPositionalEncoding(AddedPositions):
             raise, its output is NaN.
 
     Call: As `SinusoidalPositionalEncoding`, from `(batch, length, features)` to the same shape.
+    `positions` must be whole numbers.
 
     Example:
         >>> ktb.layers.LearnedPositionalEncoding(max_length=64)(np.zeros((2, 5, 16))).shape
@@ -109,24 +110,28 @@ class LearnedPositionalEncoding(AddedPositions):
     def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
         checks.check_sequence(self, inputs.shape, self._width)
         if positions is None:
-            self._check_length(inputs.shape[1])
+            check_length(inputs.shape[1], self.max_length)
+        positions = _positions_of(inputs, positions)
+        inputs = checks.if_whole(inputs, positions, "A learned table needs whole `positions`")
         positions = checks.checked_indices(
-            _positions_of(inputs, positions), self.max_length, self._too_long
+            ops.cast(positions, "int32"), self.max_length, lambda p: _too_long(p, self.max_length)
         )
         return ops.add(inputs, ops.cast(rows_or_nan(self.embeddings, positions), inputs.dtype))
 
-    def _check_length(self, length: int | None) -> None:
-        if isinstance(length, int) and length > self.max_length:
-            raise ValueError(self._too_long(length - 1))
-
-    def _too_long(self, position: object) -> str:
-        return (
-            f"Position {position} is outside the learned table of `max_length={self.max_length}`. "
-            'Raise `max_length`, shorten the input, or use another `position`, such as "rotary".'
-        )
-
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "max_length": self.max_length}
+
+
+def check_length(length: int | None, max_length: int) -> None:
+    if isinstance(length, int) and length > max_length:
+        raise ValueError(_too_long(length - 1, max_length))
+
+
+def _too_long(position: object, max_length: int) -> str:
+    return (
+        f"Position {position} is outside the learned table of `max_length={max_length}`. "
+        'Raise `max_length`, shorten the input, or use another `position`, such as "rotary".'
+    )
 
 
 @serializable
@@ -143,7 +148,7 @@ class RotaryPositionalEncoding(SequenceLayer):
     Call:
         inputs: `(batch, length, width)` or `(batch, length, heads, width)`, with an even width.
             The output has the same shape.
-        positions: Integers `(batch, length)`. By default 0, 1, 2, ... in every row.
+        positions: `(batch, length)`, whole or not. By default 0, 1, 2, ... in every row.
 
     Example:
         >>> ktb.layers.RotaryPositionalEncoding()(np.array([[[1.0, 0], [1, 0]]])).numpy().round(2)

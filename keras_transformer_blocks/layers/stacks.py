@@ -1,9 +1,9 @@
 """Encoder and decoder: a number of like blocks in a row."""
 
+import itertools
 from typing import Any
 
 from keras_transformer_blocks.layers import checks, position_option
-from keras_transformer_blocks.layers.add_norm import AddNorm
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
     Shape,
@@ -12,10 +12,18 @@ from keras_transformer_blocks.layers.base import (
     takes_keras_masks,
 )
 from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
+from keras_transformer_blocks.layers.cached_step import CachedStep
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.padding import (
+    already_harmless,
+    harmless,
+    harmless_keys,
+    harmless_positions,
+)
 from keras_transformer_blocks.layers.positions import AddedPositions
+from keras_transformer_blocks.layers.stepping import Stepping
 
 
 class Stack(SequenceLayer):
@@ -72,8 +80,7 @@ class Stack(SequenceLayer):
 
     def _dropouts(self) -> list[Dropout]:
         """Those on the input and on each sublayer's output."""
-        parts = [part for block in self.blocks for part in vars(block).values()]
-        add_norms = [part for part in parts if isinstance(part, AddNorm)]
+        add_norms = [add_norm for block in self.blocks for add_norm in block._add_norms()]
         return [self.dropout_layer, *(add_norm.sublayer_dropout for add_norm in add_norms)]
 
     def _start(self, x: Tensor, positions: Tensor, training: bool | None) -> Tensor:
@@ -84,10 +91,15 @@ class Stack(SequenceLayer):
         return self.dropout_layer(x, training=training)
 
     def _run_blocks(self, x: Tensor, return_attention_scores: bool, **arguments: Any) -> Tensor:
-        x = self._start(x, arguments["positions"], arguments["training"])
-        all_scores = []
+        padding_mask = arguments["padding_mask"]
+        x = harmless_keys(harmless(x, padding_mask), arguments["attention_mask"])
+        arguments["positions"] = harmless_positions(arguments["positions"], padding_mask)
+        if "context" in arguments:
+            arguments["context"] = harmless(arguments["context"], arguments["context_padding_mask"])
+        x, all_scores = self._start(x, arguments["positions"], arguments["training"]), []
         for block in self.blocks:
-            x = block(x, return_attention_scores=return_attention_scores, **arguments)
+            with already_harmless():
+                x = block(x, return_attention_scores=return_attention_scores, **arguments)
             if return_attention_scores:
                 x, scores = x
                 all_scores.append(scores)
@@ -167,7 +179,7 @@ class Encoder(Stack):
 
 
 @serializable
-class Decoder(Stack):
+class Decoder(Stack, Stepping):
     """`num_layers` decoder blocks. With pre-norm, a layer normalization follows the last.
 
     Args:
@@ -176,12 +188,17 @@ class Decoder(Stack):
         cross_attention: As in `DecoderBlock`.
 
     Call: As `DecoderBlock`, from `(batch, length, features)` to the same shape. The attention
-    scores are a list with one entry for each block.
+    scores are a list with one entry for each block. `new_cache` and `step` give the same outputs a
+    few positions at a time.
 
     Example:
         >>> decoder = ktb.layers.Decoder(2, num_heads=4, intermediate_dim=64)
         >>> decoder(np.ones((2, 4, 16)), np.ones((2, 7, 16))).shape
         TensorShape([2, 4, 16])
+        >>> cache = decoder.new_cache(2, max_length=4, context=np.ones((2, 7, 16)))
+        >>> y, cache = decoder.step(np.ones((2, 1, 16)), cache)
+        >>> y.shape
+        TensorShape([2, 1, 16])
     """
 
     def __init__(
@@ -203,6 +220,16 @@ class Decoder(Stack):
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         self._build_blocks(inputs_shape, context_shape)
+
+    def _attentions(self) -> tuple[list[Any], list[Any]]:
+        own, cross = zip(*(block._steppable_attentions() for block in self.blocks), strict=True)
+        return list(itertools.chain(*own)), list(itertools.chain(*cross))
+
+    def _step(self, x: Tensor, step: CachedStep) -> Tensor:
+        x = self._start(x, step.positions, training=False)
+        for block in self.blocks:
+            x = block._step(x, step)
+        return self._finish(x)
 
     @takes_keras_masks
     def call(

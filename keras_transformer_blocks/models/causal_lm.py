@@ -1,23 +1,20 @@
 """The decoder-only transformer."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from keras import ops
-
-from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.base import serializable
 from keras_transformer_blocks.layers.stacks import Decoder
-from keras_transformer_blocks.models.generating_model import GeneratingModel
-from keras_transformer_blocks.models.inputs import single_side
+from keras_transformer_blocks.models import generation
+from keras_transformer_blocks.models.backbones import DecoderOnly
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.heads import VocabularyHead
 from keras_transformer_blocks.models.presets import CAUSAL_LM_CHANGES
-
-if TYPE_CHECKING:
-    from keras_transformer_blocks.decoding.state import State
-
-DEFAULT_NEW_TOKENS = 64
+from keras_transformer_blocks.models.token_stack import TokenStack
+from keras_transformer_blocks.training.objective import Compiled, Objective
 
 
 @serializable
-class CausalLM(GeneratingModel):
+class CausalLM(BaseModel):
     """A decoder-only language model, from token ids to the logits of each next token.
 
     Args:
@@ -37,7 +34,6 @@ class CausalLM(GeneratingModel):
         TensorShape([2])
     """
 
-    _label_smoothing = 0.0
     _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CAUSAL_LM_CHANGES
 
     def __init__(
@@ -57,34 +53,20 @@ class CausalLM(GeneratingModel):
         super().__init__(*size, **options)
         if start_id == self.padding_id:
             raise ValueError("`start_id` must differ from `padding_id`, which attention hides.")
-        self.decoder = self._new_stack(Decoder, num_layers, "decoder", cross_attention=False)
+        decoder = self._new_stack(Decoder, num_layers, "decoder", cross_attention=False)
+        self.decoder = self._built_stack(decoder)
         self._add_output(vocabulary_size, tie_embeddings, start_id, end_id)
 
-    def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
-        return self._run_stack(self.decoder, self.embedding, single_side(inputs), training=training)
+    def _backbone(self) -> DecoderOnly:
+        return DecoderOnly(TokenStack(self.embedding, self.decoder, self.padding_id), self.start_id)
 
-    def _slides(self) -> bool:
-        """Whether the model works the same at any place in a text, however long."""
-        return self.options.sliding_window is not None and self.decoder.added_positions is None
+    def _head(self) -> VocabularyHead:
+        return VocabularyHead((self.embedding if self.head is None else self.head).embeddings)
 
-    def _default_limits(self, lengths: Tensor) -> Tensor:
-        return ops.full_like(lengths, DEFAULT_NEW_TOKENS)
+    def _new_objective(self, compiled: Compiled) -> Objective:
+        return self._vocabulary_objective(compiled, label_smoothing=0.0)
 
-    def _start_decoding(self, ids: Tensor) -> "tuple[Tensor, State]":
-        import tensorflow as tf
+    generate = generation.generate
 
-        from keras_transformer_blocks.models import cache
-
-        real = self._is_real(ids)
-        start = tf.where(tf.reduce_any(real, axis=1), self.padding_id, self.start_id)
-        ids = tf.concat([start[:, None], ids], axis=1)
-        # With the padding in front, every row's next token falls in the same column.
-        backwards = tf.ragged.boolean_mask(ids[:, ::-1], self._is_real(ids)[:, ::-1])
-        prompts = tf.pad(
-            backwards.to_tensor(self.padding_id)[:, ::-1],
-            [[0, 0], [1, 0]],  # so that there is always a column to cache
-            constant_values=self.padding_id,
-        )
-        earlier = prompts[:, :-1]
-        x, real = self.embedding(earlier), self._is_real(earlier)
-        return prompts, cache.after_prompt(self.decoder, x, real)
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **generation.output_config(self)}

@@ -2,66 +2,39 @@
 
 from typing import Any, ClassVar
 
-import keras
 from keras import ops
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.models import heads
-from keras_transformer_blocks.models.encoder_only import POOLINGS, EncoderOnly
-from keras_transformer_blocks.models.inputs import single_side
+from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES
-from keras_transformer_blocks.models.row_model import RowModel
-from keras_transformer_blocks.models.token_model import TokenModel
+from keras_transformer_blocks.training.objective import Compiled, Objective
+from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
 
 IGNORED_LABEL = -1
 
 
-class Classifier(EncoderOnly):
-    """An encoder with dropout and a linear `head` on top."""
+def _add_head(model: EncoderOnly, num_classes: int, head_activation: Activation) -> None:
+    """Dropout and a linear `head`."""
+    model.num_classes = checks.check_count("num_classes", num_classes)
+    model.head_hidden = heads.hidden_layer(model.hidden_dim, head_activation, "float32")
+    model.head_dropout = Dropout(model.options.dropout, dtype="float32")
+    model.head = Projection(model.num_classes, dtype="float32", name="head")
+    model.head.build((None, model.hidden_dim))
 
-    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CLASSIFIER_CHANGES
 
-    def __init__(
-        self,
-        vocabulary_size: int,
-        hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
-        *,
-        num_classes: int = 2,
-        head_activation: Activation = None,
-        **options: Any,
-    ) -> None:
-        size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
-        self.num_classes = checks.check_count("num_classes", num_classes)
-        self.head_hidden = heads.hidden_layer(self.hidden_dim, head_activation, "float32")
-        self.head_dropout = Dropout(self.options.dropout, dtype="float32")
-        self.head = keras.layers.Dense(self.num_classes, dtype="float32", name="head")
-        self.head.build((None, self.hidden_dim))
-
-    def _classify(self, vectors: Tensor, training: bool | None) -> Tensor:
-        if self.head_hidden is not None:
-            vectors = self.head_hidden(vectors)
-        return self.head(self.head_dropout(vectors, training=training))
-
-    def _head_weights(self) -> list[keras.Variable]:
-        return [*self.head.weights, *([] if self.head_hidden is None else self.head_hidden.weights)]
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_classes": self.num_classes,
-            "head_activation": heads.activation_config(self.head_hidden),
-        }
+def _head_config(model: EncoderOnly) -> dict[str, Any]:
+    activation = heads.activation_config(model.head_hidden)
+    return {"num_classes": model.num_classes, "head_activation": activation}
 
 
 @serializable
-class SequenceClassifier(Classifier, RowModel):
+class SequenceClassifier(EncoderOnly):
     """Token ids to the logits of each row's class.
 
     Args:
@@ -80,6 +53,8 @@ class SequenceClassifier(Classifier, RowModel):
         TensorShape([1, 3])
     """
 
+    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CLASSIFIER_CHANGES
+
     def __init__(
         self,
         vocabulary_size: int,
@@ -90,42 +65,34 @@ class SequenceClassifier(Classifier, RowModel):
         *,
         num_classes: int = 2,
         pooling: str = "mean",
+        head_activation: Activation = None,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, num_classes=num_classes, **options)
-        self.pooling = checks.check_choice("pooling", pooling, POOLINGS)
+        super().__init__(*size, **options)
+        _add_head(self, num_classes, head_activation)
+        self.pooling = checks.check_choice("pooling", pooling, heads.POOLINGS)
 
-    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        return self._classify(self._pooled(inputs, self.pooling, training), training)
+    def _head(self) -> heads.ClassHead:
+        return heads.ClassHead(self.head_hidden, self.head_dropout, self.head, self.pooling)
 
-    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> None:
-        return None
-
-    def _default_loss_and_metrics(self) -> tuple[Any, list[str]]:
-        if self.num_classes == 1:
-            raise ValueError(
-                "With `num_classes=1` there is no default loss. For two classes use 2, or give "
-                "`compile()` a loss for one logit."
-            )
-        return "sparse_categorical_crossentropy", ["accuracy"]
-
-    def _id_labels(self, labels: Any) -> list[tuple[str, Any, int]]:
-        sparse = isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy)
-        checked = sparse and labels is not None and self.loss.get_config()["ignore_class"] is None
-        return [("labels", labels, self.num_classes)] if checked else []
-
-    def _metric(self, identifier: Any) -> Any:
-        if self.num_classes == 1 and identifier in ("accuracy", "acc", "binary_accuracy"):
-            return keras.metrics.BinaryAccuracy(identifier, threshold=0.0)  # it gets a logit
-        return identifier
+    def _new_objective(self, compiled: Compiled) -> Objective:
+        if compiled.loss is None:
+            if self.num_classes == 1:
+                raise ValueError(
+                    "With `num_classes=1` there is no default loss. For two classes use 2, or give "
+                    "`compile()` a loss for one logit."
+                )
+            metrics = ["accuracy"] if compiled.metrics is None else compiled.metrics
+            compiled = compiled._replace(loss="sparse_categorical_crossentropy", metrics=metrics)
+        return Objective(compiled, self.num_classes)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "pooling": self.pooling}
+        return {**super().get_config(), **_head_config(self), "pooling": self.pooling}
 
 
 @serializable
-class TokenClassifier(Classifier, TokenModel):
+class TokenClassifier(EncoderOnly):
     """Token ids to the logits of each token's class.
 
     It is constructed like `SequenceClassifier`, without pooling.
@@ -140,19 +107,34 @@ class TokenClassifier(Classifier, TokenModel):
         TensorShape([1, 3, 5])
     """
 
-    _label_smoothing = 0.0
-    _default_metrics = ("accuracy",)
+    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CLASSIFIER_CHANGES
 
-    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        return self._classify(self._hidden_states(inputs, training), training)
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        num_layers: int,
+        num_heads: int,
+        intermediate_dim: int,
+        *,
+        num_classes: int = 2,
+        head_activation: Activation = None,
+        **options: Any,
+    ) -> None:
+        size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
+        super().__init__(*size, **options)
+        _add_head(self, num_classes, head_activation)
 
-    def _ignored_label(self) -> int:
-        return IGNORED_LABEL
+    def _head(self) -> heads.ClassHead:
+        return heads.ClassHead(self.head_hidden, self.head_dropout, self.head)
+
+    def _new_objective(self, compiled: Compiled) -> Objective:
+        labels = TokenLabels(self.num_classes, IGNORED_LABEL, self._counted_labels)
+        return TokenObjective(compiled, labels, 0.0, ("accuracy",))
 
     def _counted_labels(self, inputs: Any, labels: Tensor) -> Tensor:
-        if inputs is None or labels is None:
-            return labels
-        real = self._is_real(single_side(inputs).ids)
+        backbone = backbone_of(self)
+        real = backbone.tokens.is_real(backbone.side(inputs))
         if not checks.shapes_match(labels.shape, real.shape):
             raise ValueError(
                 f"`labels` must hold a class number for each id, in shape {tuple(real.shape)}; "
@@ -160,5 +142,5 @@ class TokenClassifier(Classifier, TokenModel):
             )
         return ops.where(real, labels, IGNORED_LABEL)
 
-    def _num_outputs(self) -> int:
-        return self.num_classes
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **_head_config(self)}

@@ -2,21 +2,20 @@
 
 from typing import Any, ClassVar, TypeVar
 
-from keras import ops
-
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
-from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.base import serializable
+from keras_transformer_blocks.layers.normalization import new_norm
 from keras_transformer_blocks.layers.stacks import Encoder
 from keras_transformer_blocks.models import heads
-from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.inputs import single_side
+from keras_transformer_blocks.models.backbones import Backbone
+from keras_transformer_blocks.models.base import BaseModel, shared_config
+from keras_transformer_blocks.models.copying import check_weights_carry_over, copy_weights
 from keras_transformer_blocks.models.presets import ENCODER_CHANGES
-from keras_transformer_blocks.models.row_model import RowModel
-from keras_transformer_blocks.models.token_model import TokenModel
-from keras_transformer_blocks.training.contrastive import ContrastiveLoss, unit_vectors
+from keras_transformer_blocks.models.token_stack import TokenStack
+from keras_transformer_blocks.training.contrastive import ContrastiveLoss
+from keras_transformer_blocks.training.objective import Compiled, Objective
 
-POOLINGS = ("mean", "max", "first")
 Model = TypeVar("Model", bound="EncoderOnly")
 
 
@@ -36,7 +35,7 @@ class EncoderOnly(BaseModel):
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
-        self.encoder = self._new_stack(Encoder, num_layers, "encoder")
+        self.encoder = self._built_stack(self._new_stack(Encoder, num_layers, "encoder"))
 
     @classmethod
     def from_encoder(cls: type[Model], start: "EncoderOnly", **arguments: Any) -> Model:
@@ -55,33 +54,17 @@ class EncoderOnly(BaseModel):
                 f"An encoder can be carried over only from an encoder-only model, such as one "
                 f"trained for fill-mask; got {type(start).__name__}."
             )
-        start._check_weights_carry_over(arguments)
-        model = cls(**{**start._shared_config(), **arguments})
-        model.embedding.set_weights(start.embedding.get_weights())
-        model.encoder.set_weights(list(start._merged_weights(start.encoder)))
+        check_weights_carry_over(start, arguments)
+        model = cls(**{**shared_config(start), **arguments})
+        copy_weights(start, model, "embedding", "encoder")
         return model
 
-    def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
-        return self._run_stack(self.encoder, self.embedding, single_side(inputs), training=training)
-
-    def _pooled(self, inputs: Any, pooling: str, training: bool | None) -> Tensor:
-        """One float32 vector a row, from its real tokens. A row without any gives zeros."""
-        side = single_side(inputs)
-        if side.segment_ids is not None:
-            raise ValueError("Pooling gives one vector a row, so the rows cannot be packed.")
-        hidden = ops.cast(self._hidden_states(inputs, training), "float32")
-        real = self._is_real(side.ids)[..., None]
-        if pooling == "max":
-            largest = ops.max(ops.where(real, hidden, -1e30), axis=1)
-            return ops.where(ops.any(real, axis=1), largest, 0.0)
-        weights = ops.cast(real, "float32")
-        if pooling == "first":
-            weights *= ops.cast(ops.equal(ops.cumsum(weights, axis=1), 1), "float32")
-        return ops.sum(hidden * weights, axis=1) / ops.maximum(ops.sum(weights, axis=1), 1.0)
+    def _backbone(self) -> Backbone:
+        return Backbone(TokenStack(self.embedding, self.encoder, self.padding_id))
 
 
 @serializable
-class TextEncoder(EncoderOnly, RowModel):
+class TextEncoder(EncoderOnly):
     """Token ids to a vector for each token or, with pooling, for each row.
 
     Args:
@@ -114,31 +97,26 @@ class TextEncoder(EncoderOnly, RowModel):
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
         self.pooling = (
-            None if pooling is None else checks.check_choice("pooling", pooling, POOLINGS)
+            None if pooling is None else checks.check_choice("pooling", pooling, heads.POOLINGS)
         )
         self.unit_length = unit_length
 
-    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        if self.pooling is None:
-            vectors = ops.cast(self._hidden_states(inputs, training), "float32")
-        else:
-            vectors = self._pooled(inputs, self.pooling, training)
-        return unit_vectors(vectors) if self.unit_length else vectors
+    def _head(self) -> heads.VectorHead:
+        return heads.VectorHead(self.pooling, self.unit_length)
 
-    def _default_loss_and_metrics(self) -> tuple[Any, None]:
+    def _new_objective(self, compiled: Compiled) -> Objective:
+        if compiled.loss is not None:
+            return Objective(compiled)
         if self.pooling is None:
             raise ValueError("Without `pooling` there is no default loss. Give `compile()` one.")
-        return ContrastiveLoss(), None
-
-    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
-        return super().compute_mask(inputs) if self.pooling is None else None
+        return Objective(compiled._replace(loss=ContrastiveLoss()))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "pooling": self.pooling, "unit_length": self.unit_length}
 
 
 @serializable
-class MaskedLM(EncoderOnly, TokenModel):
+class MaskedLM(EncoderOnly):
     """An encoder that says which token belongs at each position, through its tied embedding.
 
     Args:
@@ -154,8 +132,6 @@ class MaskedLM(EncoderOnly, TokenModel):
         >>> ktb.models.MaskedLM(100, 32, 1, 4, 64)(np.array([[5, 1, 7]])).shape
         TensorShape([1, 3, 100])
     """
-
-    _label_smoothing = 0.0
 
     def __init__(
         self,
@@ -173,16 +149,19 @@ class MaskedLM(EncoderOnly, TokenModel):
         super().__init__(*size, **options)
         self.head_hidden = heads.hidden_layer(self.hidden_dim, head_activation, self.dtype_policy)
         if self.head_hidden is not None:
-            self.head_norm = self.encoder.blocks[-1].feed_forward_norm._new_norm("head_norm")
+            self.head_norm = new_norm(
+                self.options.normalization, self.options.epsilon, self.dtype_policy, "head_norm"
+            )
             self.head_norm.build((None, None, self.hidden_dim))
-        self._add_output_bias(output_bias)
+        self.output_bias = output_bias
+        self.head_bias = heads.output_bias_layer(output_bias, self.vocabulary_size)
 
-    def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
-        hidden = super()._hidden_states(inputs, training)
-        return hidden if self.head_hidden is None else self.head_norm(self.head_hidden(hidden))
+    def _head(self) -> heads.VocabularyHead:
+        before = () if self.head_hidden is None else (self.head_hidden, self.head_norm)
+        return heads.VocabularyHead(self.embedding.embeddings, self.head_bias, before=before)
 
-    def _output_table(self) -> Tensor:
-        return self.embedding.embeddings
+    def _new_objective(self, compiled: Compiled) -> Objective:
+        return self._vocabulary_objective(compiled, label_smoothing=0.0)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,126 +1,134 @@
-"""`generate()`: its options, and the compiled searches that a model keeps."""
+"""`generate()`: a search over a model's backbone and head."""
 
-import dataclasses
 import functools
-import math
-import numbers
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
-import tensorflow as tf
+import keras
+from keras import ops
 
-from keras_transformer_blocks.decoding.beam import beam_search
-from keras_transformer_blocks.decoding.greedy import greedy_search
-from keras_transformer_blocks.decoding.request import Request
-from keras_transformer_blocks.decoding.sampling import NO_TOKEN
-from keras_transformer_blocks.decoding.state import Hypotheses, SpecialIds
-from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.devices import has_gpu
-from keras_transformer_blocks.layers.embedding import check_ids
-from keras_transformer_blocks.models.inputs import check_id_matrix
-from keras_transformer_blocks.models.row_options import (
-    MOST_NEW_TOKENS,
-    check_row_options,
-    one_value_a_row,
+from keras_transformer_blocks.backend import compiling
+from keras_transformer_blocks.backend.devices import has_gpu
+from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.decoding.beam import Finished, beam_search
+from keras_transformer_blocks.decoding.options import given_options, takes_search_options
+from keras_transformer_blocks.decoding.request import Request, option_tensors
+from keras_transformer_blocks.decoding.results import no_results, results
+from keras_transformer_blocks.decoding.searching import beams_of, check_special_ids, most_steps
+from keras_transformer_blocks.layers.cache import Cache
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.composed import backbone_of, head_of, overrides
+from keras_transformer_blocks.models.uncached import through_call
+
+_FEWEST_STEPS = (
+    64  # that JAX compiles a search for. It doubles from there, so new limits seldom do.
 )
-
-if TYPE_CHECKING:
-    from keras_transformer_blocks.models.generating_model import GeneratingModel
-
-MOST_BEAMS = 256
+_UNLIMITED = 2**30
 
 
-@dataclasses.dataclass(frozen=True)
-class Search:
-    """The options that shape a search's graph."""
+@compiling.without_autograph
+@takes_search_options
+def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
+    """Write a target for each source, or continue each prompt, with a key-value cache.
 
-    beams: int
-    length_penalty: float
-    early_stopping: bool = False
-    min_new_tokens: int = 0
-    first_id: int | None = None
-    n_best: int | None = None
+    It runs on every backend, and inside a `tf.function`. `max_new_tokens`, and the arguments from
+    `temperature` on, take one value or one for each row. A subclass with a `call` of its own is
+    searched through that, without a cache.
 
-    def __post_init__(self) -> None:
-        checks.check_count("beams", self.beams, maximum=MOST_BEAMS)
-        checks.check_count("min_new_tokens", self.min_new_tokens, 0, MOST_NEW_TOKENS)
-        penalty = self.length_penalty
-        if not isinstance(penalty, numbers.Real) or not 0 <= penalty < math.inf:
-            raise ValueError(f"`length_penalty` must be a number of at least 0; got {penalty!r}.")
-        if self.n_best is not None and checks.check_count("n_best", self.n_best) > self.beams:
-            raise ValueError(f"`n_best={self.n_best}` needs at least as many `beams`.")
+    Args:
+        ids: `(batch, length)` with padding, or lists of different lengths.
+        beams: 1 is greedy search, or sampling.
+        max_new_tokens: The end token counts. By default twice the source's length plus 10,
+            or 64 after a prompt. A learned position table ends the output sooner.
+        min_new_tokens: The end token cannot come before so many others.
+        first_id: Every output begins with this token.
+        length_penalty: Outputs are ranked by `log_probability / length^length_penalty`.
+        early_stopping: End a row's beam search as soon as it has `beams` finished outputs.
+        n_best: Return this many outputs for each row, best first, on a new second axis.
+        temperature, top_k, top_p, seed: Any of these turns sampling on. Temperature 0 is
+            greedy; `top_k=0` and `top_p=1` keep all tokens. One seed gives row `i` the seed
+            `seed + i`.
+        repetition_penalty: Above 1, lowers the logits of tokens that have occurred.
+        no_repeat_ngram_size: No run of this many tokens occurs twice; 0 allows any.
 
+    Returns:
+        A dict of tensors. `ids` is `(batch, length)`: the new tokens with the end token, then
+        padding. `lengths`, `ranking_scores`, `log_probabilities` and `truncated` (the limit
+        came before the end token) are `(batch,)`.
 
-class Generator:
-    """Runs searches over one model, and traces each kind of search once for all shapes."""
+    Example:
+        >>> model = ktb.models.Transformer(50, 16, 1, num_heads=2, intermediate_dim=32)
+        >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["ranking_scores"].shape
+        TensorShape([2, 2])
+    """
+    given, backbone = given_options("`generate()`", options), backbone_of(self)
 
-    def __init__(self, model: "GeneratingModel") -> None:
-        self._model = model
-        self._compiled: dict[tuple[Search, frozenset[str], bool], Callable[..., Hypotheses]] = {}
+    def run() -> Finished:
+        source = backbone.read(ids)
+        first = keras.tree.flatten(source)[0]
+        tensors, beams = option_tensors(given, ops.shape(first)[0]), beams_of(given)
+        check_special_ids(self.output_vocabulary_size, first_id=given.get("first_id"))
+        if first.shape[0] == 0:
+            return no_results(beams)
+        steps = most_steps(given, backbone.default_limits(first.shape[1] or 0))
+        if overrides(self, "call"):
+            request = _request(self, source, tensors, beams, steps)
+            inputs = ids if isinstance(source, dict) else source
+            return beam_search(*through_call(self, inputs, request), request)
+        sizes = {"beams": beams, "steps": max(2 ** (steps - 1).bit_length(), _FEWEST_STEPS)}
+        return _compiled_search(self)((source, tensors), sizes)
 
-    def __call__(
-        self, ids: Any, search: Search, options: Mapping[str, Any]
-    ) -> dict[str, tf.Tensor]:
-        ids = self._as_matrix(ids)
-        check_row_options(options, search.beams)
-        rows = one_value_a_row(options, ids)
-        kind = (search, frozenset(rows), has_gpu())
-        if kind not in self._compiled:
-            specs = {name: tf.TensorSpec([None], values.dtype) for name, values in rows.items()}
-            self._compiled[kind] = tf.function(
-                functools.partial(self._search, search),
-                input_signature=[tf.TensorSpec([None, None], "int32"), specs],
-                autograph=False,
-            )
-        return self._compiled[kind](ids, rows)._asdict()
-
-    def _search(self, search: Search, ids: tf.Tensor, rows: dict[str, tf.Tensor]) -> Hypotheses:
-        model, options = self._model, dict(rows)
-        prompts, state = model._start_decoding(ids)
-        # The last column is never padding, though it may have that id, as T5's start token does.
-        in_prompt = tf.pad(model._is_real(prompts[:, :-1]), [[0, 0], [0, 1]], constant_values=True)
-        limits = options.pop("max_new_tokens", None)
-        if limits is None:
-            limits = model._default_limits(self._lengths(ids))
-        if model._position_limit is not None:  # the last new token needs no position
-            limits = tf.minimum(limits, model._position_limit + 1 - _count(in_prompt))
-        request = Request(
-            limits,
-            SpecialIds(model.start_id, model.end_id, model.padding_id),
-            search.length_penalty,
-            tf.where(in_prompt, prompts, NO_TOKEN),
-            options,
-            search.early_stopping,
-            search.min_new_tokens,
-            search.first_id,
-        )
-        if search.beams == 1:
-            found = greedy_search(model._new_step(), state, request)
-        else:
-            found = beam_search(model._new_step(), state, request, search.beams, search.n_best or 1)
-        return found if search.n_best else Hypotheses(*(field[:, 0] for field in found))
-
-    def _lengths(self, ids: tf.Tensor) -> tf.Tensor:
-        return _count(self._model._is_real(ids))
-
-    def _as_matrix(self, ids: Any) -> tf.Tensor:
-        if any(isinstance(leaf, str) for leaf in tf.nest.flatten(ids)):
-            raise ValueError("`generate()` takes token ids. For text, use a task's `predict`.")
-        if isinstance(ids, list | tuple):
-            ids = tf.ragged.constant(ids, tf.int32)
-        if isinstance(ids, tf.RaggedTensor):
-            ids = ids.to_tensor(self._model.padding_id)
-        ids = tf.cast(ids, tf.int32)
-        check_id_matrix("ids", ids)
-        check_ids(ids, self._model.vocabulary_size)
-        limit, lengths = self._model._position_limit, checks.known_values(self._lengths(ids))
-        if limit is not None and lengths is not None and lengths.max(initial=0) > limit:
-            raise ValueError(
-                f"A row has {lengths.max()} tokens, but the learned position table has "
-                f"`max_length={limit}`. Shorten it; a task's `predict` does so and says so."
-            )
-        return ids
+    return compiling.for_inference(
+        lambda: results(run(), given.get("n_best"), self.end_id, self.padding_id)
+    )
 
 
-def _count(mask: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(mask, tf.int32), axis=1)
+def output_config(model: BaseModel) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in ("tie_embeddings", "start_id", "end_id")}
+
+
+class _KeptSearch:
+    """A compiled search, and what it was traced for. Keras does not look inside a plain object."""
+
+    def __init__(self, model: BaseModel, key: Any) -> None:
+        self.key, self._weights = key, model.weights  # which keeps their ids from being reused
+        self.search = compiling.compiled(functools.partial(_cached_search, model), model.weights)
+
+
+def _compiled_search(model: BaseModel) -> compiling.Function:
+    """One for all calls, until LoRA, quantization or the like changes what the model computes."""
+    special = (model.start_id, model.end_id, model.padding_id)
+    key = (tuple(map(id, model.weights)), special, head_of(model).scale, has_gpu())
+    kept = getattr(model, "_kept_search", None)
+    if kept is None or kept.key != key:
+        kept = model._kept_search = _KeptSearch(model, key)
+    return kept.search
+
+
+def _cached_search(model: BaseModel, tensors: Any, sizes: Mapping[str, Any]) -> Finished:
+    (source, options), backbone = tensors, backbone_of(model)
+    request = _request(model, source, options, sizes["beams"], sizes["steps"])
+    cache = backbone.new_cache(source, request.prompts, request.most_steps)
+    # The request's limits bound it, and a search makes the room that they need.
+    unlimited = ops.zeros_like(cache.past.length) + _UNLIMITED
+    cache = cache._replace(past=cache.past._replace(max_length=unlimited))
+    logits_of = head_of(model).projector(model.compute_dtype)
+
+    def step(ids: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
+        # Indexing drops the embedding's mask, which would hide a start id that is the padding id.
+        y, cache = backbone.tokens.stack.step(backbone.tokens.embedding(ids)[:, None], cache)
+        return logits_of(y[:, 0]), cache
+
+    return beam_search(step, cache, request)
+
+
+def _request(model: BaseModel, source: Any, options: Any, beams: Any, steps: Any) -> Request:
+    backbone, asked = backbone_of(model), options["max_new_tokens"]
+    prompts = backbone.prompts(source)
+    limits = ops.where(asked > 0, asked, backbone.default_limits(backbone.source_lengths(source)))
+    if (table := backbone.tokens.position_limit) is not None:  # the last token needs no position
+        limits = ops.minimum(limits, table + 1 - ops.sum(ops.cast(prompts >= 0, "int32"), axis=1))
+    banned = (model.padding_id, model.start_id)
+    return Request(
+        prompts, {**options, "max_new_tokens": limits}, model.end_id, banned, beams, steps
+    )

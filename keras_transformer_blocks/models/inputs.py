@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import keras
+import numpy as np
+from keras import ops
+
+from keras_transformer_blocks.backend.tensors import padded
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
 
@@ -53,6 +58,37 @@ def source_and_target(inputs: Any) -> tuple[Side, Side]:
             f"got {source.ids.shape[0]} and {target.ids.shape[0]}."
         )
     return source, target
+
+
+def inputs_and_target(inputs: Any) -> tuple[Any, Side]:
+    if not isinstance(inputs, tuple | list) or len(inputs) != 2 or keras.tree.is_nested(inputs[1]):
+        raise ValueError(
+            "EncoderDecoder takes a pair, `(inputs, target_ids)`. A dataset for `fit()` yields "
+            "`((inputs, target_ids), labels)`."
+        )
+    check_id_matrix("target_ids", inputs[1])
+    return inputs[0], Side(inputs[1])
+
+
+def id_matrix(rows: Any, padding_id: int) -> Tensor:
+    """int32 (batch, length), also from ragged ids or lists of different lengths."""
+    if any(isinstance(leaf, str | bytes) for leaf in keras.tree.flatten(rows)):
+        raise ValueError("`generate()` takes token ids. For text, use a task's `predict`.")
+    if isinstance(rows, list | tuple):
+        rows = [
+            ops.convert_to_numpy(row) if ops.is_tensor(row) else np.asarray(row) for row in rows
+        ]
+        if all(row.ndim == 1 for row in rows):
+            width = max(map(len, rows), default=0)
+            rows = keras.utils.pad_sequences(rows, width, padding="post", value=padding_id)
+    ids = ops.cast(
+        ops.convert_to_tensor(
+            np.array(rows) if isinstance(rows, list) else padded(rows, padding_id)
+        ),
+        "int32",
+    )
+    check_id_matrix("ids", ids)
+    return ids
 
 
 def check_id_matrix(name: str, ids: Tensor) -> None:

@@ -1,26 +1,23 @@
 """The encoder-decoder transformer of "Attention Is All You Need"."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-import keras
-from keras import ops
+from typing import Any
 
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.base import serializable
 from keras_transformer_blocks.layers.depth import encoder_residuals
+from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.stacks import Decoder, Encoder
-from keras_transformer_blocks.models.base import WITH_SCORES
-from keras_transformer_blocks.models.generating_model import GeneratingModel
-from keras_transformer_blocks.models.inputs import Side, source_and_target
+from keras_transformer_blocks.models import generation
+from keras_transformer_blocks.models.backbones import TokensToTokens
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.heads import VocabularyHead, output_bias_layer
 from keras_transformer_blocks.models.presets import TRANSFORMER_CHANGES
-
-if TYPE_CHECKING:
-    from keras_transformer_blocks.decoding.state import State
+from keras_transformer_blocks.models.token_stack import TokenStack
+from keras_transformer_blocks.training.objective import Compiled, Objective
 
 
 @serializable
-class Transformer(GeneratingModel):
+class Transformer(BaseModel):
     """An encoder-decoder transformer, from token ids to the logits of each next target token.
 
     Args:
@@ -55,7 +52,6 @@ class Transformer(GeneratingModel):
         ['accuracy', 'loss', 'perplexity']
     """
 
-    _input_names = ("source_ids", "target_ids")
     _preset_changes = TRANSFORMER_CHANGES
 
     def __init__(
@@ -91,73 +87,39 @@ class Transformer(GeneratingModel):
             self.decoder_embedding = self._new_embedding(
                 target_vocabulary_size, "decoder_embedding"
             )
-        self.encoder = self._new_stack(Encoder, num_layers, "encoder", num_residuals=num_residuals)
-        self.decoder = self._new_stack(Decoder, decoder_layers, "decoder")
+        encoder = self._new_stack(Encoder, num_layers, "encoder", num_residuals=num_residuals)
+        self.encoder = self._built_stack(encoder)
+        decoder = self._new_stack(Decoder, decoder_layers, "decoder")
+        self.decoder = self._built_stack(decoder, self.hidden_dim)
         self.output_scale = checks.check_positive("output_scale", output_scale)
         self._add_output(
-            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id, output_bias
+            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id
         )
+        self.output_bias = output_bias
+        self.head_bias = output_bias_layer(output_bias, self.output_vocabulary_size)
 
-    def _scaled(self, hidden: Tensor) -> Tensor:
-        return hidden if self.output_scale == 1 else hidden * self.output_scale
-
-    def _real_targets(self, target: Side) -> Tensor:
-        real = self._is_real(target.ids)
-        if self.start_id != self.padding_id:
-            return real
-        if target.segment_ids is not None:
-            return ops.not_equal(target.segment_ids, 0)
-        return ops.logical_or(real, ops.equal(ops.arange(ops.shape(real)[1], dtype="int32"), 0))
-
-    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
-        return self._real_targets(source_and_target(inputs)[1])
-
-    def _target_embedding(self) -> keras.Layer:
+    def _target_embedding(self) -> TokenEmbedding:
         return self.embedding if self.decoder_embedding is None else self.decoder_embedding
 
-    def _id_inputs(self, inputs: Any) -> list[tuple[str, Tensor, int]]:
-        source, target = source_and_target(inputs)
-        return [
-            ("source_ids", source.ids, self.vocabulary_size),
-            ("target_ids", target.ids, self.output_vocabulary_size),
-        ]
-
-    def _hidden_states(self, inputs: Any, training: bool | None) -> Tensor:
-        source, target = source_and_target(inputs)
-        context = self._run_stack(self.encoder, self.embedding, source, training=training)
-        return self._scaled(self._decode(target, source, context, training=training))
-
-    def _scores_by_block(self, inputs: Any) -> dict[str, Sequence[Tensor]]:
-        source, target = source_and_target(inputs)
-        context, scores = self._run_stack(self.encoder, self.embedding, source, **WITH_SCORES)
-        masked, cross = zip(*self._decode(target, source, context, **WITH_SCORES)[1], strict=True)
-        return {"encoder": scores, "masked": masked, "cross": cross}
-
-    def _decode(self, target: Side, source: Side, context: Tensor, **arguments: Any) -> Tensor:
-        return self._run_stack(
-            self.decoder,
-            self._target_embedding(),
-            target,
-            self._real_targets(target),
-            context=context,
-            context_padding_mask=self._is_real(source.ids),
-            context_segment_ids=source.segment_ids,
-            **arguments,
+    def _backbone(self) -> TokensToTokens:
+        target = TokenStack(self._target_embedding(), self.decoder, self.padding_id, self.start_id)
+        return TokensToTokens(
+            target, self.start_id, TokenStack(self.embedding, self.encoder, self.padding_id)
         )
 
-    def _default_limits(self, lengths: Tensor) -> Tensor:
-        return 2 * lengths + 10
+    def _head(self) -> VocabularyHead:
+        table = (self._target_embedding() if self.head is None else self.head).embeddings
+        return VocabularyHead(table, self.head_bias, self.output_scale)
 
-    def _start_decoding(self, ids: Tensor) -> "tuple[Tensor, State]":
-        from keras_transformer_blocks.models import cache
+    def _new_objective(self, compiled: Compiled) -> Objective:
+        return self._vocabulary_objective(compiled, label_smoothing=0.1)
 
-        context = self._run_stack(self.encoder, self.embedding, Side(ids), training=False)
-        starts = ops.full((ops.shape(ids)[0], 1), self.start_id, "int32")
-        return starts, cache.before_target(self.decoder, context, self._is_real(ids))
+    generate = generation.generate
 
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
+            **generation.output_config(self),
             "target_vocabulary_size": self.target_vocabulary_size,
             "num_decoder_layers": self.num_decoder_layers,
             "output_bias": self.output_bias,

@@ -10,6 +10,7 @@ from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import RotaryPositionalEncoding
 from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.plots.figures import new_figure, number_whole
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def _scheme(position: Any, hidden_dim: int | None) -> tuple[keras.Layer, int, in
     if isinstance(position, BaseModel):
         if hidden_dim is not None:
             raise ValueError("A model has its own `hidden_dim`, so leave that out.")
-        stack = position._stacks()[0]
+        stack = backbone_of(position).stacks[0]
         attention = stack.blocks[0].self_attention
         width = position.hidden_dim if attention.position is None else attention._head_dim
         heads, causal = attention.num_heads, attention._causal

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.families import (
     bart,
@@ -54,7 +54,7 @@ def load(
         >>> task.predict(["The house is wonderful."])  # doctest: +SKIP
         ['Das Haus ist wunderbar.']
     """
-    checks.check_tensorflow_backend("`ktb.pretrained.load`")
+    check_tensorflow_backend("`ktb.pretrained.load`")
     for module in ("huggingface_hub", "safetensors"):
         if importlib.util.find_spec(module) is None:
             raise ModuleNotFoundError(

@@ -1,3 +1,5 @@
-"""SavedModels that obey TF Serving's rules. Used through a task's `export()`."""
+"""SavedModels that obey TF Serving's rules. A task's `export()` writes one with text as input."""
 
-__all__: list[str] = []
+from keras_transformer_blocks.serving.searches import export_search
+
+__all__ = ["export_search"]

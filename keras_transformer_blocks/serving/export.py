@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.devices import tracing_for_cpu
+from keras_transformer_blocks.backend.devices import tracing_for_cpu
 from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.requests import in_slices, within_limit
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
@@ -17,15 +17,16 @@ from keras_transformer_blocks.serving.warmup import write_warmup_requests
 class Signature(NamedTuple):
     function: Callable[..., Mapping[str, tf.Tensor]]
     # Some rows for each input. They give its name and type, and are the warm-up request.
-    example: Mapping[str, Sequence[Any]]
+    example: Mapping[str, Any]
     at_once: int | None = None  # rows, unless the function bounds its own memory
+    specs: Mapping[str, tf.TensorSpec] = {}  # of inputs that have more than one value a row
 
 
 def export_version(
     directory: Path,
     signatures: Mapping[str, Signature],
     model: keras.Model,
-    tokenizers: Sequence[tf.Module],
+    resources: Sequence[Any],
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder."""
     if (directory / "saved_model.pb").exists():
@@ -35,7 +36,7 @@ def export_version(
     root = tf.Module()
     # The bare variables: tracking the model would also store its optimizer.
     root.weights = [weight.value for weight in model.weights]
-    root.tokenizers = list(tokenizers)
+    root.resources = list(resources)
     with tracing_for_cpu():  # a model from a GPU is mostly served without one
         functions = {name: _trace(signature) for name, signature in signatures.items()}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -50,12 +51,13 @@ def export_version(
             cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
             raise OSError(f"Cannot write in {directory}: {cause}. Is its disk full?") from error
         check_servable(draft)
-        write_warmup_requests(draft, {name: each.example for name, each in signatures.items()})
+        if examples := {name: each.example for name, each in signatures.items() if each.example}:
+            write_warmup_requests(draft, examples)
         return draft.rename(directory / str(_latest_version(directory) + 1))
 
 
 def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
-    specs = {
+    specs = signature.specs or {
         name: tf.TensorSpec([None], tf.constant(rows).dtype, name=name)
         for name, rows in signature.example.items()
     }

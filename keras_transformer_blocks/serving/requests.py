@@ -1,4 +1,4 @@
-"""Bounding the memory and the time that one request may take."""
+"""Bounding the memory and the time that one request may take, and keeping its reply valid."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -6,12 +6,22 @@ from typing import Any
 import tensorflow as tf
 
 MOST_ROWS = 10_000
+_ROWS_AT_ONCE, _BEAMS_AT_ONCE = 64, 512
 Tensors = Mapping[str, tf.Tensor]
+
+
+def rows_at_once(beams: int = 1) -> int:
+    return min(_ROWS_AT_ONCE, _BEAMS_AT_ONCE // beams)
+
+
+def finite(scores: tf.Tensor) -> tf.Tensor:
+    """REST writes an infinity or a NaN as invalid JSON, which would spoil the whole reply."""
+    return tf.where(tf.math.is_finite(scores), scores, tf.float32.min)
 
 
 def within_limit(inputs: Tensors) -> Tensors:
     """`inputs`, available only if they are few enough. A server's own batches are far smaller."""
-    rows = tf.size(next(iter(inputs.values())))
+    rows = tf.shape(next(iter(inputs.values())))[0]
     message = f"A request may have at most {MOST_ROWS:,} rows. Split it. This one has"
     with tf.control_dependencies([tf.debugging.Assert(rows <= MOST_ROWS, [message, rows])]):
         return {name: tf.identity(values) for name, values in inputs.items()}
@@ -19,7 +29,7 @@ def within_limit(inputs: Tensors) -> Tensors:
 
 def in_slices(function: Callable[..., Tensors], inputs: Tensors, at_once: int) -> Tensors:
     """`function(**inputs)`, on at most so many rows at a time."""
-    specs = {name: tf.TensorSpec([None], values.dtype) for name, values in inputs.items()}
+    specs = {name: tf.TensorSpec([None, *t.shape[1:]], t.dtype) for name, t in inputs.items()}
     traced = tf.function(lambda **rows: function(**rows), autograph=False)
     traced = traced.get_concrete_function(**specs)
     shapes = {name: output.shape for name, output in traced.structured_outputs.items()}
@@ -33,7 +43,7 @@ def in_slices(function: Callable[..., Tensors], inputs: Tensors, at_once: int) -
         name: tf.zeros([0, *(size or 0 for size in output.shape[1:])], output.dtype)
         for name, output in traced.structured_outputs.items()
     }
-    count = tf.size(next(iter(inputs.values())))
+    count = tf.shape(next(iter(inputs.values())))[0]
     return tf.while_loop(
         lambda start, _: start < count,
         add_slice,

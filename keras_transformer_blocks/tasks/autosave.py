@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_transformer_blocks.training.workers import Workers
+from keras_transformer_blocks.backend.workers import Workers
 
 _SECONDS_APART = 180.0
 _LARGEST_SHARE = 0.05  # of the time; rounds that are too short for that share a checkpoint

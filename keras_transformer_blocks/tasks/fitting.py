@@ -8,7 +8,8 @@ import keras
 import tensorflow as tf
 
 from keras_transformer_blocks.data.batching import Batches
-from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.base import BaseModel, pace_of
+from keras_transformer_blocks.models.composed import can_split_batches
 from keras_transformer_blocks.tasks.best_weights import BestWeights
 from keras_transformer_blocks.tasks.checkpoint import Checkpoint
 from keras_transformer_blocks.tasks.recipe import Plan, Recipe
@@ -57,7 +58,7 @@ class Fitting(keras.callbacks.Callback):
         self._batches, self._validation, self._plan = batches, validation, plan
         self._recipe, self._rising_dropout = recipe, rising_dropout
         self._most_rounds, self._round_steps = plan.rounds(recipe, batches.per_pass)
-        self._schedule = BudgetScheduler(plan.time_limit, warmup_steps=model._pace().warmup_steps)
+        self._schedule = BudgetScheduler(plan.time_limit, warmup_steps=pace_of(model).warmup_steps)
         self._schedule._compiling_steps = batches.shapes or 1
         self._history = keras.callbacks.History()
         self.recorder = Recorder(self._schedule)
@@ -102,7 +103,7 @@ class Fitting(keras.callbacks.Callback):
     @contextlib.contextmanager
     def _step_options(self) -> Iterator[Callbacks]:
         model, plan = self.model, self._plan
-        if plan.accumulate > 1 and not model._can_split_batches():
+        if plan.accumulate > 1 and not can_split_batches(model):
             raise ValueError("`accumulate` cannot split the loss that this model computes itself.")
         model._batch_parts = plan.accumulate
         try:

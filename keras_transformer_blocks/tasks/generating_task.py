@@ -6,41 +6,47 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from keras_transformer_blocks.models import row_options
-from keras_transformer_blocks.models.generation import Search
+from keras_transformer_blocks.decoding.options import (
+    OPTIONS,
+    ROW_OPTIONS,
+    SAMPLING_OPTIONS,
+    check_value,
+    given_options,
+)
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.tasks.prediction import rows_at_once
+from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Task
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 # One client's row must not hold up a shared batch without end.
 MOST_SERVED_TOKENS = 2048
-# The inputs of `with_options`, each with the value that leaves it off. A REST client has to send
-# them all, so a new option needs a new signature.
-_SERVED_OPTIONS = {
-    "max_new_tokens": 0,
-    "temperature": 0.0,
-    "top_k": 0,
-    "top_p": 1.0,
-    "seed": 0,
-    "repetition_penalty": 1.0,
-    "no_repeat_ngram_size": 0,
-}
-_SEARCH_OPTIONS = {
-    "length_penalty": 1.0,
-    "early_stopping": False,
-    "min_new_tokens": 0,
-    "first_id": None,
+# The inputs of `with_options`, in which each is `off` by that value. A REST client has to send them
+# all, so a new option needs a new signature.
+_SERVED_OPTIONS = (
+    "max_new_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "seed",
+    "repetition_penalty",
+    "no_repeat_ngram_size",
+)
+# A task gives one output a row, and has its own default for `beams`. The order is the reference's.
+_OPTIONS = {
+    "beams": None,
+    **dict.fromkeys(("length_penalty", "early_stopping")),
+    **{
+        name: o.default
+        for name, o in OPTIONS.items()
+        if name not in ("beams", "n_best") and not o.per_row
+    },
+    **dict.fromkeys(ROW_OPTIONS),
 }
 
 
 class GeneratingTask(Task):
     _default_beams: ClassVar[int]
-    _known_options: ClassVar[Mapping[str, Any]] = {
-        "beams": None,
-        **_SEARCH_OPTIONS,
-        **dict.fromkeys(row_options.ROW_OPTIONS),
-    }
+    _known_options: ClassVar[Mapping[str, Any]] = _OPTIONS
 
     def __init__(
         self,
@@ -69,21 +75,20 @@ class GeneratingTask(Task):
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options({**self._defaults_beside(options), **options})
         if options["temperature"] == 0:  # the usual search, as in `with_options`
-            options.update(dict.fromkeys(row_options.SAMPLING_OPTIONS))
+            options.update(dict.fromkeys(SAMPLING_OPTIONS))
         if options["beams"] is None:
             options["beams"] = 1 if _samples(options) else self._default_beams
         # These check the options before any work.
-        Search(options["beams"], **{name: options[name] for name in _SEARCH_OPTIONS})
-        for name in row_options.ROW_OPTIONS:
-            if options[name] is not None:
-                row_options.check_value(name, options[name], options["beams"])
+        search = given_options(type(self).__name__, {name: options[name] for name in _OPTIONS})
+        for name, value in search.items():
+            check_value(name, value)
         return options
 
     def _defaults_beside(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A caller who asks for beams overrules default sampling, and the reverse."""
         overruled: Collection[str] = ()
         if given.get("beams") is not None:
-            overruled = row_options.SAMPLING_OPTIONS
+            overruled = SAMPLING_OPTIONS
         elif _samples(given):
             overruled = ["beams"]
         return {name: v for name, v in self.default_options.items() if name not in overruled}
@@ -96,7 +101,7 @@ class GeneratingTask(Task):
         return self._write(text, ceiling=tf.int32.max, **options)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        example = {name: [off, off] for name, off in _SERVED_OPTIONS.items()}
+        example = {name: [OPTIONS[name].off] * 2 for name in _SERVED_OPTIONS}
         example["temperature"] = [0.0, 1.0]  # a row for each search
         run = functools.partial(self._run_with_options, options)
         at_once = rows_at_once(options["beams"])
@@ -105,7 +110,7 @@ class GeneratingTask(Task):
 
     def _run_with_options(self, fixed: dict[str, Any], text: tf.Tensor, **rows: Any) -> Outputs:
         asked = rows.pop("max_new_tokens")
-        rows = {name: row_options.repaired(name, values) for name, values in rows.items()}
+        rows = {name: _repaired(name, values) for name, values in rows.items()}
         own_limit = int(fixed["max_new_tokens"] or 0)
         rows["max_new_tokens"] = tf.where(asked > 0, asked, own_limit)
         ceiling = max(MOST_SERVED_TOKENS, own_limit)
@@ -119,11 +124,20 @@ class GeneratingTask(Task):
             {name: tf.gather(values, place) for name, values in {"text": text, **rows}.items()}
             for place in places
         )
-        searched.update(dict.fromkeys(row_options.SAMPLING_OPTIONS), beams=fixed["beams"])
+        searched.update(dict.fromkeys(SAMPLING_OPTIONS), beams=fixed["beams"])
         parts = (write(**searched), write(**sampled))
         return tf.nest.map_structure(lambda *both: tf.dynamic_stitch(places, both), *parts)
 
 
 def _samples(options: Mapping[str, Any]) -> bool:
-    asks = any(options.get(name) is not None for name in row_options.SAMPLING_OPTIONS)
+    asks = any(options.get(name) is not None for name in SAMPLING_OPTIONS)
     return asks and options.get("temperature") != 0
+
+
+def _repaired(name: str, values: tf.Tensor) -> tf.Tensor:
+    """A server may not refuse one row, so a value out of range becomes the nearest allowed."""
+    option = OPTIONS[name]
+    if values.dtype.is_floating:
+        values = tf.where(tf.math.is_nan(values), option.off, values)
+    kind = type(option.off)
+    return tf.clip_by_value(values, kind(option.lowest), kind(option.highest))

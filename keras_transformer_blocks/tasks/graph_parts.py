@@ -26,8 +26,3 @@ def tokenize_sentences(
 
 def lengths_of(rows: tf.RaggedTensor) -> tf.Tensor:
     return tf.cast(rows.row_lengths(), tf.int32)
-
-
-def finite(scores: tf.Tensor) -> tf.Tensor:
-    """REST writes an infinity or a NaN as invalid JSON, which would spoil the whole reply."""
-    return tf.where(tf.math.is_finite(scores), scores, tf.float32.min)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.options import DROPOUTS
+from keras_transformer_blocks.models.base import dropouts_of, pace_of
+from keras_transformer_blocks.models.copying import check_weights_carry_over, copy_model
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.text import SentencePieceTokenizer
@@ -41,7 +43,7 @@ def from_nothing(
     )
     task = kind(model, tokenizer, max_length=length, **settings)
     if kind._recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
-        task._rising_dropout = RisingDropout(model, model._dropouts())
+        task._rising_dropout = RisingDropout(model, dropouts_of(model))
     task._made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
     return task
 
@@ -54,9 +56,9 @@ def from_trained(
     lora_rank: int | None,
     model_options: dict[str, Any],
 ) -> SomeTask:
-    start.model._check_weights_carry_over(model_options)
+    check_weights_carry_over(start.model, model_options)
     if start.model.fine_tuning_rate is None:
-        rate = _FINE_TUNING_SHARE * start.model._pace().peak_rate
+        rate = _FINE_TUNING_SHARE * pace_of(start.model).peak_rate
         model_options = {"fine_tuning_rate": rate, **model_options}
     if lora_rank is not None:  # adapters are too small to need dropout, which slows them
         model_options = {**dict.fromkeys(DROPOUTS, 0.0), **model_options}
@@ -66,7 +68,7 @@ def from_trained(
     if isinstance(start, kind) and all(set(v) <= set(own[k]) for k, v in settings.items()):
         if start.model.options.sliding_window == start.max_length:
             model_options = {**kind._for_length(length), **model_options}
-        model, settings = start.model._copy(**model_options), own
+        model, settings = copy_model(start.model, **model_options), own
     elif issubclass(kind._model_kind, EncoderOnly) and isinstance(start.model, EncoderOnly):
         model = kind._model_kind.from_encoder(start.model, **{**options, **model_options})
     else:

@@ -13,9 +13,11 @@ from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.spool import Text, lines_of, parts_of
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
+from keras_transformer_blocks.models.composed import backbone_of, head_of, overrides
+from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
-from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
+from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.task import Outputs, Task
 from keras_transformer_blocks.text.ragged import as_texts, row_of_each, rows_joined
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped
@@ -97,6 +99,12 @@ class MaskFiller(Task):
             raise ValueError(f"`n_best={options['n_best']}` is more than the vocabulary has.")
         return options
 
+    def _logits_at(self, ids: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+        if overrides(self.model, "call"):
+            return tf.gather_nd(self.model(ids, training=False), places)
+        states = backbone_of(self.model)(ids, training=False).states
+        return head_of(self.model).projector(states.dtype)(tf.gather_nd(states, places))
+
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         n_best, text = options["n_best"], stripped(repair_utf8(text))
         beginning, is_part = self.tokenizer._enough_of(text, self.max_length * len(MASK))
@@ -104,9 +112,8 @@ class MaskFiller(Task):
         ids, was_cut = self.tokenizer._framed(ids, self.max_length)
         is_gap = is_gap[:, : self.max_length - self.tokenizer._frame_size]
         rows, columns = tf.unstack(tf.where(is_gap.to_tensor(False)), axis=1)
-        hidden = self.model._hidden_states(ids.to_tensor(self.model.padding_id), training=False)
         places = tf.stack([rows, columns + len(self.tokenizer._ids_before)], axis=1)
-        logits = self.model._logits(tf.gather_nd(hidden, places))
+        logits = self._logits_at(ids.to_tensor(self.model.padding_id), places)
 
         begins_word = tf.gather_nd(after_space.to_tensor(False), tf.stack([rows, columns], axis=1))
         fits = tf.gather(self._candidates, tf.cast(begins_word, tf.int32))

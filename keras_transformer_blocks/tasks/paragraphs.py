@@ -1,13 +1,12 @@
 """Translating rows of several sentences: split, translate in batches, and join."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer_blocks.decoding.state import gather, loop
-from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
-from keras_transformer_blocks.tasks.prediction import rows_at_once
+from keras_transformer_blocks.backend.loops import gather, loop
+from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.text.sentences import split_sentences
 from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
@@ -58,12 +57,12 @@ def in_batches(
     """`translate`, on batches of like length. The results keep the sentences' order."""
     order = tf.argsort(tf.strings.length(sentences), stable=True)
 
-    def add_batch(done: Outputs) -> tuple[Any, ...]:
+    def add_batch(done: Outputs) -> Outputs:
         batch = order[tf.size(done["text"]) :][: rows_at_once(beams)]
         new = translate(*gather((sentences, *columns), batch))
-        return ({name: tf.concat([done[name], new[name]], axis=0) for name in done},)
+        return {name: tf.concat([done[name], new[name]], axis=0) for name in done}
 
     kinds = {"text": tf.string, "score": tf.float32, "truncated": tf.bool}
     nothing = {name: tf.constant([], dtype) for name, dtype in kinds.items()}
-    (done,) = loop(lambda done: tf.size(done["text"]) < tf.size(order), add_batch, (nothing,))
+    done = loop(lambda done: tf.size(done["text"]) < tf.size(order), add_batch, nothing)
     return gather(done, tf.math.invert_permutation(order))

@@ -6,14 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.text.strings import as_strings
 
-_MOST_ROWS, _MOST_BEAMS = 64, 512
 _MOST_CHARACTERS = 8192  # rows times the longest row, which bounds a batch's memory
-
-
-def rows_at_once(beams: int = 1) -> int:
-    return min(_MOST_ROWS, _MOST_BEAMS // beams)
 
 
 def map_rows(

@@ -7,12 +7,12 @@ from typing import Any
 
 import keras
 
+from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.data.batching import Batching
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.base import BaseModel, pace_of
 from keras_transformer_blocks.text.vocabulary import GROWTH
 from keras_transformer_blocks.training import optimizers
-from keras_transformer_blocks.training.workers import workers_of
 
 _DEFAULT_MINUTES = 10.0
 # A timed run validates after each pass over the data, but within these numbers of steps.
@@ -94,7 +94,7 @@ class Plan:
     def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel) -> "Plan":
         usual = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
         uses_muon = choices.get("optimizer", usual) == "muon" and recipe.prefers_muon
-        peak = model._pace().muon_rate if uses_muon else model._pace().peak_rate
+        peak = pace_of(model).muon_rate if uses_muon else pace_of(model).peak_rate
         plan = cls(
             usual, recipe.rate_factor * peak, recipe.batch_tokens, 1, seed_for_batches(model)
         )
@@ -130,7 +130,7 @@ class Plan:
     def new_optimizer(
         self, recipe: Recipe, model: BaseModel, steps_per_pass: int
     ) -> keras.Optimizer:
-        decay, passes = model._pace().weight_decay, recipe.decay_passes
+        decay, passes = pace_of(model).weight_decay, recipe.decay_passes
         if passes is not None:
             decay = optimizers.weight_decay_over(passes * steps_per_pass, self.learning_rate)
         return optimizers.named_optimizer(

@@ -12,11 +12,16 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
+from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.models.copying import copy_model
 from keras_transformer_blocks.serving.export import Signature, export_version
+from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, making, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.making import SomeTask
@@ -27,7 +32,6 @@ from keras_transformer_blocks.tasks.training_folder import training_folder
 from keras_transformer_blocks.tasks.training_run import TrainingRun
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
-from keras_transformer_blocks.training.workers import workers_of
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
 Outputs = dict[str, tf.Tensor]
@@ -49,7 +53,7 @@ class Task:
     )
 
     def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
-        checks.check_tensorflow_backend(type(self).__name__)
+        check_tensorflow_backend(type(self).__name__)
         if not isinstance(model, self._model_kind):
             raise ValueError(
                 f"{type(self).__name__} needs a {self._model_kind.__name__} as its `model`; got "
@@ -60,7 +64,7 @@ class Task:
         self.history: list[dict[str, float]] = []  # of the last `fit`
         self._rising_dropout: RisingDropout | None = None
         self._made_with: dict[str, Any] = {}  # arguments that leave no trace in the model's config
-        limit = model._position_limit
+        limit = backbone_of(model).tokens.position_limit
         if max_length is None:
             max_length = self._default_max_length()
         self.max_length = checks.check_count("max_length", max_length, tokenizer._frame_size + 1)
@@ -71,7 +75,8 @@ class Task:
         self._check_tokenizer(tokenizer, model.vocabulary_size, "input")
 
     def _default_max_length(self) -> int:
-        return min(self._recipe.max_length, self.model._position_limit or self._recipe.max_length)
+        usual = self._recipe.max_length
+        return min(usual, backbone_of(self.model).tokens.position_limit or usual)
 
     @classmethod
     def from_examples(
@@ -340,7 +345,7 @@ class Task:
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)
-        at_once = prediction.rows_at_once(options.get("beams", 1))
+        at_once = rows_at_once(options.get("beams", 1))
         return {"serving_default": Signature(run, {"text": WARMUP_TEXTS}, at_once)}
 
     def _in_float32(self: SomeTask) -> SomeTask:
@@ -349,5 +354,5 @@ class Task:
         if model.dtype_policy.name == "float32" and not model.compiled and model.lora_rank is None:
             return self  # a copy would double an import's memory
         task = copy.copy(self)
-        task.model = model._copy(dtype="float32")
+        task.model = copy_model(model, dtype="float32")
         return task

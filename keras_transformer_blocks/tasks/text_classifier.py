@@ -9,9 +9,10 @@ from keras_transformer_blocks.data.batching import Batches, Batching
 from keras_transformer_blocks.data.bucketing import bucketed
 from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import SequenceClassifier
+from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
+from keras_transformer_blocks.tasks.graph_parts import tokenize_sentences
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs

@@ -11,9 +11,10 @@ from keras_transformer_blocks.data.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.pairs import Pair
 from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import TextEncoder
+from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.graph_parts import finite, tokenize_sentences
+from keras_transformer_blocks.tasks.graph_parts import tokenize_sentences
 from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs, Task
 from keras_transformer_blocks.text.tokenizer import Tokenizer

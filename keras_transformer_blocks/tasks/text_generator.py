@@ -12,10 +12,12 @@ from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.spool import parts_of
 from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
 from keras_transformer_blocks.models import CausalLM
+from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.tasks.encoding import tokenize_all
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
-from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of
+from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.training.loss import cross_entropy
@@ -71,7 +73,9 @@ class TextGenerator(GeneratingTask):
 
     def _default_max_length(self) -> int:
         window = self.model.options.sliding_window
-        return self.model._position_limit or max(window or 0, self._recipe.max_length)
+        return backbone_of(self.model).tokens.position_limit or max(
+            window or 0, self._recipe.max_length
+        )
 
     @classmethod
     def _for_length(cls, max_length: int) -> dict[str, Any]:
@@ -117,9 +121,9 @@ class TextGenerator(GeneratingTask):
     ) -> Outputs:
         ending, is_part = self.tokenizer._enough_of(text, self.max_length, from_end=True)
         ids = self.tokenizer._tokenize_prompts(ending)
-        lengths = lengths_of(ids)
-        asked = tf.where(max_new_tokens > 0, max_new_tokens, self.model._default_limits(lengths))
-        if self.model._slides():
+        lengths, backbone = lengths_of(ids), backbone_of(self.model)
+        asked = tf.where(max_new_tokens > 0, max_new_tokens, backbone.default_limits(lengths))
+        if backbone.slides:
             kept, limits = tf.minimum(lengths, self.max_length), asked
         else:  # the last new token is never read, so it needs no room
             kept = tf.minimum(

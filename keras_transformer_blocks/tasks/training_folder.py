@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from keras_transformer_blocks.backend.workers import Workers
 from keras_transformer_blocks.tasks import token_cache
 from keras_transformer_blocks.tasks.checkpoint import Checkpoint
 from keras_transformer_blocks.tasks.folder_lock import locked
 from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, MANIFEST, claimed
-from keras_transformer_blocks.training.workers import Workers
 
 
 @dataclasses.dataclass(frozen=True)

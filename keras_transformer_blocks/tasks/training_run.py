@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
+from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.data.batching import Batching
+from keras_transformer_blocks.models.base import dropouts_of
 from keras_transformer_blocks.tasks import token_cache
 from keras_transformer_blocks.tasks.autosave import Autosave
 from keras_transformer_blocks.tasks.checkpoint import write_checkpoint
@@ -20,7 +22,6 @@ from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, write_run
 from keras_transformer_blocks.tasks.token_cache import Tokenized
 from keras_transformer_blocks.tasks.training_folder import TrainingFolder
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
-from keras_transformer_blocks.training.workers import workers_of
 
 if TYPE_CHECKING:
     from keras_transformer_blocks.tasks.task import Task
@@ -48,7 +49,7 @@ class TrainingRun:
             )
         task._made_with, task._rising_dropout = record["made_with"], None
         if record["position"]["exposure"] is not None:
-            task._rising_dropout = RisingDropout(model, model._dropouts())
+            task._rising_dropout = RisingDropout(model, dropouts_of(model))
             task._rising_dropout.exposure = record["position"]["exposure"]
 
     def fit(

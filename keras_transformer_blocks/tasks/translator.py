@@ -13,11 +13,13 @@ from keras_transformer_blocks.data.pairs import Pair
 from keras_transformer_blocks.data.sequences import IdColumns, Sequences
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
+from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.serving.requests import finite, rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, paragraphs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
-from keras_transformer_blocks.tasks.graph_parts import finite, lengths_of, tokenize_sentences
+from keras_transformer_blocks.tasks.graph_parts import lengths_of, tokenize_sentences
 from keras_transformer_blocks.tasks.recipe import Recipe
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -149,7 +151,7 @@ class Translator(GeneratingTask):
         source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
         lengths = lengths_of(source)
         blank = (lengths == self.tokenizer._frame_size) & ~was_cut
-        usual = self.model._default_limits(lengths)
+        usual = backbone_of(self.model).default_limits(lengths)
         limits = tf.where(max_new_tokens > 0, max_new_tokens, usual)
         # What a row may write beyond the usual is shared among its sentences.
         share = tf.maximum(usual, MOST_SERVED_TOKENS // counts)
@@ -182,8 +184,8 @@ class Translator(GeneratingTask):
             self.tokenizer, source, self.max_length, self.prefix
         )
         # Long enough for whatever `predict` writes by default.
-        longest = self.model._default_limits(self.max_length)
-        longest = min(longest, self.model._position_limit or longest)
+        longest = backbone_of(self.model).default_limits(self.max_length)
+        longest = min(longest, backbone_of(self.model).tokens.position_limit or longest)
         labels, target_was_cut = tokenize_sentences(self.target_tokenizer, target, longest)
         starts = tf.fill([labels.nrows(), 1], self.model.start_id)
         target_ids = tf.concat([starts, labels[:, :-1]], axis=1)
@@ -201,7 +203,7 @@ class Translator(GeneratingTask):
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         example = {"source": WARMUP_TEXTS, "target": WARMUP_TEXTS}
-        score = Signature(self._score, example, prediction.rows_at_once())
+        score = Signature(self._score, example, rows_at_once())
         writing = super()._signatures(options).items()  # these group their sentences by length
         return {**{name: each._replace(at_once=None) for name, each in writing}, "score": score}
 

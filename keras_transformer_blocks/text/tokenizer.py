@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.memory_pool import reuse_cpu_memory
+from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 
 

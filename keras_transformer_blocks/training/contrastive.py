@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend import strategies
 from keras_transformer_blocks.layers.base import Tensor, serializable
-from keras_transformer_blocks.training import distribution
 
 _TEMPERATURE = 0.05
 
@@ -24,8 +24,8 @@ class ContrastiveLoss(keras.losses.Loss):
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         # A row's partner may be on another replica.
-        units, own = distribution.all_rows(unit_vectors(y_pred))
-        labels, _ = distribution.all_rows(ops.reshape(y_true, (-1, 1)))
+        units, own = strategies.all_rows(unit_vectors(y_pred))
+        labels, _ = strategies.all_rows(ops.reshape(y_true, (-1, 1)))
         others = ops.not_equal(own[:, None], ops.arange(ops.shape(units)[0])[None])
         is_alike = ops.equal(ops.reshape(y_true, (-1, 1)), ops.transpose(labels))
         partners = ops.cast(is_alike & others, "float32")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.devices import has_gpu
+from keras_transformer_blocks.backend.devices import has_gpu
 
 
 class FusedLoss(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend import strategies
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
-from keras_transformer_blocks.training import distribution
 
 
 def label_ids(labels: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ class TokenCrossEntropy(keras.losses.Loss):
         # Keras's own reduction divides by the padded size.
         y_true = ops.convert_to_tensor(y_true)
         weights = token_weights(y_true, self.padding_id, sample_weight)
-        return distribution.share_of_mean(
+        return strategies.share_of_mean(
             ops.sum(self.call(y_true, y_pred) * weights), ops.sum(weights)
         )
 

@@ -1,23 +1,14 @@
-"""What `compile()` was given as loss and metrics, applied to real tokens only."""
+"""What `compile()` was given as loss and metrics, and how a training step applies them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import Tensor
-from keras_transformer_blocks.training import distribution
-from keras_transformer_blocks.training.loss import TokenCrossEntropy, label_ids, token_weights
-from keras_transformer_blocks.training.metrics import (
-    TokenMean,
-    check_takes_logits,
-    get_metric,
-    update_metric,
-    warn_unless_per_token,
-    weighted_sums,
-)
+from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.training.metrics import check_takes_logits
 
 _CROSS_ENTROPIES = {
     "sparse_categorical_crossentropy": keras.losses.SparseCategoricalCrossentropy,
@@ -26,72 +17,66 @@ _CROSS_ENTROPIES = {
 }
 
 
+class Compiled(NamedTuple):
+    """The arguments of `compile()` that make an objective."""
+
+    loss: Any = None
+    loss_weights: Any = None
+    metrics: Any = None
+    weighted_metrics: Any = None
+
+
 class Objective:
-    """The loss and metrics of one `compile()` call.
+    """For one output a row. Pooling has removed the padding, so Keras's own handling serves."""
 
-    Keras's own handling divides by the padded length and weights batches by their rows, so its
-    figures depend on how the same tokens were batched. These do not.
-    """
+    is_per_token = False
+    can_fuse = False
+    ignored_label = 0  # pads ragged labels
 
-    def __init__(
-        self,
-        loss: Any,
-        loss_weights: Any,
-        metrics: Any,
-        weighted_metrics: Any,
-        padding_id: int,
-        default_metrics: Sequence[str] = (),
-    ) -> None:
-        self.arguments = {
-            "loss": loss,
-            "loss_weights": loss_weights,
-            "metrics": metrics,
-            "weighted_metrics": weighted_metrics,
-        }
-        self.padding_id = padding_id
-        self.loss = get_loss(_only(loss, "loss"))
-        config = self.loss.get_config() if isinstance(self.loss, keras.Loss) else {}
-        self._ignored_label = config.get("ignore_class")
-        self.loss_weight = 1.0 if loss_weights is None else _only(loss_weights, "loss_weights")
-        self.mean_loss = TokenMean("loss")
-        self.metrics = [get_metric(metric, padding_id) for metric in _as_list(metrics)]
-        self.weighted_metrics = [
-            get_metric(metric, padding_id) for metric in _as_list(weighted_metrics)
-        ]
-        for metric in self.weighted_metrics:
-            if any(metric.name == other.name for other in self.metrics):
-                metric.name = f"weighted_{metric.name}"
-        # A user's own loss or metric needs the logits, which the fused loss never returns.
-        self.can_fuse = (
-            type(self.loss) is TokenCrossEntropy and metrics is None and weighted_metrics is None
+    def __init__(self, compiled: Compiled, num_classes: int | None = None) -> None:
+        def metric(identifier: Any) -> Any:
+            if num_classes == 1 and identifier in ("accuracy", "acc", "binary_accuracy"):
+                return keras.metrics.BinaryAccuracy(identifier, threshold=0.0)  # it gets a logit
+            return identifier
+
+        self._num_classes = num_classes
+        self.loss = keras.tree.map_structure(get_loss, compiled.loss)
+        metrics = (keras.tree.map_structure(metric, each) for each in compiled[2:])
+        self.for_keras = self.to_store = Compiled(self.loss, compiled.loss_weights, *metrics)
+
+    @property
+    def is_mean(self) -> bool:
+        return all(
+            getattr(loss, "reduction", None) != "sum" for loss in keras.tree.flatten(self.loss)
         )
-        if self.can_fuse:
-            self.weighted_metrics = [get_metric(name, padding_id) for name in default_metrics]
 
-    def loss_from_logits(
-        self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
+    def attach(self, model: keras.Model, keras_metrics: list[keras.Metric]) -> None:
+        """After Keras has compiled the model with `for_keras`."""
+
+    def shown(self, keras_metrics: list[keras.Metric]) -> list[keras.Metric]:
+        """The model's metrics, the loss first."""
+        return keras_metrics
+
+    def compute_loss(
+        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor, training: bool
     ) -> Tensor:
-        """This replica's share."""
-        total, count = self.sums_from_logits(labels, logits, sample_weight, penalties)
-        return distribution.share_of_mean(total, count) if is_mean(self.loss) else total
+        return keras.Model.compute_loss(model, x, y, logits, weights, training)
 
-    def sums_from_logits(
-        self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
+    def compute_metrics(
+        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
+    ) -> dict[str, Tensor]:
+        return keras.Model.compute_metrics(model, x, y, logits, weights)
+
+    def sums(
+        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The summed loss, and the count of what was summed."""
-        weights = self._weights(labels, logits, sample_weight)
-        function = self.loss.call if _reduces_in_keras(self.loss) else self.loss
-        values = function(ops.cast(_valid(labels), "float32"), logits)  # floats, as Keras passes
-        warn_unless_per_token("loss", values)
-        return self._sums(values, weights, penalties)
-
-    def update_metrics(self, labels: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
-        for metric in self.metrics:
-            update_metric(metric, _valid(labels), logits, self._weights(labels, logits, None))
-        for metric in self.weighted_metrics:
-            update_metric(
-                metric, _valid(labels), logits, self._weights(labels, logits, sample_weight)
-            )
+        """The summed loss, and the count of what was summed. It also updates the metrics."""
+        share = ops.sum(model.compute_loss(x, y, logits, weights))
+        loss = share * model.distribute_strategy.num_replicas_in_sync  # which Keras divided by
+        rows = ops.cast(ops.shape(keras.tree.flatten(x)[0])[0], "float32")
+        model.metrics[0].update_state(loss, sample_weight=rows)
+        model.compute_metrics(x, y, logits, weights)
+        return loss * rows, rows
 
     def fused_sums(
         self,
@@ -101,55 +86,18 @@ class Objective:
         sample_weight: Tensor,
         penalties: Sequence[Tensor],
     ) -> tuple[Tensor, Tensor]:
-        """`sums_from_logits` and `update_metrics` for the logits `hidden @ tableᵀ`."""
-        from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
+        """`sums` for the logits `hidden @ tableᵀ`, if it `can_fuse`."""
+        raise NotImplementedError
 
-        weights = ops.reshape(self._weights(labels, hidden, sample_weight), (1, -1))
-        fused = fused_cross_entropy(
-            ops.reshape(hidden, (-1, hidden.shape[-1])),
-            ops.cast(table, hidden.dtype),
-            ops.reshape(label_ids(labels), (-1,)),
-            self.loss.label_smoothing,
-        )
-        mean_accuracy, perplexity = self.weighted_metrics
-        mean_accuracy.add(*weighted_sums(fused.correct[None], weights))
-        perplexity.add(*weighted_sums(fused.unsmoothed[None], weights))
-        return self._sums(fused.smoothed[None], weights, penalties)
+    def id_labels(self, x: Any, y: Tensor) -> list[tuple[str, Tensor, int]]:
+        """The labels with their name and their number of classes, if they are class numbers."""
+        sparse = isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy)
+        checked = sparse and y is not None and self.loss.get_config()["ignore_class"] is None
+        return [("labels", y, self._num_classes)] if checked and self._num_classes else []
 
-    def without_ignored(self, labels: Tensor) -> Tensor:
-        """The labels, with padding in place of the loss's `ignore_class`."""
-        if self._ignored_label is None:
-            return labels
-        return ops.where(ops.equal(labels, self._ignored_label), self.padding_id, labels)
-
-    def _weights(self, labels: Tensor, outputs: Tensor, sample_weight: Tensor) -> Tensor:
-        if labels is None:
-            raise ValueError(
-                "There are no labels. Call `fit(inputs, labels)`, or give a dataset of such pairs."
-            )
-        if not checks.shapes_match(labels.shape[:2], outputs.shape[:2]):
-            raise ValueError(
-                f"`labels` must have the shape of `target_ids` (or `ids`), "
-                f"{tuple(outputs.shape[:2])}; got {tuple(labels.shape)}."
-            )
-        return token_weights(self.without_ignored(labels), self.padding_id, sample_weight)
-
-    def _sums(
-        self, values: Tensor, weights: Tensor, penalties: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        total, count = weighted_sums(values, weights)
-        penalty = sum(ops.sum(ops.cast(penalty, "float32")) for penalty in penalties)
-        total = total * self.loss_weight
-        if not is_mean(self.loss):
-            self.mean_loss.add(total + penalty, 1.0)
-            return total + distribution.share_of_mean(penalty * count, count), count
-        total = total + penalty * count
-        self.mean_loss.add(total, count)
-        return total, count
-
-
-def is_mean(loss: Any) -> bool:
-    return getattr(loss, "reduction", None) != "sum"
+    def class_weights(self, class_weight: Any) -> np.ndarray | None:
+        """The weight of each class, or None where Keras itself applies `class_weight`."""
+        return None
 
 
 def get_loss(identifier: Any) -> Any:
@@ -161,26 +109,3 @@ def get_loss(identifier: Any) -> Any:
             return kind(from_logits=True)
     check_takes_logits(loss)
     return loss
-
-
-def _valid(labels: Tensor) -> Tensor:
-    """Negative labels have no weight, but Keras's losses refuse them all the same."""
-    return ops.maximum(labels, 0)
-
-
-def _reduces_in_keras(loss: Any) -> bool:
-    """Whether `loss.call` gives the values, rather than an overridden `__call__`."""
-    return isinstance(loss, TokenCrossEntropy) or (
-        isinstance(loss, keras.Loss) and type(loss).__call__ is keras.Loss.__call__
-    )
-
-
-def _as_list(value: Any) -> list[Any]:
-    return [] if value is None else keras.tree.flatten(value)
-
-
-def _only(value: Any, name: str) -> Any:
-    values = _as_list(value)
-    if len(values) > 1:
-        raise ValueError(f"The model has one output, so `{name}` takes one value; got {value!r}.")
-    return values[0] if values else None

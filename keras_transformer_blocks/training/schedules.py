@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
-from keras_transformer_blocks.training.workers import workers_of
 
 _DECAY_SHARE = 0.7
 _LONGEST_WARMUP_SHARE = 0.2

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
+from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import pad, randomize, small_transformer
 
 # Three rows, so the replicas differ in rows as in tokens, and a batch of one leaves one empty.
@@ -68,7 +69,7 @@ def main(kind, out, *names):
             results[name] = np.concatenate([weight.ravel() for weight in model.get_weights()])
             results[f"{name}: losses"] = losses
     if kind != "workers" or strategy.cluster_resolver.task_id == 0:
-        model._copy().save(f"{out}.keras")  # as a task's `save` does, without the other worker
+        copy_model(model).save(f"{out}.keras")  # as a task's `save` does, without the other worker
     np.savez(out, **results)
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from tests.helpers import assert_close, randomize, small_transformer
-from tests.models.test_generate import rows_of
+from tests.helpers import array, assert_close, outputs_of, randomize, small_transformer
 
+pytestmark = pytest.mark.any_backend
 PROMPTS = [[5, 6, 7, 8], [9], []]
 
 
@@ -15,15 +15,15 @@ def model():
 
 def test_an_empty_prompt_is_the_start_id_and_padding_may_be_anywhere(model):
     found = model.generate(np.array([[0, 0, 0], [2, 0, 0], [5, 6, 0], [0, 5, 6]]))
-    rows, scores = rows_of(found), found["log_probabilities"]
+    rows, scores = outputs_of(found), found["log_probabilities"]
     assert rows[0] == rows[1] and rows[2] == rows[3]
     assert_close(scores[::2], scores[1::2])
-    assert rows_of(model.generate([[]])) == rows[:1]
+    assert outputs_of(model.generate([[]])) == rows[:1]
 
 
 def test_a_seed_fixes_each_rows_sample_whatever_its_batch(model):
     def sample(prompts, seed):
-        return rows_of(model.generate(prompts, seed=seed, top_p=0.9, max_new_tokens=9))
+        return outputs_of(model.generate(prompts, seed=seed, top_p=0.9, max_new_tokens=9))
 
     together = sample(PROMPTS, 7)
     assert together == [sample([prompt], 7 + row)[0] for row, prompt in enumerate(PROMPTS)]
@@ -36,15 +36,15 @@ def test_blocking_counts_the_prompt_and_holds_per_row(model, beams):
     found = model.generate(
         [[5, 6]] * 2, beams=beams, no_repeat_ngram_size=[1, 0], max_new_tokens=20
     )
-    blocked, free = ([5, 6, *row] for row in rows_of(found))
+    blocked, free = ([5, 6, *row] for row in outputs_of(found))
     assert len(set(blocked)) == len(blocked) and len(set(free)) < len(free)
 
 
 def test_the_transformer_samples_and_takes_the_penalty_too():
     model = small_transformer(vocabulary_size=30)
     options = {"temperature": [0, 0, 1.5], "repetition_penalty": [1, 100, 1], "seed": 0}
-    greedy, penalized, sampled = rows_of(model.generate([[5, 3]] * 3, **options))
-    assert [greedy] == rows_of(model.generate([[5, 3]]))
+    greedy, penalized, sampled = outputs_of(model.generate([[5, 3]] * 3, **options))
+    assert [greedy] == outputs_of(model.generate([[5, 3]]))
     assert len(set(greedy)) < len(greedy) and len(set(penalized)) == len(penalized)
     assert sampled != greedy
 
@@ -52,8 +52,8 @@ def test_the_transformer_samples_and_takes_the_penalty_too():
 def test_a_learned_table_ends_the_output_and_refuses_a_longer_prompt():
     model = ktb.models.CausalLM(30, 16, 1, 2, 16, position="learned", max_length=5)
     found = model.generate([[5, 6], [5, 6, 7, 8, 9]])
-    assert found["lengths"].numpy().tolist() == [4, 1] and found["truncated"].numpy().all()
-    assert np.isfinite(found["log_probabilities"]).all()
+    assert array(found["lengths"]).tolist() == [4, 1] and array(found["truncated"]).all()
+    assert np.isfinite(array(found["log_probabilities"])).all()
     with pytest.raises(ValueError, match=r"6 tokens.*`max_length=5`"):
         model.generate([[5] * 6])
 
@@ -70,3 +70,10 @@ def test_a_learned_table_ends_the_output_and_refuses_a_longer_prompt():
 def test_mistakes_are_named(model, options, message):
     with pytest.raises(ValueError, match=message):
         model.generate(PROMPTS, **options)
+
+
+def test_a_window_counts_tokens_and_not_padding():
+    model = randomize(ktb.models.CausalLM(12, 16, 2, 2, 16, sliding_window=3))
+    gapped, plain = np.array([[0, 5, 6, 0, 0, 0, 7, 8]]), np.array([[5, 6, 7, 8]])
+    assert_close(array(model(gapped))[gapped != 0], model(plain)[0])
+    assert outputs_of(model.generate(gapped)) == outputs_of(model.generate(plain))

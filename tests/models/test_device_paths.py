@@ -36,7 +36,7 @@ def test_an_export_takes_the_paths_for_a_cpu(monkeypatch, tokenizer, tmp_path):
         task = ktb.tasks.TextGenerator(model, tokenizer)
         task.predict(["The dog"], max_new_tokens=1)
         saved = (task.export(tmp_path, max_new_tokens=1) / "saved_model.pb").read_bytes()
-        return saved.count(b"InvertPermutation")  # only the CPU's order of the heads has one
+        return saved.count(b"GatherV2")  # the CPU's order of the heads has more
 
     from_cpu, from_gpu = on_each_path(monkeypatch, exported_ops)
     assert from_cpu == from_gpu > 0

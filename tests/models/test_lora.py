@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import array, assert_close, floats, randomize, small_transformer
 
 pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
@@ -37,7 +39,7 @@ def test_a_projection_equals_keras_own_and_a_copy_merges_it():
     model = randomize(adapted())
     dense, x = model.encoder.blocks[0].feed_forward.intermediate_dense, floats(2, 16)
     assert_close(dense(x), keras.layers.Dense.call(dense, x))
-    merged = model._copy()
+    merged = copy_model(model)
     assert merged.count_params() == small_transformer(activation="swiglu").count_params()
     assert_close(merged(INPUTS), model(INPUTS))
 
@@ -67,4 +69,4 @@ def test_a_classifiers_head_stays_trainable_and_its_encoder_carries_over_merged(
     model.enable_lora(2)
     assert len(randomize(model).trainable_weights) == 2 * 6 + 4
     bare = ktb.models.TextEncoder.from_encoder(model)
-    assert_close(bare(INPUTS[0]), model._hidden_states(INPUTS[0], training=False))
+    assert_close(bare(INPUTS[0]), backbone_of(model)(INPUTS[0], training=False).states)

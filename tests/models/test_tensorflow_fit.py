@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.training import tensorflow_step
+from keras_transformer_blocks.backend import tensorflow_step
 from tests.helpers import assert_close, pad, randomize, small_transformer
 
 pytestmark = pytest.mark.slow

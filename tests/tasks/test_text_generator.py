@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import array, log_softmax
 
 pytestmark = pytest.mark.slow
@@ -34,7 +35,7 @@ def test_a_long_prompt_keeps_its_end_and_is_reported(task):
 
 def test_without_a_window_prompt_and_continuation_share_the_context(task):
     bounded = ktb.tasks.TextGenerator(
-        task.model._copy(sliding_window=None), task.tokenizer, max_length=8
+        copy_model(task.model, sliding_window=None), task.tokenizer, max_length=8
     )
     fits, cut = bounded.predict_details(["one", "one two three four\nfive six"], max_new_tokens=4)
     assert (fits["text"], fits["truncated"]) == (" two three four\n", False)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from keras_transformer_blocks.layers.devices import has_gpu
+from keras_transformer_blocks.backend.devices import has_gpu
 
 # The pool's own limit is 64 GB.
 _POOL = {"TF_CPU_ALLOCATOR_USE_BFC": "1", "TF_CPU_BFC_MEM_LIMIT_IN_MB": str(2**24)}

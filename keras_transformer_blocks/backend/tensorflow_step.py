@@ -6,9 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer_blocks.layers.devices import replica_context
-from keras_transformer_blocks.training import distribution
-from keras_transformer_blocks.training.optimizers import inner_optimizer
+from keras_transformer_blocks.backend import strategies
 
 # From a batch, or a part of one, to its summed loss and the count of what was summed
 LossSums = Callable[[Any], tuple[tf.Tensor, tf.Tensor]]
@@ -17,7 +15,7 @@ LossSums = Callable[[Any], tuple[tf.Tensor, tf.Tensor]]
 def minimize(model: keras.Model, loss_sums: LossSums, data: Any, parts: int) -> None:
     """Take the step that the whole batch gives, however it is split into replicas and `parts`."""
     if parts == 1:
-        loss, gradients = _gradients(model, lambda: distribution.share_of_mean(*loss_sums(data)))
+        loss, gradients = _gradients(model, lambda: strategies.share_of_mean(*loss_sums(data)))
     else:
         loss, gradients = _gradients_in_parts(model, loss_sums, data, parts)
     # Weight decay needs no gradient, and would otherwise run even if the batch is refused.
@@ -54,7 +52,7 @@ def _gradients_in_parts(
 
     start = (0, 0.0, [tf.zeros(weight.shape, weight.dtype) for weight in model.trainable_weights])
     _, count, sums = tf.while_loop(lambda i, *_: i < parts, add_part, start, parallel_iterations=1)
-    count = distribution.summed(count)
+    count = strategies.summed(count)
     return count, [tf.math.divide_no_nan(each, count) for each in sums]
 
 
@@ -67,7 +65,7 @@ def _part(tensor: tf.Tensor, index: tf.Tensor, parts: int) -> tf.Tensor:
 
 def _ready_to_clip(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
     """Keras clips each replica's gradients before it sums them. So the first gets the whole sum."""
-    context, inner = replica_context(), inner_optimizer(optimizer)
+    context, inner = strategies.replica_context(), getattr(optimizer, "inner_optimizer", optimizer)
     if context is None or not (inner.global_clipnorm or inner.clipnorm or inner.clipvalue):
         return gradients
     sums = iter(context.all_reduce("SUM", [each for each in gradients if each is not None]))

@@ -1,9 +1,20 @@
 """Sums and rows of all replicas, inside a step under `tf.distribute`."""
 
+from typing import Any
+
 from keras import ops
 
-from keras_transformer_blocks.layers.base import Tensor
-from keras_transformer_blocks.layers.devices import replica_context
+from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
+
+
+def replica_context() -> Any:
+    """None unless this code is one of several replicas."""
+    if not on_tensorflow():
+        return None
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    return context if context is not None and context.num_replicas_in_sync > 1 else None
 
 
 def summed(value: Tensor) -> Tensor:

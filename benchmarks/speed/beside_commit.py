@@ -1,0 +1,104 @@
+"""This working tree beside an earlier commit: the t5-small export, and a `tiny` training step.
+
+    python -m benchmarks.speed.beside_commit COMMIT DATA [--parts translation tiny]
+
+A machine's speed drifts by more than such a difference. So each side is a process that waits its
+turn, and they take turns request by request and step by step.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import sacrebleu
+
+from benchmarks.speed import work
+
+ROOT = Path(__file__).parents[2]
+_WORKER = Path(__file__).with_name("take_turns.py")
+_STEPS, _WARMUP_STEPS = 100, 5
+
+
+def start(package: Path, *arguments: object) -> subprocess.Popen:
+    return subprocess.Popen(
+        [sys.executable, _WORKER, *map(str, arguments)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={
+            "TF_CPP_MIN_LOG_LEVEL": "3",
+            **os.environ,
+            "PYTHONPATH": f"{package}{os.pathsep}{ROOT}",
+        },
+    )
+
+
+def in_turns(workers: list[subprocess.Popen], jobs: list) -> list[list[dict]]:
+    """Each worker's replies. They go first in turn."""
+    replies: list[list[dict]] = [[] for _ in workers]
+    for number, job in enumerate(jobs):
+        for side in (number % 2, 1 - number % 2):
+            print(json.dumps(job), file=workers[side].stdin, flush=True)
+            replies[side].append(json.loads(workers[side].stdout.readline()))
+    return replies
+
+
+def show(title: str, replies: list[list[dict]]) -> None:
+    then, now = (np.mean([reply["seconds"] for reply in side]) for side in replies)
+    print(
+        f"{title}: {then:.3f} s then, {now:.3f} s now, {now / then:.3f} times as long", flush=True
+    )
+
+
+def translation(packages: list[Path], data: Path, folder: Path) -> None:
+    sources, references = (
+        (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
+        for language in ("en", "de")
+    )
+    exports = [folder / "then", folder / "now"]
+    for worker in [start(p, "export", e) for p, e in zip(packages, exports, strict=True)]:
+        worker.communicate()
+    order = sorted(range(work.ROUNDS * work.ROUND_LINES), key=lambda line: len(sources[line]))
+    requests = np.reshape([sources[line] for line in order], (-1, work.REQUEST_ROWS)).tolist()
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(start(ROOT, "serve", export)) for export in exports]
+        in_turns(workers, [sources[-3:-1]])
+        replies = in_turns(workers, requests)
+        show(f"{work.REQUEST_ROWS} sentences", replies)
+        show("One sentence", in_turns(workers, [[text] for text in sources[: work.SINGLES]]))
+    for name, side in zip(("then", "now"), replies, strict=True):
+        texts = [text for reply in side for text in reply["texts"]]
+        bleu = sacrebleu.corpus_bleu(texts, [[references[line] for line in order]])
+        print(f"BLEU {name}: {bleu.score:.2f}")
+
+
+def tiny(packages: list[Path], data: Path, folder: Path) -> None:
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(start(p, "train", data / "multi30k")) for p in packages]
+        in_turns(workers, [None] * _WARMUP_STEPS)
+        show("A `tiny` step", in_turns(workers, [None] * _STEPS))
+
+
+def main() -> None:
+    parts = {"translation": translation, "tiny": tiny}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("commit")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        archive = ["git", "archive", arguments.commit, "keras_transformer_blocks"]
+        files = subprocess.run(archive, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", name], input=files, check=True)
+        for part in arguments.parts:
+            parts[part]([Path(name), ROOT], arguments.data, Path(name))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Compiling a function that reads a model's variables, once for as many calls as possible."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import keras
+
+from keras_transformer_blocks.backend.tensors import on_tensorflow
+
+# From a nest of tensors, and whole numbers that decide shapes, to a nest of tensors
+Function = Callable[[Any, Mapping[str, Any]], Any]
+Plain = TypeVar("Plain", bound=Callable[..., Any])
+
+
+def compiled(function: Function, variables: Sequence[keras.Variable]) -> Function:
+    """For inference. The result sees new values of `variables`, but no other change.
+
+    TensorFlow traces it once, for any sizes and any first two axes. JAX compiles it for each set of
+    sizes and shapes. PyTorch runs it as it is.
+    """
+    if on_tensorflow():
+        return _for_tensorflow(function)
+    return _for_jax(function, variables) if keras.backend.backend() == "jax" else function
+
+
+def without_autograph(function: Plain) -> Plain:
+    """Inside a user's `tf.function`, AutoGraph would spend seconds on rewriting it, to no end."""
+    if not on_tensorflow():
+        return function
+    import tensorflow as tf
+
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def for_inference(function: Callable[[], Any]) -> Any:
+    """`function()`, of which PyTorch keeps no record for gradients."""
+    if keras.backend.backend() != "torch":
+        return function()
+    import torch
+
+    with torch.no_grad():
+        return function()
+
+
+def _for_tensorflow(function: Function) -> Function:
+    import tensorflow as tf
+
+    graphs: dict[str, Any] = {}
+
+    def spec(tensor: tf.Tensor) -> tf.TensorSpec:
+        shape = [None if axis < 2 else size for axis, size in enumerate(tensor.shape)]
+        return tf.TensorSpec(shape, tensor.dtype)
+
+    def run(tensors: Any, sizes: Mapping[str, Any]) -> Any:
+        arguments = tf.nest.map_structure(tf.convert_to_tensor, (tensors, dict(sizes)))
+        specs = tf.nest.map_structure(spec, arguments)
+        if str(specs) not in graphs:
+            graphs[str(specs)] = tf.function(function, input_signature=specs, autograph=False)
+        return graphs[str(specs)](*arguments)
+
+    return run
+
+
+def _for_jax(function: Function, variables: Sequence[keras.Variable]) -> Function:
+    import jax
+
+    def pure(values: list[Any], tensors: Any, sizes: tuple[tuple[str, int], ...]) -> Any:
+        with keras.StatelessScope(list(zip(variables, values, strict=True))):
+            return function(tensors, dict(sizes))
+
+    jitted = jax.jit(pure, static_argnums=2)
+    return lambda tensors, sizes: jitted(
+        [variable.value for variable in variables], tensors, tuple(sizes.items())
+    )

@@ -1,0 +1,80 @@
+"""A search's loop, and dropping its finished rows.
+
+JAX compiles a loop for one set of shapes. TensorFlow and PyTorch are faster with a batch that
+shrinks.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
+
+
+def has_fixed_shapes() -> bool:
+    return keras.backend.backend() == "jax"
+
+
+def loop(
+    condition: Callable[[Any], Tensor],
+    body: Callable[[Any], Any],
+    start: Any,
+    steady: Sequence[Tensor] = (),
+) -> Any:
+    """`while condition(nest): nest = body(nest)`. Where the backend allows it, any axis may change.
+
+    Of the `steady` tensors of `start`, only the first axis may. A graph then knows their others.
+    """
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.lax.while_loop(condition, body, start)
+    if on_tensorflow():
+        import tensorflow as tf
+
+        if not tf.executing_eagerly():
+            known = set(map(id, steady))
+
+            def invariant(tensor: Tensor) -> tf.TensorShape:
+                free = [None] * tensor.shape.rank
+                return tf.TensorShape([None, *tensor.shape[1:]] if id(tensor) in known else free)
+
+            shapes = [tf.nest.map_structure(invariant, start)]
+            return tf.while_loop(condition, lambda nest: [body(nest)], [start], shapes)[0]
+    while condition(start):
+        start = body(start)
+    return start
+
+
+def drop(nest: Any, keep: Tensor, axis: int = 0) -> Any:
+    """`nest` without the rows where `keep` is false. With fixed shapes they stay, to be ignored."""
+    if has_fixed_shapes():
+        return nest
+    # On most steps no row ends, and nothing is copied.
+    return ops.cond(ops.all(keep), lambda: nest, lambda: gather(nest, ops.nonzero(keep)[0], axis))
+
+
+def gather(nest: Any, indices: Tensor, axis: int = 0) -> Any:
+    """`ops.take` of each tensor, without the ops that TensorFlow spends on negative indices."""
+    if not on_tensorflow():
+        return keras.tree.map_structure(lambda tensor: ops.take(tensor, indices, axis), nest)
+    import tensorflow as tf
+
+    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, indices, axis=axis), nest)
+
+
+def gather_by_row(nest: Any, indices: Tensor, axis: int = 1) -> Any:
+    """As `gather`, with (rows, count) `indices`: each row has its own."""
+    if on_tensorflow():  # where `take_along_axis` is thirty ops, and moves single numbers
+        import tensorflow as tf
+
+        return tf.nest.map_structure(lambda t: tf.gather(t, indices, axis=axis, batch_dims=1), nest)
+
+    def take(tensor: Tensor) -> Tensor:
+        shape = [indices.shape[0], *[1] * (tensor.ndim - 1)]
+        shape[axis] = indices.shape[1]
+        return ops.take_along_axis(tensor, ops.reshape(indices, shape), axis)
+
+    return keras.tree.map_structure(take, nest)

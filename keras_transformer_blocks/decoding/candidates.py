@@ -1,0 +1,88 @@
+"""From a step's logits to the few tokens that each hypothesis may go on with."""
+
+from keras import ops
+
+from keras_transformer_blocks.backend.loops import gather, gather_by_row
+from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.decoding import processors
+from keras_transformer_blocks.decoding.options import OPTIONS, ROW_OPTIONS
+from keras_transformer_blocks.decoding.request import Request
+from keras_transformer_blocks.decoding.top_k import IMPOSSIBLE, top_k
+
+
+class Candidates:
+    """Below, `rows` says which row of the request each hypothesis belongs to, and `ids` holds the
+    `length` tokens that each has so far."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, options = request, request.options
+        self._penalizes, self._blocks, self._samples = (
+            ops.any(ops.not_equal(options[name], OPTIONS[name].off))
+            for name in ("repetition_penalty", "no_repeat_ngram_size", "temperature")
+        )
+        self._reranks = self._penalizes | self._blocks | self._samples
+        self._has_first_id = options["first_id"] >= 0
+        # Each beam has one ending, so twice as many candidates always leave enough live ones.
+        self._count = 2 * request.beams + len(request.banned_ids) + 1
+
+    def __call__(
+        self, logits: Tensor, rows: Tensor, ids: Tensor, length: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A few `log_probabilities` a hypothesis, its best among them, and their tokens."""
+        return ops.cond(
+            self._reranks | (self._has_first_id & ops.equal(length, 0)),
+            lambda: top_k(self.log_probabilities(logits, rows, ids, length), self._count),
+            lambda: self._from_best_logits(logits, length),
+        )
+
+    def log_probabilities(
+        self, logits: Tensor, rows: Tensor, ids: Tensor, length: Tensor
+    ) -> Tensor:
+        """Of each next token, or -inf if it is ruled out. Sampling rules out all but one."""
+        request, first_id = self._request, self._request.options["first_id"]
+        options = gather({name: request.options[name] for name in ROW_OPTIONS}, rows)
+        history = ops.concatenate([gather(request.prompts, rows), ids], axis=1)
+        end, every_id = ops.shape(request.prompts)[1] + length, _every_id(logits)
+
+        def penalized() -> Tensor:
+            return processors.penalize_repetition(logits, history, options["repetition_penalty"])
+
+        plain = ops.cond(self._penalizes, penalized, lambda: logits)
+        plain = _unless_ruled_out(plain, ops.log_softmax(plain)) + self._bans(every_id, length)
+
+        def blocked() -> Tensor:
+            size = options["no_repeat_ngram_size"]
+            return processors.block_ngrams(plain, history, end, size, request.end_id)
+
+        forced = ops.where(ops.equal(every_id, first_id), 0.0, IMPOSSIBLE)
+        allowed = ops.cond(self._blocks, blocked, lambda: plain)
+        allowed = ops.where(self._has_first_id & ops.equal(length, 0), forced, allowed)
+
+        def sampled() -> Tensor:
+            is_drawn = ops.equal(every_id, processors.sample(allowed, options, length)[:, None])
+            return ops.where(is_drawn | (options["temperature"][:, None] <= 0), allowed, IMPOSSIBLE)
+
+        return ops.cond(self._samples, sampled, lambda: allowed)
+
+    def _from_best_logits(self, logits: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+        # A softmax takes a third of the time of its logarithm, and one value gives the normalizer.
+        values, tokens = top_k(logits, self._count)
+        best = gather_by_row(ops.softmax(logits), tokens[:, :1])
+        relative = _unless_ruled_out(values, values - values[:, :1] + ops.log(best))
+        return relative + self._bans(tokens, length), tokens
+
+    def _bans(self, tokens: Tensor, length: Tensor) -> Tensor:
+        request = self._request
+        banned = ops.equal(tokens, request.end_id) & (length < request.options["min_new_tokens"])
+        for banned_id in set(request.banned_ids) - {request.end_id}:
+            banned = banned | ops.equal(tokens, banned_id)
+        return ops.where(banned, IMPOSSIBLE, 0.0)
+
+
+def _every_id(logits: Tensor) -> Tensor:
+    return ops.arange(ops.shape(logits)[1], dtype="int32")
+
+
+def _unless_ruled_out(logits: Tensor, log_probabilities: Tensor) -> Tensor:
+    """A step may rule out every token of a hypothesis, whose softmax is then NaN."""
+    return ops.where(ops.equal(logits, IMPOSSIBLE), IMPOSSIBLE, log_probabilities)

@@ -1,0 +1,50 @@
+"""How attention gets its keys and values: the one thing in which a full pass and a step differ."""
+
+import dataclasses
+from collections.abc import Callable
+
+from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
+from keras_transformer_blocks.layers.heads import Heads
+from keras_transformer_blocks.layers.masks import Places
+
+
+@dataclasses.dataclass
+class Lookup:
+    """In a full pass, the keys and values are just those that the layer projects."""
+
+    heads: Heads
+    queries: Places
+    keys: Places
+    attention_mask: Tensor = None
+
+    def keys_and_values(self, project: Callable[[], KeysValues]) -> KeysValues:
+        return project()
+
+    def attend(self, dot_product: DotProduct, queries: Tensor, memory: KeysValues) -> Tensor:
+        return dot_product(queries, memory)
+
+
+@dataclasses.dataclass
+class CachedLookup(Lookup):
+    """In a step they come from a cache. One object serves all blocks of a stack, in their order."""
+
+    blocks: list[KeysValues] = dataclasses.field(default_factory=list)
+    # Puts new keys or values beside the old. A context's never change, so it has none.
+    write: Callable[[Tensor, Tensor], Tensor] | None = None
+    is_short: bool = False
+    _next_block: int = 0
+    _attend: Callable[[Tensor, KeysValues], Tensor] | None = None
+
+    def keys_and_values(self, project: Callable[[], KeysValues]) -> KeysValues:
+        block, self._next_block = self._next_block, self._next_block + 1
+        if self.write is not None:
+            self.blocks[block] = KeysValues(*map(self.write, self.blocks[block], project()))
+        return self.blocks[block]
+
+    def attend(self, dot_product: DotProduct, queries: Tensor, memory: KeysValues) -> Tensor:
+        if not self.is_short:
+            return dot_product(queries, memory)
+        if self._attend is None:  # the blocks are alike, so they share the first one's mask
+            self._attend = dot_product.for_many_layers(queries.shape[1])
+        return self._attend(queries, memory)
