@@ -11,8 +11,9 @@ PYTEST := pytest -q -n 2 --dist loadgroup
 test: .venv/installed-test
 	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m "not slow"
 
-test-slow: .venv/installed-test
+test-slow: .venv/installed-test .venv/installed-test-slow
 	KERAS_BACKEND=jax $(BIN)/$(PYTEST) -m any_backend
+	KERAS_BACKEND=torch $(BIN)/$(PYTEST) -m any_backend
 	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow
 
 OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_export.py \
@@ -26,9 +27,10 @@ test-oldest: .venv-oldest/installed
 stress: .venv/installed-test
 	$(BIN)/pytest -q -s tests/stress/*.py
 
-# Real checkpoints against transformers. It downloads about 6 GB, and PyTorch.
+# Real checkpoints against transformers. It downloads about 6 GB, and PyTorch. Whisper's
+# comparison needs espeak-ng and sox.
 compare: .venv/installed-test .venv-reference/installed
-	$(BIN)/pytest -q -s tests/pretrained/compare_with_transformers.py
+	$(BIN)/pytest -q -s tests/pretrained/compare_*.py
 
 DATA ?= ../shared/data
 PARTS ?= tiny base translation generation

@@ -20,7 +20,7 @@ from keras_transformer_blocks.models.presets import (
     ENCODER_CHANGES,
     TRANSFORMER_CHANGES,
 )
-from tests.helpers import ROOT
+from tests.helpers import ROOT, array, floats, outputs_of, randomize
 from tests.pretrained.agreement import CHECKPOINTS
 
 pytestmark = pytest.mark.slow
@@ -118,3 +118,34 @@ def test_the_short_examples_run_on_stand_in_corpora(pairs, monkeypatch, capsys, 
     monkeypatch.setattr(sys, "argv", command.split())
     runpy.run_path(str(ROOT / "examples" / sys.argv[0]), run_name="__main__")
     assert f"'{score}': " in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_forecast_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "forecast.py"), run_name="__main__")
+    naive, own = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-2:])
+    assert own < naive / 3
+
+
+@pytest.mark.parametrize("name", ["forecast", "whisper"])
+def test_an_example_of_an_own_model_uses_public_names_only(name):
+    text = (ROOT / "examples" / f"{name}.py").read_text("utf-8")
+    assert not re.findall(r"\._[a-z]|keras_transformer_blocks\.", text)
+    assert set(re.findall(r"ktb\.(\w+\.\w+)", text)) <= set(PUBLIC)
+
+
+def test_the_whisper_example_searches_as_it_scores_on_random_weights():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 8}
+    config = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in sizes.items()}
+    config |= {"d_model": 8, "vocab_size": 12, "max_source_positions": 4, "max_target_positions": 9}
+    generation = {
+        "pad_token_id": 7, "eos_token_id": 7, "decoder_start_token_id": 8,
+        "lang_to_id": {"<|en|>": 9}, "task_to_id": {"transcribe": 10}, "no_timestamps_token_id": 11,
+        "suppress_tokens": [8, 9, 10, 11], "begin_suppress_tokens": [7],
+    }  # fmt: skip
+    model = runpy.run_path(str(ROOT / "examples" / "whisper.py"))["Whisper"](config, generation)
+    frames = floats(1, 8, 3)
+    model((frames, np.array([[8]])))
+    (output,) = outputs_of(randomize(model, scale=1.0).generate(frames, max_new_tokens=5))
+    logits = array(model((frames, np.array([[8, 9, 10, 11, *output[:-1]]]))))[0, 3:, :8]
+    logits[0, 7] = -np.inf
+    assert logits.argmax(-1).tolist() == output

@@ -1,9 +1,10 @@
-"""A search's loop, and dropping its finished rows.
+"""Loops, and dropping a search's finished rows.
 
 JAX compiles a loop for one set of shapes. TensorFlow and PyTorch are faster with a batch that
 shrinks.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,6 +47,24 @@ def loop(
     while condition(start):
         start = body(start)
     return start
+
+
+def map_for_inference(
+    function: Callable[[Tensor], Tensor], values: Tensor, shape: Sequence[Any], dtype: Any
+) -> Tensor:
+    """`ops.map`, for results of this shape. TensorFlow's own needs lists, which LiteRT lacks."""
+    if not on_tensorflow():
+        return ops.map(function, values)
+    import tensorflow as tf
+
+    def fill(index: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:
+        new = tf.reshape(function(tf.gather(values, index)), [1, -1])
+        return index + 1, tf.tensor_scatter_nd_update(done, tf.reshape(index, [1, 1]), new)
+
+    count = ops.shape(values)[0]
+    start = (0, tf.zeros([count, math.prod(shape)], dtype))
+    _, done = tf.while_loop(lambda index, _: index < count, fill, start, parallel_iterations=1)
+    return tf.reshape(done, [count, *shape])
 
 
 def drop(nest: Any, keep: Tensor, axis: int = 0) -> Any:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.layers.base import Tensor
 
 _QUANTIZATION = "quantization"
@@ -41,7 +42,7 @@ class Projection(keras.layers.Dense):
             outputs = ops.add(outputs, self.bias)
         if x is not inputs:
             outputs = ops.reshape(outputs, (*ops.shape(inputs)[:-1], self.units))
-        return self.activation(outputs)
+        return (_gelu if self.activation is keras.activations.gelu else self.activation)(outputs)
 
     def _adapter_scale(self) -> float:
         return self.lora_alpha / self.lora_rank
@@ -105,6 +106,13 @@ class Projection(keras.layers.Dense):
         if all(weight is not replaced for weight in self.weights):
             # A graph that was traced before would go on with the old values, unnoticed.
             replaced.assign(ops.full(replaced.shape, float("nan"), replaced.dtype))
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """`x Φ(x)`. TensorFlow's own goes through `erfc`, which ONNX lacks but 16 bits need."""
+    if not on_tensorflow() or x.dtype != "float32":
+        return keras.activations.gelu(x)
+    return x * 0.5 * (ops.erf(x * 0.5**0.5) + 1)
 
 
 def scaled_dense(

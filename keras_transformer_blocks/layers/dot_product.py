@@ -8,10 +8,11 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.loops import map_for_inference
 from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dropout import drop_out
-from keras_transformer_blocks.layers.masks import Places, may_attend
+from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend
 from keras_transformer_blocks.layers.position_biases import PositionBias, offsets
 from keras_transformer_blocks.layers.recompute import as_argument
 
@@ -143,8 +144,8 @@ class DotProduct:
             return scores
         batch, heads = ops.shape(scores)[:2]
         head = ops.reshape(ops.arange(batch * heads, dtype="int32"), (batch, heads, 1, 1))
-        query = hashing.combine(head, places.index[:, None, :, None])
-        return drop_out(scores, self.dropout, self.seed, query, self.keys.index[:, None, None, :])
+        query = hashing.combine(head, by_query(places.index))
+        return drop_out(scores, self.dropout, self.seed, query, by_key(self.keys.index))
 
     def _blockwise(self, size: int, queries: Tensor, memory: KeysValues) -> Tensor:
         """`size` queries at a time. The gradient recomputes each block's scores, and keeps none."""
@@ -162,6 +163,12 @@ class DotProduct:
             return (attend if self.inference else keras.remat(attend))(*inputs)
 
         count = (length + size - 1) // size
-        blocks = ops.map(one_block, ops.arange(count, dtype="int32") * size)
+        starts = ops.arange(count, dtype="int32") * size
+        if self.inference:
+            blocks = map_for_inference(
+                one_block, starts, (batch, heads, size, head_dim), queries.dtype
+            )
+        else:
+            blocks = ops.map(one_block, starts)
         joined = ops.transpose(blocks, (1, 2, 0, 3, 4))
         return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]

@@ -40,6 +40,16 @@ def count_positions(padding_mask: Tensor) -> Tensor:
     return ops.maximum(ops.cumsum(ops.cast(padding_mask, "int32"), axis=1) - 1, 0)
 
 
+# These two, and the rest of a forward pass, add no axis by indexing, which LiteRT cannot convert.
+def by_query(values: Tensor) -> Tensor:
+    """From (batch, queries), to broadcast to (batch, heads, queries, keys)."""
+    return ops.expand_dims(values, (1, 3))
+
+
+def by_key(values: Tensor) -> Tensor:
+    return ops.expand_dims(values, (1, 2))
+
+
 def may_attend(
     queries: Places,
     keys: Places,
@@ -54,12 +64,11 @@ def may_attend(
     """
     masks = []
     if keys.padding_mask is not None:
-        masks.append(ops.cast(keys.padding_mask, "bool")[:, None, None, :])
+        masks.append(by_key(ops.cast(keys.padding_mask, "bool")))
     if keys.segment_ids is not None:
-        own = queries.segment_ids[:, None, :, None]
-        masks.append(ops.equal(own, keys.segment_ids[:, None, None, :]))
+        masks.append(ops.equal(by_query(queries.segment_ids), by_key(keys.segment_ids)))
     if causal or window is not None:
-        behind = queries.index[:, None, :, None] - keys.index[:, None, None, :]
+        behind = by_query(queries.index) - by_key(keys.index)
         masks += [behind >= 0] if causal else []
         masks += [] if window is None else [ops.abs(behind) < window]
     if attention_mask is not None:
@@ -87,5 +96,5 @@ def _with_four_axes(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
             "A (batch, length) mask goes in `padding_mask`."
         )
     if len(mask.shape) == 2:
-        return mask[None, None]
-    return mask[:, None] if len(mask.shape) == 3 else mask
+        return ops.expand_dims(mask, (0, 1))
+    return ops.expand_dims(mask, 1) if len(mask.shape) == 3 else mask

@@ -39,7 +39,7 @@ def harmless_keys(x: Tensor, attention_mask: Tensor) -> Tensor:
         return x
     seen = ops.any(ops.cast(attention_mask, "bool"), axis=-2)
     seen = ops.any(seen, axis=1) if len(seen.shape) == 3 else seen
-    return harmless(x, seen if len(seen.shape) == 2 else seen[None], float("inf"))
+    return harmless(x, seen if len(seen.shape) == 2 else ops.expand_dims(seen, 0), float("inf"))
 
 
 def harmless_positions(positions: Any, padding_mask: Tensor) -> Any:

@@ -20,7 +20,9 @@ def angles(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
     Always float32: in 16 bits, neighbouring positions beyond 256 get the same angle.
     """
     frequencies = max_wavelength ** -(np.arange(0, width, 2) / width)
-    return ops.cast(positions, "float32")[..., None] * ops.convert_to_tensor(frequencies, "float32")
+    return ops.expand_dims(ops.cast(positions, "float32"), -1) * ops.convert_to_tensor(
+        frequencies, "float32"
+    )
 
 
 def sinusoids(positions: Tensor, width: int, max_wavelength: float, pairing: str) -> Tensor:
@@ -178,7 +180,7 @@ class RotaryPositionalEncoding(SequenceLayer):
     def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
         width = self._check_width(tuple(inputs.shape))
         theta = angles(_positions_of(inputs, positions), width, self.max_wavelength)
-        theta = theta[:, :, None] if len(inputs.shape) == 4 else theta
+        theta = ops.expand_dims(theta, 2) if len(inputs.shape) == 4 else theta
         cos, sin = ops.cast(ops.cos(theta), inputs.dtype), ops.cast(ops.sin(theta), inputs.dtype)
         if self.pairing == "halves":
             x, y = inputs[..., : width // 2], inputs[..., width // 2 :]

@@ -12,7 +12,7 @@ from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.options import BlockOptions
-from keras_transformer_blocks.models.composed import ComposedModel, backbone_of, head_of
+from keras_transformer_blocks.models.composed import ComposedModel, backbone_of, head_of, is_built
 from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.training.objective import Compiled
 from keras_transformer_blocks.training.optimizers import Pace, default_optimizer
@@ -145,7 +145,7 @@ class BaseModel(ComposedModel):
         rank = checks.check_count("lora_rank", rank)
         if self.lora_rank is not None:
             raise ValueError(f"This model already has adapters, of rank {self.lora_rank}.")
-        if not self.built:
+        if not is_built(self):
             raise ValueError(
                 "This model has no weights yet. Call it on a batch before `enable_lora`."
             )

@@ -99,7 +99,7 @@ class ComposedModel(keras.Model):
         return super().make_train_function(force)
 
     def _build_optimizer(self) -> None:
-        if self.built and not self.optimizer.built:
+        if is_built(self) and not self.optimizer.built:
             self.optimizer.build(self.trainable_variables)
 
     @property
@@ -206,7 +206,7 @@ class ComposedModel(keras.Model):
 
         data = self._preparation().of_batch(data)  # a generator's may be ragged
         inputs, labels, _ = keras.utils.unpack_x_y_sample_weight(data)
-        if not self.built:
+        if not is_built(self):
             self(inputs, training=False)
         if self.jit_compile:
             return data  # XLA ignores assertions
@@ -245,6 +245,11 @@ def backbone_of(model: ComposedModel) -> Any:
 
 def head_of(model: ComposedModel) -> Any:
     return model._head()
+
+
+def is_built(model: ComposedModel) -> bool:
+    """Keras sets `model.built` even where a first call fails."""
+    return model.built and all(stack.built for stack in backbone_of(model).stacks)
 
 
 def overrides(model: ComposedModel, *methods: str) -> bool:

@@ -12,6 +12,7 @@ from keras_transformer_blocks.layers.stacks import Decoder
 from keras_transformer_blocks.models import generation
 from keras_transformer_blocks.models.backbones import AnythingToTokens
 from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.composed import is_built
 from keras_transformer_blocks.models.heads import VocabularyHead, output_bias_layer
 from keras_transformer_blocks.models.token_stack import TokenStack
 from keras_transformer_blocks.training.objective import Compiled, Objective
@@ -87,7 +88,7 @@ class EncoderDecoder(BaseModel):
 
         `max_new_tokens` is by default 64.
         """
-        if not self.built:
+        if not is_built(self):
             rows = ops.shape(keras.tree.flatten(inputs)[0])[0]
             self((inputs, ops.full((rows, 1), self.start_id, "int32")), training=False)
         return generation.generate(self, inputs, **options)
@@ -110,6 +111,8 @@ class EncoderDecoder(BaseModel):
         if context_dim is not None and not model.built:
             model._built_stack(model.decoder, context_dim)
         if lora_rank is not None:
+            if not model.encoder.built:  # Keras would do that later, and leave it unfrozen
+                model.encoder.build_from_config(config["encoder"].get("build_config"))
             model.enable_lora(lora_rank)
         return model
 

@@ -137,3 +137,24 @@ def test_deepnorm_has_the_papers_weight_and_first_weights():
         assert_close(add_norm(x, np.tanh(x)), formulas.layer_norm(add_norm, alpha * x + np.tanh(x)))
         for dense, gain in [(attention.value_dense, beta), (attention.query_dense, 1)]:
             assert dense.get_weights()[0].std() == pytest.approx(gain / 8, rel=0.04)
+
+
+@pytest.mark.parametrize("placement", ["post", "pre"])
+def test_add_norm_around_cross_attention_passes_it_the_context_and_its_mask(placement):
+    x, context, real = (
+        floats(2, 3, 8),
+        floats(2, 4, 6, seed=1),
+        np.array([[1, 1, 0, 0], [1] * 4], bool),
+    )
+    attention = ktb.layers.CrossAttention(2)
+    around = ktb.layers.AddNorm(attention, norm_placement=placement)
+    plain = ktb.layers.AddNorm(norm_placement=placement)
+    found = around(x, context, context_padding_mask=real)
+    expected = plain(x, attention(plain.sublayer_input(x), context, context_padding_mask=real))
+    assert_close(found, expected)
+    carrying = keras.layers.Masking()(context * real[..., None])
+    assert_close(around(x, context=carrying), expected)
+    with pytest.raises(ValueError, match="needs a context"):
+        around(x)
+    with pytest.raises(ValueError, match="`context` is for a sublayer"):
+        plain(x, x, context=context)

@@ -45,6 +45,7 @@ ONE_INPUT = {
 TWO_INPUTS = {
     "add_norm": lambda **k: L.AddNorm(dropout=0.1, epsilon=1e-4, **k),
     "cross_attention": lambda **k: L.CrossAttention(2, attention_scale=1.0, **k),
+    "add_norm_around_cross": lambda **k: L.AddNorm(L.CrossAttention(2, **k), **k),
     "decoder_block": lambda **k: L.DecoderBlock(2, 12, **BLOCK, **k),
     "decoder": lambda **k: L.Decoder(
         1, 2, 12, norm_placement="pre", normalize_input=True, activation="gelu_approximate", **k
@@ -62,7 +63,8 @@ IDS, CONTEXT_IDS = [[5, 6, 7], [1, 2, 3]], [[4, 9, 8, 7, 6], [2, 2, 3, 4, 5]]
 def apply(layer, x, context):
     if isinstance(layer, L.AddNorm) and layer.sublayer is None:
         return layer(x, keras.ops.tanh(x))
-    takes_context = isinstance(layer, L.CrossAttention) or getattr(layer, "has_cross_attention", 0)
+    inner = getattr(layer, "sublayer", layer)
+    takes_context = isinstance(inner, L.CrossAttention) or getattr(layer, "has_cross_attention", 0)
     return layer(x, context) if takes_context else layer(x)
 
 
@@ -183,7 +185,7 @@ import json, sys, warnings, keras, numpy, keras_transformer_blocks
 warnings.simplefilter("error", UserWarning)
 data = list(numpy.load("data.npz").values())
 outputs = {case: keras.saving.load_model(case + ".keras")(data) for case in sys.argv[1:]}
-print(json.dumps({case: numpy.asarray(output).tolist() for case, output in outputs.items()}))
+print(json.dumps({case: keras.ops.convert_to_numpy(y).tolist() for case, y in outputs.items()}))
 """
     outputs = json.loads(run_python("-c", script, *CASES, cwd=tmp_path))
     for case in CASES:

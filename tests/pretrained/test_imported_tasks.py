@@ -170,3 +170,18 @@ def test_fine_tuning_has_a_rate_of_its_own(tokenizer):
     assert first_rate(imported("bart")) == pytest.approx(0.03 / 8)
     assert first_rate(translator) == pytest.approx(0.5 / 64 / 4)
     assert first_rate(translator, lora_rank=2, fine_tuning_rate=1e-4) == pytest.approx(16e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"num_decoder_layers": 1},
+        {"tie_embeddings": False},
+        {"output_bias": True},
+        {"target_vocabulary_size": 300},
+    ],
+)
+def test_a_change_that_the_weights_do_not_fit_is_refused_by_name(tokenizer, change):
+    start = T.Translator(small_transformer(tokenizer.vocabulary_size, num_layers=2), tokenizer)
+    with pytest.raises(ValueError, match=f"trained with `{next(iter(change))}=.*cannot change"):
+        T.Translator.from_task(start, [("a", "b")], dropout=0.2, **change)
