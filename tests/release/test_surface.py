@@ -38,3 +38,10 @@ def test_the_check_tells_an_addition_from_a_break(now, works):
 
 def test_the_package_says_that_it_has_types():
     assert importlib.resources.files("keras_transformer_blocks").joinpath("py.typed").is_file()
+
+
+@pytest.mark.parametrize(
+    "record", sorted(surface.RECORD.parent.glob("api-*.json")), ids=lambda p: p.stem
+)
+def test_each_release_still_holds_by_its_own_record(record):
+    assert breaks(json.loads(record.read_text()), surface.current()) == []
