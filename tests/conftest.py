@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -27,6 +28,14 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seed():
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """TensorFlow keeps millions of objects of old graphs, which each collection would walk."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def optimize_graphs(patch, wanted):

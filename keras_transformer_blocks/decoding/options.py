@@ -99,6 +99,8 @@ def check_value(name: str, value: Any) -> None:
     is_number = isinstance(value, numbers.Integral if is_whole else numbers.Real)
     if is_number and option.lowest <= value <= option.highest and math.isfinite(value):
         return
+    if is_whole and is_number and value > option.highest and not option.per_row:
+        raise ValueError(f"`{name}` may be at most {option.highest:,}; got {value!r}.")
     bounds = f"from {option.lowest:,} to {option.highest:,}"
     bounds = f"of at least {option.lowest}" if option.highest == math.inf else bounds
     raise ValueError(f"`{name}` must be a {'whole ' * is_whole}number {bounds}; got {value!r}.")

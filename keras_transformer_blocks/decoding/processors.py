@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from keras import ops
 
+from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.loops import gather, gather_by_row, loop
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding.request import NO_TOKEN
 from keras_transformer_blocks.decoding.top_k import IMPOSSIBLE, plain_top_k
-from keras_transformer_blocks.layers import hashing
 
 
 def penalize_repetition(logits: Tensor, history: Tensor, penalty: Tensor) -> Tensor:

@@ -7,7 +7,12 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, fresh_seeds, known_values
-from keras_transformer_blocks.decoding.options import OPTIONS, SAMPLING_OPTIONS, check_value
+from keras_transformer_blocks.decoding.options import (
+    OPTIONS,
+    SAMPLING_OPTIONS,
+    check_value,
+    given_options,
+)
 from keras_transformer_blocks.layers import checks
 
 NO_TOKEN = -1
@@ -22,6 +27,16 @@ class Request(NamedTuple):
     banned_ids: tuple[int, ...]
     beams: Tensor | int
     most_steps: Tensor | int  # no limit is higher. It sizes the buffers that cannot grow.
+
+
+def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`given_options`, for which a scalar array or tensor of known value counts as its number."""
+
+    def plain(value: Any) -> Any:
+        known = known_option(value) if getattr(value, "shape", None) == () else None
+        return value if known is None else known.item()
+
+    return given_options(owner, {name: plain(value) for name, value in options.items()})
 
 
 def option_tensors(given: Mapping[str, Any], batch: Tensor | int) -> dict[str, Tensor]:

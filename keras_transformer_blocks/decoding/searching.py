@@ -12,12 +12,12 @@ from keras_transformer_blocks.backend.tensors import Tensor, asserted, known_val
 from keras_transformer_blocks.decoding.beam import beam_search
 from keras_transformer_blocks.decoding.options import (
     DEFAULT_NEW_TOKENS,
-    given_options,
     takes_search_options,
 )
 from keras_transformer_blocks.decoding.request import (
     NO_TOKEN,
     Request,
+    checked_options,
     known_option,
     option_tensors,
 )
@@ -67,7 +67,7 @@ def search(
         >>> ktb.decoding.search(step, cache, [2, 2], end_id=3, beams=4)["lengths"].shape
         TensorShape([2])
     """
-    given = given_options("`search`", options)
+    given = checked_options("`search`", options)
     end_id = NO_TOKEN if end_id is None else checks.check_count("end_id", end_id, minimum=0)
     checks.check_count("padding_id", padding_id, minimum=-1)
 

@@ -8,7 +8,8 @@ from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_traced
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.cache import Cache, for_beams
+from keras_transformer_blocks.layers.beam_cache import for_beams
+from keras_transformer_blocks.layers.cache import Cache
 
 # From ids (rows,) and a state, to logits (rows, vocabulary) and the next state
 Step = Callable[[Tensor, Any], tuple[Tensor, Any]]

@@ -20,7 +20,7 @@ from keras_transformer_blocks.layers.depth import residual_weight
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.normalization import new_norm
 from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
-from keras_transformer_blocks.layers.padding import harmless
+from keras_transformer_blocks.layers.padding import clean_padding
 
 
 @serializable
@@ -44,7 +44,7 @@ class AddNorm(SequenceLayer):
         inputs: `x`, of shape `(batch, ..., features)`. The output has its shape and its mask.
         sublayer_output: `f(x)`, of the same shape.
         padding_mask: `(batch, length)`, for the `sublayer` and the output.
-        context, context_padding_mask: For a `sublayer` that is called as `sublayer(x, context)`.
+        context, context_padding_mask: For a `sublayer` whose call has a `context`.
 
     Example:
         >>> x = np.ones((2, 5, 16))
@@ -86,16 +86,21 @@ class AddNorm(SequenceLayer):
         return self._new_norm("final_norm") if self.norm_placement == "pre" else None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and _takes_context(self.sublayer) and "context" not in kwargs:
-            return super().__call__(args[0], context=args[1], **kwargs)
-        return super().__call__(*args, **kwargs)
+        sublayer: Any = self.sublayer
+        if not _takes_context(sublayer) or len(args) > 2:
+            return super().__call__(*args, **kwargs)
+        call = dict(zip(("inputs", "context"), args, strict=False)) | kwargs
+        if not sublayer.built:  # here, because `build` does not get the context's shape
+            given = [call[name] for name in ("inputs", "context") if call.get(name) is not None]
+            widths = [checks.check_sequence(self, tuple(each.shape)) for each in given]
+            sublayer(*(keras.KerasTensor((None, None, n), self.compute_dtype) for n in widths))
+        return super().__call__(call.pop("inputs"), **call)
 
-    def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        self._width = checks.check_features(self, inputs_shape)
-        self.norm.build(inputs_shape)
-        if self.sublayer is not None and not self.sublayer.built:
-            shapes = [inputs_shape] if context_shape is None else [inputs_shape, context_shape]
-            self.sublayer(*(keras.KerasTensor(shape, self.compute_dtype) for shape in shapes))
+    def build(self, input_shape: Shape) -> None:
+        self._width = checks.check_features(self, input_shape)
+        self.norm.build(input_shape)
+        if self.sublayer is not None and not (self.sublayer.built or _takes_context(self.sublayer)):
+            self.sublayer(keras.KerasTensor(input_shape, self.compute_dtype))
 
     def sublayer_input(self, inputs: Tensor) -> Tensor:
         """What the sublayer reads: `LayerNorm(inputs)` for pre-norm, `inputs` for post-norm."""
@@ -115,7 +120,7 @@ class AddNorm(SequenceLayer):
         context_padding_mask: Tensor = None,
     ) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
-        inputs = harmless(inputs, padding_mask)
+        inputs = clean_padding(inputs, padding_mask)
         pre_norm = self.norm_placement == "pre"
         if _before_sublayer:
             self._gave_sublayer_input = True
@@ -126,14 +131,14 @@ class AddNorm(SequenceLayer):
                 "AddNorm needs either the sublayer's output, as in `AddNorm()(x, sublayer(x))`, "
                 "or the sublayer, as in `AddNorm(sublayer)(x)`."
             )
+        if context is not None and not _takes_context(self.sublayer):
+            raise ValueError(
+                "`context` is for a sublayer with one: `AddNorm(CrossAttention(4))(x, context)`."
+            )
         if self.sublayer is not None:
             normalized = self(inputs, _before_sublayer=True, padding_mask=padding_mask)
             others = [] if context is None else [with_mask(context, context_padding_mask)]
             sublayer_output = self.sublayer(normalized, *others)
-        elif context is not None:
-            raise ValueError(
-                "`context` is for a sublayer: `AddNorm(CrossAttention(4))(x, context)`."
-            )
         if pre_norm and not self._gave_sublayer_input:
             warnings.warn(
                 "This pre-norm AddNorm normalizes nothing, because its sublayer did not read "
@@ -147,7 +152,7 @@ class AddNorm(SequenceLayer):
             )
         if self.norm_placement == "deep":
             inputs = inputs * residual_weight(self.num_residuals)
-        sublayer_output = harmless(sublayer_output, padding_mask)
+        sublayer_output = clean_padding(sublayer_output, padding_mask)
         total = ops.add(inputs, self.sublayer_dropout(sublayer_output, training=training))
         return total if pre_norm else self.norm(total)
 

@@ -16,10 +16,14 @@ from keras_transformer_blocks.layers.cached_step import CachedStep
 from keras_transformer_blocks.layers.dense import Projection, scaled_dense
 from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
 from keras_transformer_blocks.layers.dropout import new_seed
-from keras_transformer_blocks.layers.heads import Heads
+from keras_transformer_blocks.layers.head_layout import HeadLayout
 from keras_transformer_blocks.layers.lookup import Lookup
 from keras_transformer_blocks.layers.masks import Places
-from keras_transformer_blocks.layers.padding import harmless, harmless_keys, harmless_positions
+from keras_transformer_blocks.layers.padding import (
+    clean_hidden_keys,
+    clean_padding,
+    clean_positions,
+)
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import AddedPositions, RotaryPositionalEncoding
 from keras_transformer_blocks.layers.stepping import Stepping
@@ -99,11 +103,11 @@ class Attention(SequenceLayer):
         outputs = self.output_dense(heads.concatenate(attended, self.num_heads, self._head_dim))
         return (outputs, scores) if return_attention_scores else outputs
 
-    def _keys_and_values(self, source: Tensor, heads: Heads, positions: Tensor) -> KeysValues:
+    def _keys_and_values(self, source: Tensor, heads: HeadLayout, positions: Tensor) -> KeysValues:
         keys = self._split(self.key_dense(source), heads, positions)
         return KeysValues(keys, self._split(self.value_dense(source), heads))
 
-    def _split(self, x: Tensor, heads: Heads, positions: Tensor = None) -> Tensor:
+    def _split(self, x: Tensor, heads: HeadLayout, positions: Tensor = None) -> Tensor:
         """To (batch, heads, length, head_dim)."""
         x = heads.unflatten(x, self._head_dim)
         return heads.to_front(x if positions is None else self._with_positions(x, positions))
@@ -204,10 +208,10 @@ class SelfAttention(Attention):
             self._check_inputs(
                 inputs, padding_mask=padding_mask, segment_ids=segment_ids, positions=values
             )
-            inputs = harmless_keys(harmless(inputs, padding_mask), attention_mask)
-            positions = harmless_positions(positions, padding_mask)
+            inputs = clean_hidden_keys(clean_padding(inputs, padding_mask), attention_mask)
+            positions = clean_positions(positions, padding_mask)
             places = Places.of(inputs, positions, segment_ids, padding_mask)
-            _lookup = Lookup(Heads.of(inputs), places, places, attention_mask)
+            _lookup = Lookup(HeadLayout.of(inputs), places, places, attention_mask)
         return self._attend(inputs, inputs, _lookup, training, return_attention_scores)
 
     def get_config(self) -> dict[str, Any]:
@@ -333,15 +337,17 @@ class CrossAttention(Attention):
         if _lookup is None:
             self._check_call(inputs, context, segment_ids, context_segment_ids)
             self._check_context(context, context_padding_mask=context_padding_mask)
-            inputs = harmless(inputs, padding_mask)
-            context = harmless_keys(harmless(context, context_padding_mask), attention_mask)
+            inputs = clean_padding(inputs, padding_mask)
+            context = clean_hidden_keys(
+                clean_padding(context, context_padding_mask), attention_mask
+            )
             queries = Places.of(inputs, segment_ids=segment_ids)
             keys = Places.of(context, None, context_segment_ids, context_padding_mask)
-            _lookup = Lookup(Heads.of(inputs), queries, keys, attention_mask)
+            _lookup = Lookup(HeadLayout.of(inputs), queries, keys, attention_mask)
         return self._attend(inputs, context, _lookup, training, return_attention_scores)
 
     def _keys_and_values(self, source: Tensor, *_: Any) -> KeysValues:
-        return super()._keys_and_values(source, Heads.of(source), None)
+        return super()._keys_and_values(source, HeadLayout.of(source), None)
 
     def _check_context(self, context: Tensor, **per_token: Tensor) -> None:
         checks.check_sequence(self, context.shape, self._context_width, "context")

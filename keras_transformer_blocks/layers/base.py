@@ -51,7 +51,7 @@ class SequenceLayer(keras.layers.Layer):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         args = tuple(map(_padded, args))
         kwargs = {name: _padded(value) for name, value in kwargs.items()}
-        kwargs = position_values.protected(kwargs, self.compute_dtype)
+        kwargs = position_values.protected(self, kwargs)
         # Keras attaches `mask` to the output, so later layers see an explicit padding mask too.
         if kwargs.get("padding_mask") is not None:
             kwargs["mask"] = kwargs["padding_mask"]

@@ -23,10 +23,10 @@ from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.feed_forward import FeedForward
 from keras_transformer_blocks.layers.options import BlockOptions
 from keras_transformer_blocks.layers.padding import (
-    already_harmless,
-    harmless,
-    harmless_keys,
-    harmless_positions,
+    clean_hidden_keys,
+    clean_padding,
+    clean_positions,
+    padding_is_clean,
 )
 from keras_transformer_blocks.layers.recompute import recomputed
 from keras_transformer_blocks.layers.stepping import Stepping
@@ -130,10 +130,10 @@ class Block(SequenceLayer):
     ) -> Tensor:
         """A full pass. `shared` has the arguments that both attentions take."""
         padding_mask, training = shared["padding_mask"], shared["training"]
-        sequences = [harmless_keys(harmless(inputs, padding_mask), attention_mask)]
+        sequences = [clean_hidden_keys(clean_padding(inputs, padding_mask), attention_mask)]
         if context is not None:
-            sequences.append(harmless(context, context_padding_mask))
-        positions = harmless_positions(positions, padding_mask)
+            sequences.append(clean_padding(context, context_padding_mask))
+        positions = clean_positions(positions, padding_mask)
         own = {**shared, "attention_mask": attention_mask, "positions": positions}
         cross = {
             **shared,
@@ -142,7 +142,7 @@ class Block(SequenceLayer):
         }
 
         def forward(x: Tensor, context: Tensor = None) -> Tensor:
-            with already_harmless():
+            with padding_is_clean():
                 return self._forward(x, own, {**cross, "context": context}, training)
 
         if self.options.recompute and training and not shared["return_attention_scores"]:

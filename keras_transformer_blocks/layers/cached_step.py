@@ -3,10 +3,11 @@
 from keras import ops
 
 from keras_transformer_blocks.backend import storage
-from keras_transformer_blocks.backend.loops import gather
+from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, asserted_or_nan, known_values
-from keras_transformer_blocks.layers.cache import BeamCache, Cache, Past, Slots, with_room
-from keras_transformer_blocks.layers.heads import Heads, MatrixHeads
+from keras_transformer_blocks.layers.beam_cache import BeamCache, with_room
+from keras_transformer_blocks.layers.cache import Cache, Past, Slots
+from keras_transformer_blocks.layers.head_layout import HeadLayout, MatrixLayout
 from keras_transformer_blocks.layers.lookup import CachedLookup
 from keras_transformer_blocks.layers.masks import Places
 
@@ -51,7 +52,7 @@ class CachedStep:
         self._past = past._replace(visible=past.visible | is_own)
         self._slots = Slots((), keys.index, keys.positions, slots.used + count)
 
-        heads = (MatrixHeads if self._in_search else Heads)(rows, count)
+        heads = (MatrixLayout if self._in_search else HeadLayout)(rows, count)
         is_one = isinstance(length, int) and length == 1
         if self._in_search:
             mask = ops.reshape(self._past.visible, (rows, beams, size))
@@ -103,8 +104,8 @@ def _advanced(
         positions, following = past.next_position[:, None] + steps, past.next_position + length
     else:
         positions = ops.broadcast_to(positions, ops.shape(index))
-        following = ops.cast(positions, "int32") + 1
-        if padding_mask is not None:
-            following = ops.where(padding_mask, following, past.next_position[:, None])
-        following = ops.max(following, axis=1, initial=0)
+        last = steps if padding_mask is None else ops.where(padding_mask, steps, -1)
+        last = ops.max(ops.broadcast_to(last, ops.shape(index)), axis=1, keepdims=True)
+        after = ops.cast(ops.floor(gather_by_row(positions, ops.maximum(last, 0))), "int32") + 1
+        following = ops.where(last[:, 0] >= 0, after[:, 0], past.next_position)
     return index, positions, past._replace(length=past.length + length, next_position=following)

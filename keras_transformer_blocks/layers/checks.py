@@ -63,11 +63,6 @@ def check_known_options(owner: str, given: Collection[str], known: Collection[st
             raise ValueError(f"{owner} has no option `{name}`. {hint}")
 
 
-def is_ours(item: Any) -> bool:
-    """Whether a class or a method is this package's, and not a user's."""
-    return item.__module__.partition(".")[0] == __name__.partition(".")[0]
-
-
 def check_context(needed: bool, given: bool, how: str) -> None:
     if needed and not given:
         raise ValueError(

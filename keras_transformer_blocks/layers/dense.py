@@ -79,7 +79,23 @@ class Projection(keras.layers.Dense):
 
     def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
         stored = {name: store[name] for name in store.keys()}  # noqa: SIM118
-        self._quantize_as(stored.pop(_QUANTIZATION, None))
+        wanted, replaced = self._quantization_of(stored), self.base_kernel
+        if wanted["mode"] != self.quantization_mode:
+            if self.quantization_mode:
+                return self._load_and_quantize(stored, wanted["mode"])
+            self._quantize_as(wanted)
+        self._load(stored)
+        if self.base_kernel is not replaced:
+            # A graph that was traced before still reads it, and would go on with the old values.
+            is_int8 = self.quantization_mode == "int8"
+            kernel = (
+                ops.cast(self.base_kernel, replaced.dtype) / self.kernel_scale
+                if is_int8
+                else float("nan")
+            )
+            replaced.assign(ops.zeros_like(replaced) + kernel)
+
+    def _load(self, stored: dict[str, Any]) -> None:
         if "lora_kernel_a" in stored:
             if not self.lora_enabled:
                 rank = stored["lora_kernel_a"].shape[1]
@@ -92,20 +108,32 @@ class Projection(keras.layers.Dense):
         for factor, value in drawn:
             factor.assign(value)
 
-    def _quantize_as(self, note: Any) -> None:
-        wanted = {"mode": None} if note is None else json.loads(np.asarray(note).tobytes())
-        if wanted["mode"] == self.quantization_mode:
-            return
-        if self.quantization_mode:
+    def _quantization_of(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """It takes the note out. A classifier's head from format 1 is quantized without one."""
+        if _QUANTIZATION in stored:
+            return json.loads(np.asarray(stored.pop(_QUANTIZATION)).tobytes())
+        is_quantized = "0" in stored and len(stored) > 1 + self.use_bias
+        return {
+            "mode": (self.quantization_mode or "int8") if is_quantized else None,
+            "config": None,
+        }
+
+    def _quantize_as(self, note: dict[str, Any]) -> None:
+        config = keras.saving.deserialize_keras_object(note["config"])
+        self.quantize(note["mode"], **({} if config is None else {"config": config}))
+
+    def _load_and_quantize(self, stored: dict[str, Any], mode: str | None) -> None:
+        """Float weights, into a layer that is quantized already."""
+        if mode is not None or "0" not in stored:
             raise ValueError(
-                f"This layer is quantized to {self.quantization_mode}, and these weights are not. "
-                "Load them into a new model."
+                f"This layer is quantized to {self.quantization_mode}, and these weights are "
+                "stored otherwise. Load them into a new model."
             )
-        config, replaced = keras.saving.deserialize_keras_object(wanted["config"]), self.base_kernel
-        self.quantize(wanted["mode"], **({} if config is None else {"config": config}))
-        if all(weight is not replaced for weight in self.weights):
-            # A graph that was traced before would go on with the old values, unnoticed.
-            replaced.assign(ops.full(replaced.shape, float("nan"), replaced.dtype))
+        plain = Projection(self.units, use_bias=self.use_bias, dtype="float32", name=self.name)
+        plain.build((None, stored["0"].shape[0]))
+        plain.load_own_variables(stored)
+        plain._quantize_as(self._quantization_of(self._quantization_note()))
+        self.load_own_variables(plain.merged_variables())
 
 
 def _gelu(x: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.loops import map_for_inference
-from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dropout import drop_out
 from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.strategies import replica_context
-from keras_transformer_blocks.layers import hashing
 from keras_transformer_blocks.layers.base import Tensor
 
 

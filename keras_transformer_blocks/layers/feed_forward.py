@@ -20,7 +20,7 @@ from keras_transformer_blocks.layers.base import (
 )
 from keras_transformer_blocks.layers.dense import Projection, scaled_dense
 from keras_transformer_blocks.layers.dropout import Dropout
-from keras_transformer_blocks.layers.padding import harmless
+from keras_transformer_blocks.layers.padding import clean_padding
 
 
 @serializable
@@ -85,7 +85,7 @@ class FeedForward(SequenceLayer):
         self, inputs: Tensor, *, training: bool | None = None, padding_mask: Tensor = None
     ) -> Tensor:
         checks.check_features(self, inputs.shape, self._width)
-        inputs = harmless(inputs, padding_mask)
+        inputs = clean_padding(inputs, padding_mask)
         hidden = self.intermediate_dense(inputs)
         if self.linear_dense is not None:
             hidden = hidden * self.linear_dense(inputs)

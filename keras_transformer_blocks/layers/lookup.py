@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
-from keras_transformer_blocks.layers.heads import Heads
+from keras_transformer_blocks.layers.head_layout import HeadLayout
 from keras_transformer_blocks.layers.masks import Places
 
 
@@ -13,7 +13,7 @@ from keras_transformer_blocks.layers.masks import Places
 class Lookup:
     """In a full pass, the keys and values are just those that the layer projects."""
 
-    heads: Heads
+    heads: HeadLayout
     queries: Places
     keys: Places
     attention_mask: Tensor = None

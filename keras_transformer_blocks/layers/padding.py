@@ -19,7 +19,7 @@ _LARGEST_AT_PADDING = 1000.0
 _is_done = contextvars.ContextVar("is_done", default=False)
 
 
-def harmless(x: Tensor, padding_mask: Tensor, largest: float = _LARGEST_AT_PADDING) -> Tensor:
+def clean_padding(x: Tensor, padding_mask: Tensor, largest: float = _LARGEST_AT_PADDING) -> Tensor:
     """`x`, with 0 for each NaN and each value from `largest` up where `padding_mask` is false."""
     if x is None or padding_mask is None or _is_done.get() or not is_float(x):
         return x
@@ -33,24 +33,26 @@ def harmless(x: Tensor, padding_mask: Tensor, largest: float = _LARGEST_AT_PADDI
     return ops.where(ops.logical_or(real, ops.abs(x) < largest), x, 0.0)
 
 
-def harmless_keys(x: Tensor, attention_mask: Tensor) -> Tensor:
+def clean_hidden_keys(x: Tensor, attention_mask: Tensor) -> Tensor:
     """The same for keys that no query may see. They may be real queries, so finite values stay."""
     if attention_mask is None or not 2 <= len(attention_mask.shape) <= 4:
         return x
     seen = ops.any(ops.cast(attention_mask, "bool"), axis=-2)
     seen = ops.any(seen, axis=1) if len(seen.shape) == 3 else seen
-    return harmless(x, seen if len(seen.shape) == 2 else ops.expand_dims(seen, 0), float("inf"))
+    return clean_padding(
+        x, seen if len(seen.shape) == 2 else ops.expand_dims(seen, 0), float("inf")
+    )
 
 
-def harmless_positions(positions: Any, padding_mask: Tensor) -> Any:
+def clean_positions(positions: Any, padding_mask: Tensor) -> Any:
     """The same for a `positions` argument, such as times that are NaN at the padding."""
     if isinstance(positions, dict):  # of integers
         return positions
-    return harmless(position_values.values_of(positions), padding_mask, float("inf"))
+    return clean_padding(position_values.values_of(positions), padding_mask, float("inf"))
 
 
 @contextlib.contextmanager
-def already_harmless() -> Iterator[None]:
+def padding_is_clean() -> Iterator[None]:
     """Inside a block or a stack, whose sublayers would each do it again."""
     token = _is_done.set(True)
     try:

@@ -14,7 +14,7 @@ class PositionBias(keras.layers.Layer):
     """Adds to each logit a number that depends on the head and on `key - query` position."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*args, **position_values.protected(kwargs, self.compute_dtype))
+        return super().__call__(*args, **position_values.protected(self, kwargs))
 
     def build(self, input_shape: Shape) -> None:
         self._check_logits(input_shape)

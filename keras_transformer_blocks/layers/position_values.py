@@ -7,25 +7,25 @@ its tokens.
 
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, is_float
+from keras_transformer_blocks.layers.subclasses import is_ours
 
 _STEPS = 2**24  # between two whole positions
 
 
-def protected(arguments: dict[str, Any], compute_dtype: str) -> dict[str, Any]:
+def protected(layer: keras.Layer, arguments: dict[str, Any]) -> dict[str, Any]:
     """A call's keyword arguments, with float positions as integers, which Keras does not cast."""
+    if not layer.compute_dtype.endswith("16") or not is_ours(type(layer).call):
+        return arguments  # a user's own `call` expects a tensor
     return {
         name: _as_integers(value)
-        if name.endswith("positions") and _rounds(value, compute_dtype)
+        if name.endswith("positions") and hasattr(value, "dtype") and is_float(value)
         else value
         for name, value in arguments.items()
     }
-
-
-def _rounds(positions: Any, compute_dtype: str) -> bool:
-    return compute_dtype.endswith("16") and hasattr(positions, "dtype") and is_float(positions)
 
 
 def _as_integers(positions: Tensor) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers import checks, position_option, position_values
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
     Shape,
@@ -17,10 +17,10 @@ from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.options import BlockOptions
 from keras_transformer_blocks.layers.padding import (
-    already_harmless,
-    harmless,
-    harmless_keys,
-    harmless_positions,
+    clean_hidden_keys,
+    clean_padding,
+    clean_positions,
+    padding_is_clean,
 )
 from keras_transformer_blocks.layers.positions import AddedPositions
 from keras_transformer_blocks.layers.stepping import Stepping
@@ -85,20 +85,22 @@ class Stack(SequenceLayer):
 
     def _start(self, x: Tensor, positions: Tensor, training: bool | None) -> Tensor:
         if self.added_positions is not None:
-            x = self.added_positions(x, positions=positions)
+            x = self.added_positions(x, positions=position_values.values_of(positions))
         if self.input_norm is not None:
             x = self.input_norm(x)
         return self.dropout_layer(x, training=training)
 
     def _run_blocks(self, x: Tensor, return_attention_scores: bool, **arguments: Any) -> Tensor:
         padding_mask = arguments["padding_mask"]
-        x = harmless_keys(harmless(x, padding_mask), arguments["attention_mask"])
-        arguments["positions"] = harmless_positions(arguments["positions"], padding_mask)
+        x = clean_hidden_keys(clean_padding(x, padding_mask), arguments["attention_mask"])
+        arguments["positions"] = clean_positions(arguments["positions"], padding_mask)
         if "context" in arguments:
-            arguments["context"] = harmless(arguments["context"], arguments["context_padding_mask"])
+            arguments["context"] = clean_padding(
+                arguments["context"], arguments["context_padding_mask"]
+            )
         x, all_scores = self._start(x, arguments["positions"], arguments["training"]), []
         for block in self.blocks:
-            with already_harmless():
+            with padding_is_clean():
                 x = block(x, return_attention_scores=return_attention_scores, **arguments)
             if return_attention_scores:
                 x, scores = x

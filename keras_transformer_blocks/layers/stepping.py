@@ -13,8 +13,9 @@ from keras_transformer_blocks.layers.base import carried_mask, with_mask
 from keras_transformer_blocks.layers.cache import Cache, Context, Past, Slots
 from keras_transformer_blocks.layers.cached_step import CachedStep
 from keras_transformer_blocks.layers.dot_product import KeysValues
-from keras_transformer_blocks.layers.padding import already_harmless, harmless, harmless_positions
+from keras_transformer_blocks.layers.padding import clean_padding, clean_positions, padding_is_clean
 from keras_transformer_blocks.layers.position_biases import PositionBias
+from keras_transformer_blocks.layers.subclasses import is_ours
 
 
 class Stepping(keras.layers.Layer):
@@ -68,11 +69,16 @@ class Stepping(keras.layers.Layer):
             inputs: `(batch, n, features)`, the `n` positions after those in the cache.
             cache: From `new_cache` or an earlier step. It is not changed.
             padding_mask: `(batch, n)`, as in a call. By default the mask that `inputs` carries.
-            positions: `(batch, n)`. By default each row counts on from its last position.
+            positions: `(batch, n)`. By default the whole numbers after each row's last.
 
         A full cache raises an error. Under XLA or `jax.jit`, which cannot raise, outputs are NaN.
         """
         own, cross = self._steppable_attentions()
+        if not isinstance(cache, Cache):
+            raise ValueError(
+                f"`cache` must come from `new_cache` or `step`; got {type(cache).__name__}. The "
+                "call is `y, cache = layer.step(x, cache)`."
+            )
         _check_concrete(inputs)
         if padding_mask is None:
             padding_mask = carried_mask(inputs)
@@ -81,14 +87,14 @@ class Stepping(keras.layers.Layer):
         positions = None if positions is None else ops.convert_to_tensor(positions)
         positions = position_values.values_of(positions)
         own[0]._check_inputs(x, padding_mask=padding_mask, positions=positions)
-        positions = harmless_positions(positions, padding_mask)
+        positions = clean_positions(positions, padding_mask)
         if isinstance(own[0].position, PositionBias):
             x = checks.if_whole(x, positions, "A cache keeps whole `positions` for a position bias")
         x = _for_this_cache(self, x, cache, own, cross)
         step = CachedStep(
-            cache, harmless(x, padding_mask), padding_mask, positions, own[0].sliding_window
+            cache, clean_padding(x, padding_mask), padding_mask, positions, own[0].sliding_window
         )
-        with already_harmless():
+        with padding_is_clean():
             outputs = step.sequences(self._step(step.inputs, step))
         return with_mask(outputs, padding_mask), step.next_cache()
 
@@ -99,7 +105,7 @@ class Stepping(keras.layers.Layer):
                 f"{name} does not know its width yet. Call it once, or call its `build` with the "
                 "shapes of a call, before `new_cache` and `step`."
             )
-        if type(self).step is Stepping.step and not checks.is_ours(type(self).call):
+        if type(self).step is Stepping.step and not is_ours(type(self).call):
             raise ValueError(
                 f"{name} has a `call` of its own, which a step would leave out. Give it a `step` "
                 "too, around `super().step`."
@@ -133,7 +139,7 @@ def _context(cross: list[Any], rows: Any, context: Tensor, padding_mask: Tensor)
     padding_mask = None if padding_mask is None else ops.cast(padding_mask, "bool")
     cross[0]._check_context(context, context_padding_mask=padding_mask)
     context = _with_rows(context, rows, "`context` has {} rows, but `batch_size` is {}.")
-    context, real = harmless(context, padding_mask), ops.ones(ops.shape(context)[:2], "bool")
+    context, real = clean_padding(context, padding_mask), ops.ones(ops.shape(context)[:2], "bool")
     return Context(
         tuple(attention._keys_and_values(context) for attention in cross),
         real if padding_mask is None else ops.logical_and(real, padding_mask),
@@ -141,13 +147,8 @@ def _context(cross: list[Any], rows: Any, context: Tensor, padding_mask: Tensor)
 
 
 def _for_this_cache(
-    layer: keras.Layer, x: Tensor, cache: Any, own: list[Any], cross: list[Any]
+    layer: keras.Layer, x: Tensor, cache: Cache, own: list[Any], cross: list[Any]
 ) -> Tensor:
-    if not isinstance(cache, Cache):
-        raise ValueError(
-            f"`cache` must come from `new_cache` or `step`; got {type(cache).__name__}. A step "
-            "returns both: `y, cache = layer.step(x, cache)`."
-        )
     blocks = cache.slots.blocks
     if (
         len(blocks) != len(own)

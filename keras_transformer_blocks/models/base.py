@@ -13,6 +13,7 @@ from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.options import BlockOptions
 from keras_transformer_blocks.models.composed import ComposedModel, backbone_of, head_of, is_built
+from keras_transformer_blocks.models.heads import output_bias_layer
 from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.training.objective import Compiled
 from keras_transformer_blocks.training.optimizers import Pace, default_optimizer
@@ -114,13 +115,16 @@ class BaseModel(ComposedModel):
         self.built = True
         return stack
 
-    def _add_output(self, size: int, tie_embeddings: bool, start_id: int, end_id: int) -> None:
+    def _add_output(
+        self, size: int, tie_embeddings: bool, start_id: int, end_id: int, output_bias: bool = False
+    ) -> None:
         """For a model that writes tokens."""
         self.output_vocabulary_size = size
         self.tie_embeddings = tie_embeddings
         self.start_id = self._check_special_id("start_id", start_id, size)
         self.end_id = self._check_special_id("end_id", end_id, size)
         self.head = None if tie_embeddings else self._new_embedding(size, "output_embedding")
+        self.output_bias, self.head_bias = output_bias, output_bias_layer(output_bias, size)
 
     def _vocabulary_objective(self, compiled: Compiled, label_smoothing: float) -> TokenObjective:
         # A model that was trained without smoothing would spend a short run on learning it.

@@ -57,10 +57,10 @@ class CausalLM(BaseModel):
         self.decoder = self._built_stack(decoder)
         self._add_output(vocabulary_size, tie_embeddings, start_id, end_id)
 
-    def _backbone(self) -> DecoderOnly:
+    def _compose_backbone(self) -> DecoderOnly:
         return DecoderOnly(TokenStack(self.embedding, self.decoder, self.padding_id), self.start_id)
 
-    def _head(self) -> VocabularyHead:
+    def _compose_head(self) -> VocabularyHead:
         return VocabularyHead((self.embedding if self.head is None else self.head).embeddings)
 
     def _new_objective(self, compiled: Compiled) -> Objective:

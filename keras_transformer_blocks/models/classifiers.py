@@ -73,7 +73,7 @@ class SequenceClassifier(EncoderOnly):
         _add_head(self, num_classes, head_activation)
         self.pooling = checks.check_choice("pooling", pooling, heads.POOLINGS)
 
-    def _head(self) -> heads.ClassHead:
+    def _compose_head(self) -> heads.ClassHead:
         return heads.ClassHead(self.head_hidden, self.head_dropout, self.head, self.pooling)
 
     def _new_objective(self, compiled: Compiled) -> Objective:
@@ -125,7 +125,7 @@ class TokenClassifier(EncoderOnly):
         super().__init__(*size, **options)
         _add_head(self, num_classes, head_activation)
 
-    def _head(self) -> heads.ClassHead:
+    def _compose_head(self) -> heads.ClassHead:
         return heads.ClassHead(self.head_hidden, self.head_dropout, self.head)
 
     def _new_objective(self, compiled: Compiled) -> Objective:

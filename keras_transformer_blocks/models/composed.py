@@ -1,5 +1,6 @@
 """A model of a backbone, a head and an objective, and how those meet `compile()` and `fit()`."""
 
+import contextvars
 import functools
 from typing import Any
 
@@ -13,10 +14,14 @@ from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.models import batches
 from keras_transformer_blocks.models.backbones import Backbone
 from keras_transformer_blocks.models.heads import Head, VocabularyHead
+from keras_transformer_blocks.training.loss import check_labels
 from keras_transformer_blocks.training.objective import Compiled, Objective
 
 # About 20 blocks. A deeper model's step takes many minutes to compile.
 _MOST_WEIGHTS_FOR_CPU_XLA = 300
+_being_called: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar(
+    "called", default=()
+)
 
 
 class ComposedModel(keras.Model):
@@ -25,10 +30,10 @@ class ComposedModel(keras.Model):
     _objective: Objective | None = None
     _batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
 
-    def _backbone(self) -> Backbone:
+    def _compose_backbone(self) -> Backbone:
         raise NotImplementedError
 
-    def _head(self) -> Head:
+    def _compose_head(self) -> Head:
         raise NotImplementedError
 
     def _new_objective(self, compiled: Compiled) -> Objective:
@@ -40,7 +45,11 @@ class ComposedModel(keras.Model):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args:
             args = (backbone_of(self).padded(args[0]), *args[1:])
-        return super().__call__(*args, **kwargs)
+        token = _being_called.set((*_being_called.get(), id(self)))
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            _being_called.reset(token)
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         return head_of(self)(backbone_of(self)(inputs, training), training)
@@ -73,6 +82,9 @@ class ComposedModel(keras.Model):
                 varying lengths never recompile.
         """
         objective = self._new_objective(Compiled(loss, loss_weights, metrics, weighted_metrics))
+        if self.compiled and objective.is_per_token and objective.for_keras.metrics is None:
+            # Keras would keep the last metrics, which nothing updates any more.
+            objective.for_keras = Compiled(metrics=[])
         self._objective, self._jit_compile_argument = objective, jit_compile
         super().compile(
             optimizer=self._default_optimizer() if optimizer is None else optimizer,
@@ -123,6 +135,9 @@ class ComposedModel(keras.Model):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
+        if keras.backend.backend() == "torch":  # TensorFlow checks in its step, and JAX gives NaN
+            for _, labels, size in self._compiled.id_labels(x, y):
+                check_labels(labels, size)
         return self._compiled.compute_loss(self, x, y, y_pred, sample_weight, training)
 
     def compute_metrics(
@@ -240,11 +255,15 @@ class ComposedModel(keras.Model):
 
 
 def backbone_of(model: ComposedModel) -> Any:
-    return model._backbone()
+    return model._compose_backbone()
 
 
 def head_of(model: ComposedModel) -> Any:
-    return model._head()
+    return model._compose_head()
+
+
+def is_being_called(model: ComposedModel) -> bool:
+    return id(model) in _being_called.get()
 
 
 def is_built(model: ComposedModel) -> bool:

@@ -1,11 +1,13 @@
 """Any Keras encoder in front of a transformer decoder."""
 
+import json
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.backend.tensors import Tensor, dtype_of
 from keras_transformer_blocks.decoding.options import takes_search_options
 from keras_transformer_blocks.layers.base import serializable
 from keras_transformer_blocks.layers.stacks import Decoder
@@ -13,7 +15,8 @@ from keras_transformer_blocks.models import generation
 from keras_transformer_blocks.models.backbones import AnythingToTokens
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.composed import is_built
-from keras_transformer_blocks.models.heads import VocabularyHead, output_bias_layer
+from keras_transformer_blocks.models.heads import VocabularyHead
+from keras_transformer_blocks.models.inputs import inputs_and_target
 from keras_transformer_blocks.models.token_stack import TokenStack
 from keras_transformer_blocks.training.objective import Compiled, Objective
 
@@ -64,18 +67,28 @@ class EncoderDecoder(BaseModel):
         super().__init__(*size, **{"autocast": False, **options})
         self.encoder = encoder
         self.decoder = self._new_stack(Decoder, num_layers, "decoder")
-        self._add_output(vocabulary_size, tie_embeddings, start_id, end_id)
-        self.output_bias = output_bias
-        self.head_bias = output_bias_layer(output_bias, vocabulary_size)
+        self._add_output(vocabulary_size, tie_embeddings, start_id, end_id, output_bias)
+        self._first_inputs: str | None = None  # their shapes and dtypes, as JSON
         outputs = getattr(encoder, "outputs", None) or []
         if len(outputs) == 1 and len(outputs[0].shape) == 3 and outputs[0].shape[2]:
             self._built_stack(self.decoder, outputs[0].shape[2])
 
-    def _backbone(self) -> AnythingToTokens:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not is_built(self):  # a loaded encoder may get its weights only from a call like this
+            inputs, _ = inputs_and_target(args[0] if args else kwargs.get("inputs"))
+            specs = keras.tree.map_structure(_spec, inputs)
+            self._first_inputs = json.dumps(keras.saving.serialize_keras_object(specs))
+        return super().__call__(*args, **kwargs)
+
+    def enable_lora(self, rank: int) -> None:
+        super().enable_lora(rank)
+        self.encoder.trainable = False  # which also stops a batch norm's statistics
+
+    def _compose_backbone(self) -> AnythingToTokens:
         target = TokenStack(self.embedding, self.decoder, self.padding_id, self.start_id)
         return AnythingToTokens(target, self.start_id, self.encoder)
 
-    def _head(self) -> VocabularyHead:
+    def _compose_head(self) -> VocabularyHead:
         table = (self.embedding if self.head is None else self.head).embeddings
         return VocabularyHead(table, self.head_bias)
 
@@ -88,33 +101,55 @@ class EncoderDecoder(BaseModel):
 
         `max_new_tokens` is by default 64.
         """
+        inputs = _as_arrays(inputs)
         if not is_built(self):
             rows = ops.shape(keras.tree.flatten(inputs)[0])[0]
             self((inputs, ops.full((rows, 1), self.start_id, "int32")), training=False)
         return generation.generate(self, inputs, **options)
 
     def get_config(self) -> dict[str, Any]:
-        shapes = (self.decoder.get_build_config() or {}).get("shapes_dict", {})
         return {
             **super().get_config(),
             **generation.output_config(self),
             "encoder": keras.saving.serialize_keras_object(self.encoder),
             "output_bias": self.output_bias,
-            "context_dim": shapes["context_shape"][-1] if shapes else None,
+            "first_inputs": self._first_inputs,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "EncoderDecoder":
         own = {**config, "encoder": keras.saving.deserialize_keras_object(config["encoder"])}
-        context_dim, lora_rank = own.pop("context_dim"), own.pop("lora_rank", None)
+        first_inputs, lora_rank = own.pop("first_inputs"), own.pop("lora_rank", None)
         model = cls(**own)
-        if context_dim is not None and not model.built:
-            model._built_stack(model.decoder, context_dim)
+        model._first_inputs = first_inputs
+        if first_inputs is not None:
+            context = model.encoder(keras.saving.deserialize_keras_object(json.loads(first_inputs)))
+            if not is_built(model):
+                model._built_stack(model.decoder, context.shape[-1])
         if lora_rank is not None:
-            if not model.encoder.built:  # Keras would do that later, and leave it unfrozen
-                model.encoder.build_from_config(config["encoder"].get("build_config"))
             model.enable_lora(lora_rank)
         return model
 
     def get_build_config(self) -> None:
-        """The encoder has its own, and the decoder needs only the config's `context_dim`."""
+        """`from_config` builds it. Keras's record of a call has no dtypes."""
+
+
+def _spec(tensor: Tensor) -> keras.KerasTensor:
+    if not hasattr(tensor, "shape"):
+        raise ValueError(f"The encoder's inputs must be arrays or tensors; got {tensor!r}.")
+    shape = [size if isinstance(size, int) else None for size in tensor.shape]
+    is_text = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "OSU"
+    return keras.KerasTensor((None, *shape[1:]), "string" if is_text else dtype_of(tensor))
+
+
+def _as_arrays(inputs: Any) -> Any:
+    """Nested lists of numbers are one input. A list of arrays stays several."""
+    if not isinstance(inputs, list) or any(hasattr(x, "shape") for x in keras.tree.flatten(inputs)):
+        return inputs
+    try:
+        return np.array(inputs)
+    except ValueError:
+        raise ValueError(
+            "The rows of `inputs` have different lengths. Pad them as your encoder expects, for "
+            'example with `keras.utils.pad_sequences(rows, padding="post")`.'
+        ) from None

@@ -59,7 +59,7 @@ class EncoderOnly(BaseModel):
         copy_weights(start, model, "embedding", "encoder")
         return model
 
-    def _backbone(self) -> Backbone:
+    def _compose_backbone(self) -> Backbone:
         return Backbone(TokenStack(self.embedding, self.encoder, self.padding_id))
 
 
@@ -101,7 +101,7 @@ class TextEncoder(EncoderOnly):
         )
         self.unit_length = unit_length
 
-    def _head(self) -> heads.VectorHead:
+    def _compose_head(self) -> heads.VectorHead:
         return heads.VectorHead(self.pooling, self.unit_length)
 
     def _new_objective(self, compiled: Compiled) -> Objective:
@@ -156,7 +156,7 @@ class MaskedLM(EncoderOnly):
         self.output_bias = output_bias
         self.head_bias = heads.output_bias_layer(output_bias, self.vocabulary_size)
 
-    def _head(self) -> heads.VocabularyHead:
+    def _compose_head(self) -> heads.VocabularyHead:
         before = () if self.head_hidden is None else (self.head_hidden, self.head_norm)
         return heads.VocabularyHead(self.embedding.embeddings, self.head_bias, before=before)
 

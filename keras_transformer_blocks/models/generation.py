@@ -11,13 +11,18 @@ from keras_transformer_blocks.backend import compiling
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding.beam import Finished, beam_search
-from keras_transformer_blocks.decoding.options import given_options, takes_search_options
-from keras_transformer_blocks.decoding.request import Request, option_tensors
+from keras_transformer_blocks.decoding.options import takes_search_options
+from keras_transformer_blocks.decoding.request import Request, checked_options, option_tensors
 from keras_transformer_blocks.decoding.results import no_results, results
 from keras_transformer_blocks.decoding.searching import beams_of, check_special_ids, most_steps
 from keras_transformer_blocks.layers.cache import Cache
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.composed import backbone_of, head_of, overrides
+from keras_transformer_blocks.models.composed import (
+    backbone_of,
+    head_of,
+    is_being_called,
+    overrides,
+)
 from keras_transformer_blocks.models.uncached import through_call
 
 _FEWEST_STEPS = (
@@ -61,7 +66,7 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
         >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["ranking_scores"].shape
         TensorShape([2, 2])
     """
-    given, backbone = given_options("`generate()`", options), backbone_of(self)
+    given, backbone = checked_options("`generate()`", options), backbone_of(self)
 
     def run() -> Finished:
         source = backbone.read(ids)
@@ -71,10 +76,10 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
         if first.shape[0] == 0:
             return no_results(beams)
         steps = most_steps(given, backbone.default_limits(first.shape[1] or 0))
-        if overrides(self, "call"):
+        if overrides(self, "call") and not is_being_called(self):
             request = _request(self, source, tensors, beams, steps)
-            inputs = ids if isinstance(source, dict) else source
-            return beam_search(*through_call(self, inputs, request), request)
+            if own := through_call(self, ids if isinstance(source, dict) else source, request):
+                return beam_search(*own, request)
         sizes = {"beams": beams, "steps": max(2 ** (steps - 1).bit_length(), _FEWEST_STEPS)}
         return _compiled_search(self)((source, tensors), sizes)
 

@@ -10,7 +10,7 @@ from keras_transformer_blocks.layers.stacks import Decoder, Encoder
 from keras_transformer_blocks.models import generation
 from keras_transformer_blocks.models.backbones import TokensToTokens
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.heads import VocabularyHead, output_bias_layer
+from keras_transformer_blocks.models.heads import VocabularyHead
 from keras_transformer_blocks.models.presets import TRANSFORMER_CHANGES
 from keras_transformer_blocks.models.token_stack import TokenStack
 from keras_transformer_blocks.training.objective import Compiled, Objective
@@ -93,21 +93,19 @@ class Transformer(BaseModel):
         self.decoder = self._built_stack(decoder, self.hidden_dim)
         self.output_scale = checks.check_positive("output_scale", output_scale)
         self._add_output(
-            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id
+            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id, output_bias
         )
-        self.output_bias = output_bias
-        self.head_bias = output_bias_layer(output_bias, self.output_vocabulary_size)
 
     def _target_embedding(self) -> TokenEmbedding:
         return self.embedding if self.decoder_embedding is None else self.decoder_embedding
 
-    def _backbone(self) -> TokensToTokens:
+    def _compose_backbone(self) -> TokensToTokens:
         target = TokenStack(self._target_embedding(), self.decoder, self.padding_id, self.start_id)
         return TokensToTokens(
             target, self.start_id, TokenStack(self.embedding, self.encoder, self.padding_id)
         )
 
-    def _head(self) -> VocabularyHead:
+    def _compose_head(self) -> VocabularyHead:
         table = (self._target_embedding() if self.head is None else self.head).embeddings
         return VocabularyHead(table, self.head_bias, self.output_scale)
 

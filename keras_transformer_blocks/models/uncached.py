@@ -1,5 +1,6 @@
 """A search's step for a model whose `call` is a user's own, and so cannot be taken apart."""
 
+import warnings
 from typing import Any
 
 import keras
@@ -9,12 +10,13 @@ from keras_transformer_blocks.backend.loops import drop, gather_by_row, has_fixe
 from keras_transformer_blocks.backend.tensors import Tensor, smaller
 from keras_transformer_blocks.decoding.request import Request
 from keras_transformer_blocks.decoding.state import Step
+from keras_transformer_blocks.layers.checks import shapes_match
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.composed import backbone_of
 
 
-def through_call(model: BaseModel, inputs: Any, request: Request) -> tuple[Step, Any]:
-    """A step that calls the model on all tokens so far, and its first state."""
+def through_call(model: BaseModel, inputs: Any, request: Request) -> tuple[Step, Any] | None:
+    """A step that calls the model on all tokens so far, and its first state. None if none can."""
     backbone, prompts = backbone_of(model), request.prompts
     limits = request.options["max_new_tokens"]
     width = ops.shape(prompts)[1] + (
@@ -31,11 +33,25 @@ def through_call(model: BaseModel, inputs: Any, request: Request) -> tuple[Step,
         tokens = ops.where(ops.equal(columns, column[:, None]), ids[:, None], tokens)
         so_far = drop(tokens, columns <= ops.max(column), axis=1)
         logits = model(backbone.call_inputs(inputs, so_far), training=False)
-        if len(getattr(logits, "shape", ())) != 3:
-            raise ValueError(
-                f"`generate()` searches through the `call` of {type(model).__name__}, which must "
-                "return logits `(batch, length, vocabulary)`."
-            )
         return gather_by_row(logits, column[:, None])[:, 0], (inputs, tokens, column + 1)
 
-    return step, (keras.tree.map_structure(ops.convert_to_tensor, inputs), tokens, lengths - 1)
+    inputs = keras.tree.map_structure(ops.convert_to_tensor, inputs)
+    if not _gives_logits(model, backbone.call_inputs(inputs, tokens[:, :1])):
+        return None
+    return step, (inputs, tokens, lengths - 1)
+
+
+def _gives_logits(model: BaseModel, inputs: Any) -> bool:
+    """A subclass may also use `call` for something else, such as wrapping `generate()`."""
+    try:
+        shape = getattr(model(inputs, training=False), "shape", ())
+        if shapes_match(tuple(shape), (None, 1, model.output_vocabulary_size)):
+            return True
+        cause = "it does not return logits `(batch, length, vocabulary)`"
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
+        cause = f"it does not take the usual inputs ({' '.join(str(error).split())[:200]})"
+    warnings.warn(
+        f"`generate()` leaves out the `call` of {type(model).__name__}, because {cause}.",
+        stacklevel=2,
+    )
+    return False

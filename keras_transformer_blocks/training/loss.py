@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend import strategies
+from keras_transformer_blocks.backend.tensors import known_values
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
@@ -15,6 +16,16 @@ def label_ids(labels: Tensor) -> Tensor:
     if len(labels.shape) == 3:
         labels = labels[..., 0] if labels.shape[-1] == 1 else ops.argmax(labels, axis=-1)
     return ops.cast(labels, "int32")
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    """Refuse a label outside the classes, where the values are known."""
+    values = known_values(labels)
+    if values is not None and ((values < 0) | (values >= classes)).any():
+        raise ValueError(
+            f"`labels` holds an id outside the model's range, which is 0 to {classes - 1}. Its "
+            f"lowest and highest are {values.min()} and {values.max()}."
+        )
 
 
 def token_weights(labels: Tensor, padding_id: int, sample_weight: Tensor = None) -> Tensor:

@@ -70,7 +70,7 @@ class TokenObjective(Objective):
 
     def attach(self, model: keras.Model, keras_metrics: list[keras.Metric]) -> None:
         model.loss = self.loss
-        if self.for_keras.metrics:
+        if self.for_keras.metrics is not None:
             shapes = ((None, None), (None, None, None))
             keras_metrics[1].build(*map(keras.KerasTensor, shapes))
 

@@ -63,3 +63,19 @@ def test_a_table_refuses_fractions_and_takes_whole_floats(position):
     assert_close(encoder(x, positions=np.array([[0.0, 1, 2]])), encoder(x))
     with pytest.raises(ValueError, match="needs whole `positions`"):
         encoder(x, positions=np.array([[0, 0.5, 1.7]]))
+
+
+def test_a_users_position_layer_gets_a_tensor():
+    class Shifted(Encoding):
+        def call(self, inputs, positions=None):
+            return super().call(inputs, positions=positions + 2)
+
+    encoder = ktb.layers.Encoder(
+        1, 2, 8, position=Shifted(dtype="mixed_bfloat16"), dtype="mixed_bfloat16"
+    )
+    plain = ktb.layers.Encoder(1, 2, 8, position="sinusoidal", dtype="mixed_bfloat16")
+    x, positions = floats(1, 2, 8), np.array([[0.5, 1.0]])
+    found = encoder(x, positions=positions)
+    plain(x)
+    plain.set_weights(encoder.get_weights())
+    assert_close(found, plain(x, positions=positions + 2))

@@ -200,3 +200,11 @@ def test_a_step_does_not_leave_out_a_subclasss_call():
         built(Doubled(2)).new_cache(2, 6)
     layer = built(AlsoInSteps(2))
     assert_close(in_steps(layer, X, [2, 4], layer.new_cache(2, 6)), layer(X))
+
+
+@pytest.mark.parametrize("given", [[5, 6, 0], [-9, -8, -7], [0, 0.5, 1.7]])
+def test_positions_go_on_with_the_whole_numbers_after_the_last(given):
+    layer = built(L.MaskedSelfAttention(2, position="rotary"))
+    cache = layer.step(X[:, :3], layer.new_cache(2, 6), positions=np.array([given]))[1]
+    positions = np.array([[*given, *(np.floor(given[-1]) + np.arange(1, 4))]])
+    assert_close(layer.step(X[:, 3:], cache)[0], layer(X, positions=positions)[:, 3:])

@@ -20,14 +20,17 @@ SIZE = (12, 16, 1, 2, 24)
 
 @keras.saving.register_keras_serializable(package="tests")
 class Patches(keras.layers.Layer):
-    """Images to a sequence. It has no `keras.Input`, and takes one size only."""
+    """Images to a sequence. It has no `keras.Input` and no `build`, and takes one size only."""
 
-    def build(self, shape):
-        self.conv = keras.layers.Conv2D(6, 2, strides=2)
-        self.conv.build(shape)
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.conv, self.norm = (
+            keras.layers.Conv2D(6, 2, strides=2),
+            keras.layers.BatchNormalization(),
+        )
 
     def call(self, images):
-        patches = self.conv(images)
+        patches = self.norm(self.conv(images))
         return keras.ops.reshape(patches, (-1, patches.shape[1] * patches.shape[2], 6))
 
 
@@ -92,11 +95,12 @@ def test_an_encoder_without_an_input_builds_at_first_use(first, tmp_path):
     changed = {
         w.path for w, old in zip(model.weights, before, strict=True) if (array(w) != old).any()
     }
-    assert (model.encoder.conv.kernel.path in changed) == (first == "fit") and changed
+    for weight in (model.encoder.conv.kernel, model.encoder.norm.moving_mean):
+        assert (weight.path in changed) == (first == "fit") and changed
     model.save(tmp_path / "m.keras")
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     assert int(array(loaded.optimizer.iterations)) == 2
-    found = loaded.generate(inputs[0], max_new_tokens=1)
+    found = loaded.generate(inputs[0].tolist(), max_new_tokens=1)
     steps = log_softmax(array(model(inputs)))[[0, 1], 0, np.ravel(outputs_of(found))]
     assert_close(found["log_probabilities"], steps)
 
@@ -107,6 +111,8 @@ def test_mistakes_are_named():
     model = ktb.models.EncoderDecoder(keras.layers.GlobalAveragePooling1D(), *SIZE)
     with pytest.raises(ValueError, match=r"one tensor, \(batch, length, features\); got \(2, 8\)"):
         model.generate(floats(2, 3, 8))
+    with pytest.raises(ValueError, match="different lengths"):
+        model.generate([[5, 6], [7]])
     with pytest.raises(ValueError, match="takes a pair"):
         model(floats(2, 3, 8))
     with pytest.raises(ValueError, match="no weights yet"):

@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, log_softmax, pad, randomize, small_transformer
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
+pytestmark = pytest.mark.any_backend
 SPARSE = keras.losses.SparseCategoricalCrossentropy
 SOURCE = pad([[5, 3], [4, 5, 6, 7, 3], [7, 6, 3]])
 LABELS = pad([[3], [4, 5, 6, 7, 7, 6, 5, 4, 3], [6, 6, 3]])
@@ -61,6 +61,7 @@ def test_padding_does_not_dilute_the_loss(loss):
     assert logs.get("accuracy", 0) == 0
 
 
+@pytest.mark.slow
 def test_default_figures_are_per_real_token_in_any_batching(model):
     model.compile(keras.optimizers.SGD(0.0), jit_compile=QUICKEST)
     expected = expected_figures(model)
@@ -91,6 +92,7 @@ def own_masked_loss(labels, logits):
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*one value per token")
+@pytest.mark.slow
 def test_a_users_loss_and_metrics_ignore_padding_in_any_batching(model, loss):
     metrics = ["accuracy", keras.metrics.SparseCategoricalCrossentropy("stock", from_logits=True)]
     model.compile(loss=loss, metrics=[*metrics, own_masked_loss])
@@ -102,6 +104,7 @@ def test_a_users_loss_and_metrics_ignore_padding_in_any_batching(model, loss):
     assert together == pytest.approx(wanted, rel=1e-4) == apart
 
 
+@pytest.mark.slow
 def test_one_hot_labels_and_summed_losses(model):
     expected = expected_figures(model)
     model.compile(loss=keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1))
@@ -114,6 +117,7 @@ def test_one_hot_labels_and_summed_losses(model):
     assert total == pytest.approx(expected["plain"] * REAL.sum(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_sample_weights_choose_rows_or_tokens(model):
     model.compile()
     alone = model.evaluate((SOURCE[2:], TARGET[2:]), LABELS[2:], verbose=0)
@@ -140,6 +144,7 @@ def test_regularizers_add_to_the_loss(model):
     ],
 )
 @pytest.mark.xla
+@pytest.mark.slow
 def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
     model = small_transformer(dtype=dtype, dropout=0.1, target_vocabulary_size=12)
     # XLA is slow to compile, so it runs only where a GPU would use it.
@@ -149,6 +154,7 @@ def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
     assert losses[-1] < losses[0] - 0.05
 
 
+@pytest.mark.slow
 def test_stock_callbacks_work_after_a_bare_compile(tmp_path):
     model = small_transformer()
     model.compile(jit_compile=QUICKEST)
@@ -167,6 +173,7 @@ def test_stock_callbacks_work_after_a_bare_compile(tmp_path):
     assert "val_perplexity" in (tmp_path / "log.csv").read_text()
 
 
+@pytest.mark.slow
 def test_a_users_loss_and_metrics_survive_saving(model, tmp_path):
     top_two = keras.metrics.SparseTopKCategoricalAccuracy(2)
     model.compile("sgd", SPARSE(from_logits=True), metrics=["accuracy", top_two])
@@ -176,6 +183,7 @@ def test_a_users_loss_and_metrics_survive_saving(model, tmp_path):
     assert loaded.evaluate((SOURCE, TARGET), LABELS, verbose=0, return_dict=True) == before
 
 
+@pytest.mark.slow
 def test_a_subclass_keeps_its_own_loss():
     class Doubled(ktb.models.Transformer):
         def compute_loss(self, *args, **kwargs):
@@ -214,3 +222,22 @@ def test_a_losses_ignore_class_counts_as_padding(model):
     model.compile(loss=SPARSE(from_logits=True, ignore_class=-100))
     loss = model.evaluate((SOURCE, TARGET), np.where(REAL, LABELS, -100), verbose=0)
     assert loss == pytest.approx(expected_figures(model)["plain"], rel=1e-4)
+
+
+def test_compiling_again_leaves_no_metric_behind():
+    model, ids = ktb.models.CausalLM(12, 8, 1, 2, 8), np.array([[5, 6]])
+    model.compile(run_eagerly=True)
+    model.evaluate(ids, ids, verbose=0)
+    model.compile("sgd", SPARSE(from_logits=True), run_eagerly=True)
+    assert list(model.evaluate(ids, ids, verbose=0, return_dict=True)) == ["loss"]
+
+
+def test_a_label_outside_the_vocabulary_never_passes_for_another():
+    model = ktb.models.CausalLM(12, 8, 1, 2, 8)
+    model.compile()
+    try:
+        loss = model.evaluate(np.array([[5, 6]]), np.array([[6, 99]]), verbose=0)[0]
+    except Exception as error:
+        assert "`labels` holds an id outside" in str(error)
+    else:
+        assert keras.backend.backend() == "jax" and np.isnan(loss)

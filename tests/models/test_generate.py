@@ -129,6 +129,7 @@ def test_sees_new_weights_and_still_exports(tmp_path):
     [
         ([[5]], {"beams": 0}, "`beams` must be"),
         ([[5]], {"beams": 2, "n_best": 3}, "at least as many `beams`"),
+        ([[5]], {"beams": 2, "n_best": np.array(3)}, "at least as many `beams`"),
         ([[5]], {"length_penalty": -1}, "`length_penalty` must be"),
         ([[5]], {"max_new_tokens": 0}, "`max_new_tokens` must be"),
         ([[5], [6]], {"max_new_tokens": [1, 2, 3]}, "each of the 2 rows"),
@@ -240,3 +241,16 @@ def test_a_subclasss_own_call_decides(kind):
         outputs_of(compiled(lambda ids: model.generate(ids, max_new_tokens=2))(pad(rows)))
         == [[9, 9]] * 2
     )
+
+
+@pytest.mark.slow
+def test_a_call_that_wraps_generate_or_gives_no_logits_still_works():
+    class Wrapper(ktb.models.CausalLM):
+        def call(self, ids):
+            return self.generate(ids, max_new_tokens=3)["ids"]
+
+    ids, plain = pad([[5, 6]]), randomize(ktb.models.CausalLM(12, 16, 1, 2, 8))
+    model, expected = randomize(Wrapper(12, 16, 1, 2, 8)), plain.generate(ids, max_new_tokens=3)
+    assert_close(model(ids), expected["ids"])
+    with pytest.warns(UserWarning, match="leaves out the `call` of Wrapper"):
+        assert outputs_of(model.generate(ids, max_new_tokens=3)) == outputs_of(expected)

@@ -45,7 +45,10 @@ def kernel_dtypes(model):
 @pytest.mark.parametrize(
     ("case", "mode"),
     [
-        *((case, "int8") for case in MODELS),
+        *(
+            pytest.param(case, "int8", marks=[] if case == "classifier" else slow)
+            for case in MODELS
+        ),
         *(pytest.param("classifier", mode, marks=slow) for mode in ("int4", "float8")),
     ],
 )
@@ -64,7 +67,7 @@ def test_it_quantizes_every_projection_and_reloads(case, mode, tmp_path):
 
 
 @slow
-def test_quantized_weights_load_into_a_model_that_has_run_but_not_the_reverse(tmp_path):
+def test_quantized_weights_load_into_a_model_that_has_run_and_float_ones_are_quantized(tmp_path):
     model, other = randomize(MODELS["classifier"]()), MODELS["classifier"]()
     other.predict(IDS, verbose=0)
     other.save_weights(tmp_path / "float.weights.h5")
@@ -73,8 +76,21 @@ def test_quantized_weights_load_into_a_model_that_has_run_but_not_the_reverse(tm
     other.load_weights(tmp_path / "int8.weights.h5")
     assert kernel_dtypes(other) == {"int8", "float32"}
     assert_close(other.predict(IDS, verbose=0), model(IDS), 1e-3)
-    with pytest.raises(ValueError, match="quantized to int8, and these weights are not"):
-        model.load_weights(tmp_path / "float.weights.h5")
+    exact = MODELS["classifier"]()
+    exact.load_weights(tmp_path / "float.weights.h5")
+    exact.quantize("int8", filters="query|key")
+    model.load_weights(tmp_path / "float.weights.h5")
+    assert_close(model(IDS), exact(IDS))
+
+
+@slow
+def test_a_users_model_that_has_predicted_goes_on_with_the_loaded_weights(tmp_path):
+    model, other = randomize(functional()), functional()
+    other.predict(IDS, verbose=0)
+    model.quantize("int8")
+    model.save_weights(tmp_path / "m.weights.h5")
+    other.load_weights(tmp_path / "m.weights.h5")
+    assert_close(other.predict(IDS, verbose=0), model(IDS), 0.02)
 
 
 @slow

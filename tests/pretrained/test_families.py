@@ -9,7 +9,6 @@ import keras_transformer_blocks as ktb
 from tests.pretrained import agreement
 from tests.pretrained.agreement import CHECKPOINTS
 
-pytestmark = pytest.mark.slow
 KINDS = {
     "t5": "translate",
     "flan-t5": "translate",
@@ -26,7 +25,9 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name == "t5" else pytest.mark.slow) for name in KINDS]
+)
 def test_a_saved_import_agrees_with_transformers(name, tmp_path):
     ktb.pretrained.load(CHECKPOINTS / name).save(tmp_path)
     task, expected = ktb.load(tmp_path), agreement.read_expected(CHECKPOINTS / name)
@@ -41,6 +42,7 @@ def test_a_saved_import_agrees_with_transformers(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "bert-tag", "bert-classify"])
+@pytest.mark.slow
 def test_older_tokenizer_files_give_the_same_ids(name, tmp_path):
     folder = shutil.copytree(CHECKPOINTS / name, tmp_path / name)
     model = json.loads((folder / "tokenizer.json").read_text())["model"]

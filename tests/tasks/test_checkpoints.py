@@ -66,6 +66,7 @@ def broken(broken_once, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_breaks_in_a_round_and_in_validation_leave_no_trace(labeled, tmp_path, monkeypatch):
     corpus = labeled[:50], labeled[50:]
     unbroken = new(T.TextClassifier, labeled)

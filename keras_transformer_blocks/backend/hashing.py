@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.backend.tensors import Tensor
 
 _MULTIPLIERS = (0x7FEB352D, 0x846CA68B - 2**32)  # Wellons's lowbias32, as signed integers
 

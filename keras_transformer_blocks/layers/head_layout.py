@@ -9,15 +9,15 @@ from keras_transformer_blocks.backend.loops import gather
 from keras_transformer_blocks.backend.tensors import Tensor
 
 
-class Heads:
+class HeadLayout:
     """For tokens that are (batch, length, features)."""
 
     def __init__(self, batch: Tensor | int, length: Tensor | int) -> None:
         self.batch, self.length = batch, length
 
     @staticmethod
-    def of(sequence: Tensor) -> "Heads":
-        return Heads(*ops.shape(sequence)[:2])
+    def of(sequence: Tensor) -> "HeadLayout":
+        return HeadLayout(*ops.shape(sequence)[:2])
 
     def unflatten(self, x: Tensor, head_dim: int) -> Tensor:
         """To (batch, length, heads, head_dim)."""
@@ -33,7 +33,7 @@ class Heads:
         return ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), shape)
 
 
-class MatrixHeads(Heads):
+class MatrixLayout(HeadLayout):
     """For a search's tokens, the rows of one matrix, so that each projection is a single op."""
 
     def __init__(self, batch: Tensor | int, length: Tensor | int) -> None:
