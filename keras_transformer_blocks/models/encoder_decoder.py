@@ -68,16 +68,17 @@ class EncoderDecoder(BaseModel):
         self.encoder = encoder
         self.decoder = self._new_stack(Decoder, num_layers, "decoder")
         self._add_output(vocabulary_size, tie_embeddings, start_id, end_id, output_bias)
-        self._first_inputs: str | None = None  # their shapes and dtypes, as JSON
+        self._first_inputs: str | None = None  # from which `from_config` builds the model
         outputs = getattr(encoder, "outputs", None) or []
         if len(outputs) == 1 and len(outputs[0].shape) == 3 and outputs[0].shape[2]:
             self._built_stack(self.decoder, outputs[0].shape[2])
+            is_sequential = isinstance(encoder, keras.Sequential)
+            self._first_inputs = _described(encoder.inputs[0] if is_sequential else encoder.input)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not is_built(self):  # a loaded encoder may get its weights only from a call like this
+        if not is_built(self):
             inputs, _ = inputs_and_target(args[0] if args else kwargs.get("inputs"))
-            specs = keras.tree.map_structure(_spec, inputs)
-            self._first_inputs = json.dumps(keras.saving.serialize_keras_object(specs))
+            self._first_inputs = _described(inputs)
         return super().__call__(*args, **kwargs)
 
     def enable_lora(self, rank: int) -> None:
@@ -123,6 +124,7 @@ class EncoderDecoder(BaseModel):
         model = cls(**own)
         model._first_inputs = first_inputs
         if first_inputs is not None:
+            # Keras would build the encoder later, and one without a `build` never.
             context = model.encoder(keras.saving.deserialize_keras_object(json.loads(first_inputs)))
             if not is_built(model):
                 model._built_stack(model.decoder, context.shape[-1])
@@ -134,12 +136,17 @@ class EncoderDecoder(BaseModel):
         """`from_config` builds it. Keras's record of a call has no dtypes."""
 
 
+def _described(inputs: Any) -> str:
+    """The shapes and dtypes, as JSON."""
+    return json.dumps(keras.saving.serialize_keras_object(keras.tree.map_structure(_spec, inputs)))
+
+
 def _spec(tensor: Tensor) -> keras.KerasTensor:
     if not hasattr(tensor, "shape"):
         raise ValueError(f"The encoder's inputs must be arrays or tensors; got {tensor!r}.")
     shape = [size if isinstance(size, int) else None for size in tensor.shape]
     is_text = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "OSU"
-    return keras.KerasTensor((None, *shape[1:]), "string" if is_text else dtype_of(tensor))
+    return keras.KerasTensor(shape, "string" if is_text else dtype_of(tensor))
 
 
 def _as_arrays(inputs: Any) -> Any:

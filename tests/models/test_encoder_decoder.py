@@ -105,6 +105,46 @@ def test_an_encoder_without_an_input_builds_at_first_use(first, tmp_path):
     assert_close(found["log_probabilities"], steps)
 
 
+@keras.saving.register_keras_serializable(package="tests")
+class Subclassed(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.dense, self.block = keras.layers.Dense(6), ktb.layers.EncoderBlock(2, 8)
+
+    def call(self, frames):
+        return self.block(self.dense(frames))
+
+
+ENCODERS = {
+    "sequential": sound_encoder,
+    "sequential without an input": lambda: keras.Sequential([keras.layers.Dense(6)]),
+    "functional": lambda: keras.Model(x := keras.Input((None, 8)), Subclassed()(x)),
+    "functional of a list": lambda: keras.Model([x := keras.Input((None, 8))], Subclassed()(x)),
+    "subclassed": Subclassed,
+    "stock layer": lambda: keras.layers.GRU(6, return_sequences=True),
+    "our layer": lambda: ktb.layers.Encoder(1, 2, 8),
+}
+
+
+@pytest.mark.filterwarnings("error:Skipping variable")
+@pytest.mark.parametrize("has_adapters", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_each_kind_of_encoder_reloads_whole(kind, has_adapters, tmp_path):
+    model, inputs = (
+        ktb.models.EncoderDecoder(ENCODERS[kind](), *SIZE),
+        (floats(1, 3, 8), pad([[2]])),
+    )
+    model(inputs)
+    if has_adapters:
+        model.enable_lora(2)
+    randomize(model).compile()
+    model.optimizer.build(model.trainable_variables)
+    model.save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
+    assert_close(loaded(inputs), model(inputs))
+
+
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match="must be a Keras layer"):
         ktb.models.EncoderDecoder(*SIZE, 5)
