@@ -87,13 +87,10 @@ class Projection(keras.layers.Dense):
         self._load(stored)
         if self.base_kernel is not replaced:
             # A graph that was traced before still reads it, and would go on with the old values.
-            is_int8 = self.quantization_mode == "int8"
-            kernel = (
-                ops.cast(self.base_kernel, replaced.dtype) / self.kernel_scale
-                if is_int8
-                else float("nan")
-            )
-            replaced.assign(ops.zeros_like(replaced) + kernel)
+            kernel = np.full(replaced.shape, np.nan)
+            if self.quantization_mode == "int8":
+                kernel = self.base_kernel.numpy() / self.kernel_scale.numpy()
+            replaced.assign(kernel)
 
     def _load(self, stored: dict[str, Any]) -> None:
         if "lora_kernel_a" in stored:

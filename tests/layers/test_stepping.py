@@ -111,7 +111,11 @@ def test_a_users_model_steps_in_a_compiled_loop(dtype):
             def body(index, y, cache):
                 return index + 1, *self.decoder.step(keras.ops.take(x, index[None], axis=1), cache)
 
-            start = (keras.ops.zeros((), "int32"), x[:, :1], cache)
+            start = (
+                keras.ops.zeros((), "int32"),
+                keras.ops.cast(x[:, :1], self.compute_dtype),
+                cache,
+            )
             return keras.ops.while_loop(lambda index, *_: index < 6, body, start)[1]
 
     model = Stepwise()
