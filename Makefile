@@ -17,7 +17,7 @@ test-slow: .venv/installed-test .venv/installed-test-slow
 	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow
 
 OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_export.py \
-	tests/tasks/test_checkpoints.py
+	tests/runs/test_checkpoints.py
 
 # On the oldest TensorFlow and Keras that setup.cfg allows. OLDEST_TESTS=tests runs all of `test`.
 test-oldest: .venv-oldest/installed

@@ -1,10 +1,11 @@
 """The `ktb` command's entry point.
 
-It lies outside the package because importing the package starts TensorFlow, and the backend and
-TensorFlow's start-up noise have to be settled before that.
+It lies outside the package because importing the package starts Keras. Before that, flags are
+parsed, and the backend and TensorFlow's start-up noise are settled.
 """
 
 import contextlib
+import importlib.util
 import os
 import sys
 import tempfile
@@ -28,7 +29,7 @@ def _quiet_unless_it_fails() -> Iterator[None]:
             os.close(screen)
 
 
-def main() -> None:
+def _start_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Whoever sets a log level wants to see the log, for example to learn why no GPU was found.
     wants_log = "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "3"
@@ -37,7 +38,6 @@ def main() -> None:
         import tensorflow as tf
 
         from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
-        from keras_transformer_blocks.cli.main import run
 
         if sys.argv[1:2] not in (["train"], ["demo"]):
             tf.config.list_logical_devices()
@@ -45,7 +45,16 @@ def main() -> None:
             reuse_cpu_memory()
     if not wants_log:
         tf.get_logger().setLevel("ERROR")
-    sys.exit(run(sys.argv[1:]))
+
+
+def main() -> None:
+    # The package without its `__init__`, which imports Keras so that a library's user can load any
+    # `.keras` file. A command imports what it needs.
+    if (spec := importlib.util.find_spec("keras_transformer_blocks")) is not None:
+        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
+    from keras_transformer_blocks.cli.main import run
+
+    sys.exit(run(sys.argv[1:], _start_tensorflow))
 
 
 if __name__ == "__main__":

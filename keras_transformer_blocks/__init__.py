@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 # Importing these registers their classes with Keras, so that `.keras` files load.
-from keras_transformer_blocks import decoding, layers, models, training
+from keras_transformer_blocks import decoding, errors, layers, models, training
 
 if TYPE_CHECKING:
     from keras_transformer_blocks import data, plots, pretrained, serving, tasks, text
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [
     "data",
     "decoding",
+    "errors",
     "layers",
     "load",
     "models",

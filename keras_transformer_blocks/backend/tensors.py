@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
+from keras_transformer_blocks.errors import UsageError
+
 Tensor: TypeAlias = Any
 
 
@@ -14,7 +16,7 @@ def on_tensorflow() -> bool:
 
 def check_tensorflow_backend(feature: str) -> None:
     if not on_tensorflow():
-        raise ValueError(
+        raise UsageError(
             f"{feature} needs Keras's TensorFlow backend, not {keras.backend.backend()}. Set "
             "KERAS_BACKEND=tensorflow; a saved `.keras` file loads on any backend."
         )
@@ -65,7 +67,7 @@ def asserted(tensor: Tensor, condition: Tensor, message: str) -> Tensor:
     """`tensor`, after a check of the scalar `condition`. XLA and JAX cannot check in a graph."""
     holds = known_values(condition)
     if holds is not None and not holds:
-        raise ValueError(message)
+        raise UsageError(message)
     if holds is not None or not on_tensorflow():
         return tensor
     import tensorflow as tf

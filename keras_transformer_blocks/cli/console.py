@@ -1,20 +1,19 @@
-"""Results on standard output, and messages on standard error."""
+"""Flags in; results out on standard output, and messages on standard error."""
 
+import argparse
+import json
 import re
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 # All that some reader of the output takes for the end of a line
 LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
-# Python arguments that the library's messages name, and that have a flag of the same name
-_ARGUMENT = re.compile(
-    r"`(batch_tokens|beams|dropout|epochs|hidden_dim|intermediate_dim|learning_rate|length_penalty"
-    r"|max_length|max_new_tokens|minutes|num_heads|num_layers|vocabulary_size|columns|n_best"
-    r"|min_new_tokens|prefix|revision|split_sentences|languages|delimiter|accumulate"
-    r"|optimizer|preset|position|norm_placement|length|sliding_window|kind|layers|heads"
-    r"|batches|points|radius"
-    r"|temperature|top_k|top_p|seed|repetition_penalty|no_repeat_ngram_size)\b(?!=`)"
-)
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of `names` that the user set, so that defaults are stated once, in the library."""
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
 def write_lines(lines: Iterable[str]) -> None:
@@ -27,8 +26,6 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def as_flags(message: str) -> str:
-    """Respell `num_heads` as `--num-heads`."""
-    message = message.replace(", or set `head_dim`", "")  # it has no flag
-    message = message.replace("`lora_rank", "`--lora")
-    return _ARGUMENT.sub(lambda match: f"`--{match[1].replace('_', '-')}", message)
+def as_json_line(value: Any) -> str:
+    line = json.dumps(value, ensure_ascii=False)
+    return LINE_BREAKS.sub(lambda found: json.dumps(found[0])[1:-1], line)

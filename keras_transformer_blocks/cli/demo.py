@@ -9,11 +9,11 @@ import sacrebleu
 import tensorflow as tf
 
 from keras_transformer_blocks.cli.console import say
-from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
 from keras_transformer_blocks.models import Transformer
+from keras_transformer_blocks.runs.folder import claimed
 from keras_transformer_blocks.tasks import Translator
-from keras_transformer_blocks.tasks.run_folder import claimed
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.training import preferred_dtype
 
@@ -21,7 +21,6 @@ _TRAINING, _HELD_OUT, _SHOWN = 12_000, 200, 6
 
 
 def demo(arguments: argparse.Namespace) -> None:
-    """train on a synthetic English-German corpus, export, reload and translate; no network"""
     with (
         tempfile.TemporaryDirectory() as scratch,
         claimed(folder := Path(arguments.out or scratch), arguments.overwrite),

@@ -4,13 +4,11 @@ import argparse
 from pathlib import Path
 
 from keras_transformer_blocks import pretrained
-from keras_transformer_blocks.cli.console import say
-from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.tasks.run_folder import claimed
+from keras_transformer_blocks.cli.console import given, say
+from keras_transformer_blocks.runs.folder import claimed
 
 
 def import_(arguments: argparse.Namespace) -> None:
-    """turn a Hugging Face checkpoint into a run folder"""
     with claimed(Path(arguments.out), arguments.overwrite):
         task = pretrained.load(arguments.name, **given(arguments, "prefix", "revision"))
         task.save(arguments.out, overwrite=arguments.overwrite)

@@ -1,33 +1,51 @@
 """Runs a command, and turns a user's mistake into one line and exit status 2."""
 
+import contextvars
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-from keras_transformer_blocks.cli.console import as_flags, say
+from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.parser import build_parser
+from keras_transformer_blocks.errors import FLAGS, MissingPackageError, UsageError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 
 
-def run(argv: Sequence[str]) -> int:
+def run(argv: Sequence[str], start_tensorflow: Callable[[], None] = lambda: None) -> int:
     arguments = build_parser().parse_args(argv)
+    context = contextvars.copy_context()
+    context.run(FLAGS.set, arguments.flags)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            arguments.command(arguments)
+            if argv[0] != "preview":
+                _check_files_exist(arguments)
+                start_tensorflow()
+            context.run(arguments.command, arguments)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the exit's flush
             return _PIPE_CLOSED
-        except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
+        except (UsageError, MissingPackageError, OSError, FloatingPointError) as error:
             say(f"ktb: error: {_one_line(error)}")
             return 2
         except KeyboardInterrupt:
             say("ktb: interrupted")
             return _INTERRUPTED
     return 0
+
+
+def _check_files_exist(arguments: Any) -> None:
+    """Not in a cluster, whose other workers would wait for this one to start."""
+    names = [
+        name for flag in ("train", "valid", "test") for name in vars(arguments).get(flag) or ()
+    ]
+    for path in map(Path, () if os.environ.get("TF_CONFIG") else names):
+        if not any(archive.is_file() for archive in path.parents):
+            path.stat()
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -37,4 +55,4 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _one_line(problem: Exception | str) -> str:
     if isinstance(problem, OSError) and problem.filename is not None:
         return f"{problem.filename}: {problem.strerror}. Check the path."
-    return as_flags(" ".join(str(problem).split()))
+    return " ".join(map(str.strip, str(problem).splitlines()))

@@ -1,26 +1,24 @@
 """The commands and their flags. One that is not given leaves the library's default."""
 
 import argparse
+import difflib
+import importlib
+import re
 import sys
-from collections.abc import Callable
 from typing import Any, NoReturn
 
-from keras_transformer_blocks.cli import demo, importing, plot, preview, train, use
-from keras_transformer_blocks.cli.corpora import CORPORA
+from keras_transformer_blocks import choices
 from keras_transformer_blocks.decoding.options import OPTIONS
-from keras_transformer_blocks.layers.options import NORM_PLACEMENTS
-from keras_transformer_blocks.layers.position_option import POSITIONS
-from keras_transformer_blocks.models.presets import PRESETS, TRANSFORMER_CHANGES
-from keras_transformer_blocks.plots.mask_grids import MASK_KINDS
-from keras_transformer_blocks.tasks.paragraphs import SPLIT_CHOICES
-from keras_transformer_blocks.training.optimizers import OPTIMIZERS
+from keras_transformer_blocks.tasks.registry import TASKS
 
 _RUN = "a folder that `ktb train` or `ktb import` wrote"
 _CORPUS = (
-    "translate and embed: two files with aligned lines, a table of `source` and `target`, or TMX; "
-    "classify: a table of `text` and `label`; tag: CoNLL; generate and fill-mask: plain text. A "
-    "table is TSV, CSV or JSON Lines. Any file may be gzipped or zipped"
+    "translate and embed: two files with aligned lines, a table of `source` and `target`, TMX, "
+    "XLIFF or PO; classify: a table of `text` and `label`; tag: CoNLL, or records of `words` and "
+    "`labels`; generate and fill-mask: plain text, or a table with `text`. A table is TSV, CSV, "
+    ".xlsx, JSON, JSON Lines or Parquet. Any file may be compressed"
 )
+_OTHER_NAMES = {"start": "--from", "lora_rank": "--lora"}  # in Python
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,81 +26,105 @@ class _Parser(argparse.ArgumentParser):
         # An abbreviation in a user's script would break when a later release adds a flag.
         super().__init__(allow_abbrev=False, **kwargs)
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """argparse would report a missing `--train` before the `--trian` that explains it."""
+        flags = re.findall(r"(?m)^  (?:-h, )?(--[\w-]+)", self.format_help())
+        words = sys.argv[1:] if args is None else list(args)
+        own = words if self.get_default("command") else words[:1]  # the rest is a command's
+        for word in own[: own.index("--") if "--" in own else None]:
+            name = word.partition("=")[0]
+            if re.fullmatch(r"--?[a-zA-Z]\S*", word) and name not in ("-h", *flags):
+                close = "".join(difflib.get_close_matches(name, flags, n=1))
+                self.error(f"there is no flag {name}{close and f' (did you mean {close}?)'}")
+        names = {flag[2:].replace("-", "_"): flag for flag in flags}
+        self.set_defaults(flags={**names, **_OTHER_NAMES})
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments") and "predict" in sys.argv[1:2]:
             message += ". Give the text on standard input: `ktb predict RUN < FILE`"
         self.exit(2, f"ktb: error: {message}. See `{self.prog} --help`.\n")
 
 
+def _add_command(commands: Any, place: str, summary: str) -> argparse.ArgumentParser:
+    """`place` is `module.function`. The module is imported only if the command runs."""
+    module, function = place.split(".")
+
+    def command(arguments: argparse.Namespace) -> None:
+        getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)
+
+    parser = commands.add_parser(function.rstrip("_"), help=summary, description=summary)
+    parser.set_defaults(command=command)
+    return parser
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ktb", description="Train a transformer and export it for TF Serving.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(command: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
-        summary = command.__doc__
-        subparser = commands.add_parser(
-            command.__name__.rstrip("_"), help=summary, description=summary
-        )
-        subparser.set_defaults(command=command)
-        return subparser
+    about = "train on a synthetic English-German corpus, export, reload and translate; no network"
+    _add_out(_add_command(commands, "demo.demo", about), required=False)
+    about = "train a model on your text, and write a run folder"
+    _add_train_flags(_add_command(commands, "train.train", about))
 
-    _add_out(add(demo.demo), required=False)
-    _add_train_flags(add(train.train))
+    about = "show the examples that training would read, one JSON object a line"
+    preview = _add_command(commands, "examples.preview", about)
+    preview.add_argument("task", choices=list(TASKS))
+    preview.add_argument("files", nargs="+", metavar="FILE", help=_CORPUS)
+    _add_reading(preview)
 
-    showing = add(preview.preview)
-    showing.add_argument("task", choices=list(CORPORA))
-    showing.add_argument("files", nargs="+", metavar="FILE", help=_CORPUS)
-    _add_reading(showing)
-
-    import_ = add(importing.import_)
+    about = "turn a Hugging Face checkpoint into a run folder"
+    import_ = _add_command(commands, "importing.import_", about)
     flag = import_.add_argument
     flag("name", metavar="NAME_OR_FOLDER", help="such as google-t5/t5-small")
     flag("--prefix", metavar="TEXT", help='goes before each text, as "summarize:" does for T5')
     flag("--revision", metavar="REV", help="a branch, tag or commit on the hub (default: main)")
     _add_out(import_, required=True)
 
-    predict = add(use.predict)
+    about = "run a task on standard input, one output line for each input line"
+    predict = _add_command(commands, "use.predict", about)
     _add_run_and_search(predict)
     predict.add_argument("--json", action="store_true", help="print every output, as JSON Lines")
     _add_encoding(predict)
 
-    evaluate = add(use.evaluate)
+    evaluate = _add_command(commands, "use.evaluate", "score a run on a test set")
     _add_run_and_search(evaluate, with_n_best=False)
     evaluate.add_argument("--test", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     _add_reading(evaluate)
 
-    export = add(use.export)
+    about = "write a SavedModel for TF Serving, with text as its input"
+    export = _add_command(commands, "use.export", about)
     _add_run_and_search(export)
     export.add_argument("directory", metavar="DIR", help="gets DIR/1, then DIR/2, and so on")
 
-    _add_plots(add(plot.plot))
+    about = "draw positions, masks, attention, the history of a run, or a loss landscape"
+    _add_plots(commands.add_parser("plot", help=about, description=about))
     return parser
 
 
 def _add_plots(parser: argparse.ArgumentParser) -> None:
     kinds = parser.add_subparsers(required=True, metavar="KIND")
 
-    def add(draw: Callable[[argparse.Namespace], Any]) -> argparse.ArgumentParser:
-        kind = kinds.add_parser(draw.__name__, help=draw.__doc__, description=draw.__doc__)
-        kind.set_defaults(draw=draw)
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        kind = _add_command(kinds, f"plot.{name}", summary)
         kind.add_argument("--out", required=True, metavar="FILE", help="a .png, .svg or .pdf")
         return kind
 
-    positions = add(plot.positions)
+    positions = add("positions", "a position scheme, as a heat map")
     flag = positions.add_mutually_exclusive_group().add_argument
     flag("run", nargs="?", metavar="RUN", help="draw this run's scheme")
-    flag("--position", choices=list(POSITIONS), help="or this one (default: sinusoidal)")
+    flag("--position", choices=choices.POSITIONS, help="or this one (default: sinusoidal)")
     flag = positions.add_argument
     flag("--length", type=int, metavar="N", help="positions (default: 64)")
     flag("--hidden-dim", type=int, metavar="N", help="features, without a run (default: 128)")
 
-    flag = add(plot.mask).add_argument
-    flag("--kind", choices=MASK_KINDS, help="default: all")
+    flag = add("mask", "the causal, padding, window and packed masks").add_argument
+    flag("--kind", choices=choices.MASK_KINDS, help="default: all")
     flag("--length", type=int, metavar="N", help="tokens (default: 12)")
     flag("--sliding-window", type=int, metavar="N", help="the window's width (default: 4)")
 
-    flag = add(plot.attention).add_argument
+    flag = add("attention", "what each token of a text attends to, by layer and head").add_argument
     flag("run", metavar="RUN", help=_RUN)
     flag("--text", required=True, help="the model's input")
     flag("--target", metavar="TEXT", help="for translate (default: the run's own translation)")
@@ -110,9 +132,10 @@ def _add_plots(parser: argparse.ArgumentParser) -> None:
     flag("--layers", nargs="+", metavar="N", help="from 0, or `all` or `mean` (default: the last)")
     flag("--heads", nargs="+", metavar="N", help="likewise (default: all)")
 
-    add(plot.history).add_argument("run", metavar="RUN", help="a folder that `ktb train` wrote")
+    history = add("history", "the loss, the validation scores and the learning rate of a run")
+    history.add_argument("run", metavar="RUN", help="a folder that `ktb train` wrote")
 
-    landscape = add(plot.landscape)
+    landscape = add("landscape", "the loss around a run's weights, along two random directions")
     flag = landscape.add_argument
     flag("run", metavar="RUN", help=_RUN)
     flag("--test", nargs="+", required=True, metavar="FILE", help="as for `ktb evaluate`")
@@ -125,7 +148,7 @@ def _add_plots(parser: argparse.ArgumentParser) -> None:
 
 def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     parser.usage = "ktb train TASK --train FILE [FILE] --out RUN [options]"
-    parser.add_argument("task", choices=list(CORPORA))
+    parser.add_argument("task", choices=list(TASKS))
     parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     parser.add_argument(
         "--valid", nargs="+", metavar="FILE", help="likewise (default: held out from --train)"
@@ -137,26 +160,21 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
 
     flag = parser.add_argument_group("model (default: as the preset)").add_argument
     flag("--from", dest="start", metavar="RUN", help="start from this run's model and tokenizer")
-    flag(
-        "--lora",
-        dest="lora_rank",
-        type=int,
-        metavar="RANK",
-        help="with --from: train adapters only",
-    )
-    flag("--preset", choices=list(PRESETS | TRANSFORMER_CHANGES), help="default: tiny")
+    about = "with --from: train adapters only"
+    flag("--lora", dest="lora_rank", type=int, metavar="RANK", help=about)
+    flag("--preset", choices=choices.PRESETS, help="default: tiny")
     flag("--hidden-dim", type=int, metavar="N", help="width of the model")
     flag("--num-layers", type=int, metavar="N", help="blocks in each stack (tiny-fast: encoder)")
     flag("--num-heads", type=int, metavar="N", help="attention heads")
     flag("--intermediate-dim", type=int, metavar="N", help="inner width of the feed-forward layers")
-    flag("--position", choices=list(POSITIONS), help="the position scheme")
-    flag("--norm-placement", choices=NORM_PLACEMENTS, help="after or before a sublayer; DeepNorm")
+    flag("--position", choices=choices.POSITIONS, help="the position scheme")
     flag(
-        "--dropout",
-        type=float,
-        metavar="RATE",
-        help="on embeddings and residuals (a tiny translator's rises as the data repeats)",
+        "--norm-placement",
+        choices=choices.NORM_PLACEMENTS,
+        help="after or before a sublayer; DeepNorm",
     )
+    about = "on embeddings and residuals (a tiny translator's rises as the data repeats)"
+    flag("--dropout", type=float, metavar="RATE", help=about)
     flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus)")
     flag(
         "--max-length", type=int, metavar="N", help="tokens in a text (default: 256; generate 128)"
@@ -167,7 +185,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     length("--minutes", type=float, metavar="M", help="train for this long (default: at most 10)")
     length("--epochs", type=int, metavar="N", help="or for this many passes over the data")
     flag = training.add_argument
-    flag("--optimizer", choices=OPTIMIZERS, help="default: by the task and the model")
+    flag("--optimizer", choices=choices.OPTIMIZERS, help="default: by the task and the model")
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--accumulate", type=int, metavar="N", help="update once for N batches (default: 1)")
@@ -184,7 +202,7 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
         )
     flag(
         "--split-sentences",
-        choices=SPLIT_CHOICES,
+        choices=choices.SPLIT_SENTENCES,
         help="for translate; auto splits a line that is longer than the training sources",
     )
     flag = parser.add_argument_group(
@@ -207,10 +225,11 @@ def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--columns", nargs=2, metavar=("A", "B"), help="a table's two, by name or number from 1")
+    flag("--column", metavar="NAME", help="for generate and fill-mask, the one with the text")
     flag("--languages", nargs=2, metavar=("SOURCE", "TARGET"), help="two to read, such as en de")
     flag("--delimiter", metavar="CHAR", help="between cells (default: tab, comma or semicolon)")
     _add_encoding(parser)
 
 
 def _add_encoding(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--encoding", help="default: UTF-8, UTF-16 or Windows-1252")
+    parser.add_argument("--encoding", help="of every file (default: as its bytes show)")

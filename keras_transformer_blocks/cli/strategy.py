@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.memory_pool import starting_with_a_pool
+from keras_transformer_blocks.errors import UsageError
 
 _LOST_WORKER = (
     tf.errors.UnavailableError,
@@ -49,9 +50,9 @@ def _has_cluster() -> bool:
         if cluster:
             cluster.task_address(resolver.task_type, resolver.task_id)
     except (ValueError, TypeError, AttributeError) as error:
-        raise ValueError(
+        raise UsageError(
             f"TF_CONFIG must be JSON with a `cluster` and this process's `task` in it: {error}"
         ) from None
     if others := set(cluster.jobs) - {"chief", "worker"}:
-        raise ValueError(f"TF_CONFIG may list only a chief and workers; got {sorted(others)}.")
+        raise UsageError(f"TF_CONFIG may list only a chief and workers; got {sorted(others)}.")
     return sum(map(cluster.num_tasks, cluster.jobs)) > 1

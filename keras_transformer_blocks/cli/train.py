@@ -1,7 +1,7 @@
 """`ktb train`."""
 
 import argparse
-import importlib.util
+import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -10,77 +10,63 @@ import keras
 
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.workers import workers_in, workers_of
-from keras_transformer_blocks.cli.console import say
-from keras_transformer_blocks.cli.corpora import CORPORA
-from keras_transformer_blocks.cli.flags import given
+from keras_transformer_blocks.cli.console import given, say
+from keras_transformer_blocks.cli.examples import first_example, read_examples
 from keras_transformer_blocks.cli.strategy import strategy_scope
-from keras_transformer_blocks.tasks.checkpoint import Checkpoint
-from keras_transformer_blocks.tasks.loading import load, task_of
-from keras_transformer_blocks.tasks.recipe import check_unchanged, checked_choices
-from keras_transformer_blocks.tasks.task import Task
-from keras_transformer_blocks.tasks.training_folder import training_folder
+from keras_transformer_blocks.errors import invalid, require, spelled
+from keras_transformer_blocks.layers.checks import check_count
+from keras_transformer_blocks.runs import training
+from keras_transformer_blocks.runs.checkpoint import Checkpoint
+from keras_transformer_blocks.runs.job import Job
+from keras_transformer_blocks.runs.plan import Plan, checked_choices
+from keras_transformer_blocks.tasks.loading import load, task_in
+from keras_transformer_blocks.tasks.registry import TASKS
+from keras_transformer_blocks.tasks.task import Task, training_job
 from keras_transformer_blocks.training import preferred_dtype
 from keras_transformer_blocks.training.optimizers import inner_optimizer
+from keras_transformer_blocks.training.progress import Status
 
-_SHAPE_FLAGS = (
-    "preset",
-    "vocabulary_size",
-    "hidden_dim",
-    "num_layers",
-    "num_heads",
-    "intermediate_dim",
-    "position",
-    "norm_placement",
-)
-_FIT_FLAGS = (
-    "minutes",
-    "epochs",
-    "optimizer",
-    "learning_rate",
-    "batch_tokens",
-    "accumulate",
-    "seed",
-)
+_SIZES = ("vocabulary_size", "hidden_dim", "num_layers", "num_heads", "intermediate_dim")
+_SHAPE = ("preset", *_SIZES, "position", "norm_placement")
 
 
 def train(arguments: argparse.Namespace) -> None:
-    """train a model on your text, and write a run folder"""
-    choices = checked_choices(given(arguments, *_FIT_FLAGS))
-    corpus, out = CORPORA[arguments.task], Path(arguments.out)
+    choices = checked_choices(given(arguments, *(field.name for field in dataclasses.fields(Plan))))
+    kind, corpus, out = arguments.task, TASKS[arguments.task].corpus, Path(arguments.out)
+    arguments.start = arguments.start and str(Path(arguments.start))
+    if arguments.tensorboard is not None:
+        require("tensorboard", "tensorboard", "`--tensorboard`")
+
+    def prepare(start: Checkpoint | None, status: Status) -> Job:
+        if arguments.seed is not None:
+            keras.utils.set_random_seed(check_count("seed", arguments.seed, 0, 2**32 - 1))
+        status.doing = "Reading the examples."
+        with workers.failing_together():
+            examples = read_examples(kind, arguments.train, arguments)
+            if arguments.valid is None:
+                used, held = corpus.hold_out(examples)
+            else:
+                used, held = examples, read_examples(kind, arguments.valid, arguments)
+        status.doing = "Making the tokenizer and the model."
+        task = task_in(start, preferred_dtype()) if start else _new_task(examples, arguments)
+        sizes = f"{corpus.count(used):,} {corpus.unit} and validating on {corpus.count(held):,}"
+        callbacks = [
+            keras.callbacks.LambdaCallback(
+                on_train_begin=lambda _: status.say(f"Training on {sizes}; {_set_up(task)}.")
+            )
+        ]
+        if arguments.tensorboard and workers.is_chief:
+            callbacks.append(keras.callbacks.TensorBoard(arguments.tensorboard, write_graph=False))
+        job = training_job(task, used, held or None, callbacks)
+        job.asked = given(arguments, "task", *_SHAPE, "max_length", "dropout", "lora_rank", "start")
+        job.greeting = first_example(kind, examples)
+        return job
+
     with strategy_scope() as strategy:
         workers = workers_in(strategy)
-        logging = _logging(arguments.tensorboard, workers.is_chief)
-        with training_folder(out, arguments.resume, arguments.overwrite, workers) as folder:
-            if arguments.seed is not None:
-                keras.utils.set_random_seed(arguments.seed)
-            with workers.failing_together():
-                examples = corpus.read(arguments.train, arguments)
-                if arguments.valid is None:
-                    training, validation = corpus.hold_out(examples)
-                else:
-                    training, validation = examples, corpus.read(arguments.valid, arguments)
-            if folder.checkpoint is None:
-                task = _new_task(corpus.task, examples, arguments)
-            else:
-                task = _resumed_task(folder.checkpoint, arguments)
-                folder.checkpoint.close()
-            del examples  # and with it a temporary file
-            sizes = f"{corpus.count(training):,} {corpus.unit} and validating on "
-            sizes += f"{corpus.count(validation):,}"
-            announce = keras.callbacks.LambdaCallback(
-                on_train_begin=lambda _: say(f"Training on {sizes}; {_set_up(task)}.")
-            )
-            options = {**choices, **given(arguments, "resume", "overwrite")}
-            options["callbacks"] = [announce, *logging]
-            task.fit(training, validation or None, folder=out, **options)
+        training.train(prepare, choices, out, arguments.resume, arguments.overwrite)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
-
-
-def _logging(folder: str | None, is_chief: bool) -> list[keras.callbacks.Callback]:
-    if folder is not None and importlib.util.find_spec("tensorboard") is None:
-        raise ModuleNotFoundError("`--tensorboard` needs that package: `pip install tensorboard`.")
-    return [keras.callbacks.TensorBoard(folder, write_graph=False)] if folder and is_chief else []
 
 
 def _set_up(task: Task) -> str:
@@ -102,34 +88,18 @@ def _weights(model: keras.Model) -> str:
     return f"{of_all}{model.count_params():,} weights"
 
 
-def _new_task(kind: type[Task], examples: Any, arguments: argparse.Namespace) -> Task:
+def _new_task(examples: Any, arguments: argparse.Namespace) -> Task:
+    kind, shape = TASKS[arguments.task].load(), given(arguments, *_SHAPE)
     options = {"dtype": preferred_dtype(), **given(arguments, "max_length", "dropout")}
-    shape = given(arguments, *_SHAPE_FLAGS)
     if arguments.start is None:
         if arguments.lora_rank is not None:
-            raise ValueError("`--lora` adapts a trained model. Name its run with `--from RUN`.")
+            raise invalid("lora_rank", "adapts a trained model. Name its run with `--from RUN`.")
         return kind.from_examples(examples, **shape, **options)
     if shape:
-        flags = ", ".join(f"`--{name.replace('_', '-')}`" for name in shape)
-        raise ValueError(f"`--from` fixes the model and its tokenizer, so leave out {flags}.")
+        flags = ", ".join(map(spelled, shape))
+        raise invalid("start", f"fixes the model and its tokenizer, so leave out {flags}.")
     if Path(arguments.start).resolve() == Path(arguments.out).resolve():
-        raise ValueError("The run in `--from` is never changed. Give another folder to `--out`.")
+        raise invalid("out", "must be another folder: the run in `--from` is never changed.")
     task = kind.from_task(load(arguments.start), examples, lora_rank=arguments.lora_rank, **options)
-    task._made_with = _origin(arguments)
-    return task
-
-
-def _origin(arguments: argparse.Namespace) -> dict[str, str]:
-    return {} if arguments.start is None else {"--from": str(Path(arguments.start))}
-
-
-def _resumed_task(checkpoint: Checkpoint, arguments: argparse.Namespace) -> Task:
-    task = task_of(checkpoint.run(preferred_dtype()), checkpoint.path)
-    if task.kind != arguments.task:
-        raise ValueError(f"{checkpoint.path} is for {task.kind}, not for {arguments.task}.")
-    saved = {**task.model.get_config(), **checkpoint.record["made_with"], **task._settings()}
-    if checkpoint.record["position"]["exposure"] is not None:
-        saved["dropout"] = None  # it rises
-    flags = given(arguments, *_SHAPE_FLAGS, "max_length", "dropout", "lora_rank")
-    check_unchanged({**flags, **_origin(arguments)}, saved)
+    task.made_with = {"--from": arguments.start}
     return task

@@ -5,26 +5,25 @@ import json
 import sys
 from typing import Any
 
-from keras_transformer_blocks.cli.console import LINE_BREAKS, say, write_lines
-from keras_transformer_blocks.cli.corpora import CORPORA
-from keras_transformer_blocks.cli.flags import given
-from keras_transformer_blocks.data.archives import Source
-from keras_transformer_blocks.data.text_file import TextFile
-from keras_transformer_blocks.tasks import Translator
+from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say, write_lines
+from keras_transformer_blocks.cli.examples import read_examples
+from keras_transformer_blocks.data.readers.sources import Source
+from keras_transformer_blocks.data.readers.text_file import TextFile
+from keras_transformer_blocks.decoding.options import OPTIONS
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.tasks.loading import load
-from keras_transformer_blocks.tasks.task import Task
+from keras_transformer_blocks.tasks.task import Task, options_of
 
 _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    """run a task on standard input, one output line for each input line"""
     task = load(arguments.run)
     options = _options(arguments, task)
     if sys.stdin.isatty():
         say("Type one text a line, then press Ctrl-D.")
     typed = Source.of_bytes(sys.stdin.buffer.read(), "standard input")
-    lines = list(TextFile(typed, arguments.encoding).lines())
+    lines = list(TextFile(typed.only_file(), arguments.encoding).lines())
     if arguments.json:
         outputs = list(map(json.dumps, task.predict_details(lines, **options)))
     else:
@@ -42,10 +41,9 @@ def _as_line(result: str | list[Any], kind: str) -> str:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    """score a run on a test set"""
     task = load(arguments.run)
     options = _options(arguments, task, applies=task.kind == "translate")
-    results = task.evaluate(CORPORA[task.kind].read(arguments.test, arguments), **options)
+    results = task.evaluate(read_examples(task.kind, arguments.test, arguments), **options)
     if arguments.json:
         print(json.dumps(results))
         return
@@ -57,15 +55,13 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """write a SavedModel for TF Serving, with text as its input"""
     task = load(arguments.run)
     print(task.export(arguments.directory, **_options(arguments, task)))
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "n_best", *Translator._known_options)
+    options = given(arguments, "split_sentences", *OPTIONS)
     for name in options:
-        if not applies or name not in task._known_options:
-            flag = name.replace("_", "-")
-            raise ValueError(f"`--{flag}` does not apply here: this is a run for {task.kind}.")
+        if not applies or name not in options_of(task):
+            raise invalid(name, f"does not apply here: this is a run for {task.kind}.")
     return options

@@ -8,7 +8,7 @@ clause and last in a subordinate one, and an infinitive or a participle moves to
 import random
 from typing import NamedTuple
 
-from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.readers.pairs import Pair
 
 # English singular and plural; German singular and plural; German gender
 _NOUNS = [

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from keras_transformer_blocks.layers.checks import check_known_options
+from keras_transformer_blocks.errors import check_known_options, invalid, spelled
 
 DEFAULT_NEW_TOKENS = 64
 _MOST_NEW_TOKENS = 100_000
@@ -84,10 +84,10 @@ def given_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:
         return given
     check_value("beams", beams)
     if isinstance(n_best, numbers.Integral) and int(n_best) > int(beams):
-        raise ValueError(f"`n_best={n_best}` needs at least as many `beams`.")
+        raise invalid("n_best", f"is {n_best}, and needs at least as many {spelled('beams')}.")
     for name in SAMPLING_OPTIONS:
         if name in given and int(beams) > 1:
-            raise ValueError(f"`{name}` is for sampling, which needs `beams=1`; got {beams} beams.")
+            raise invalid(name, f"is for sampling, which needs {spelled('beams', 1)}; got {beams}.")
     return given
 
 
@@ -100,7 +100,7 @@ def check_value(name: str, value: Any) -> None:
     if is_number and option.lowest <= value <= option.highest and math.isfinite(value):
         return
     if is_whole and is_number and value > option.highest and not option.per_row:
-        raise ValueError(f"`{name}` may be at most {option.highest:,}; got {value!r}.")
+        raise invalid(name, f"may be at most {option.highest:,}; got {value!r}.")
     bounds = f"from {option.lowest:,} to {option.highest:,}"
     bounds = f"of at least {option.lowest}" if option.highest == math.inf else bounds
-    raise ValueError(f"`{name}` must be a {'whole ' * is_whole}number {bounds}; got {value!r}.")
+    raise invalid(name, f"must be a {'whole ' * is_whole}number {bounds}; got {value!r}.")

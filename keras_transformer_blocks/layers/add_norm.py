@@ -7,6 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.choices import NORM_PLACEMENTS
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
@@ -19,7 +21,7 @@ from keras_transformer_blocks.layers.base import (
 from keras_transformer_blocks.layers.depth import residual_weight
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.normalization import new_norm
-from keras_transformer_blocks.layers.options import NORM_PLACEMENTS, NORMALIZATIONS
+from keras_transformer_blocks.layers.options import NORMALIZATIONS
 from keras_transformer_blocks.layers.padding import clean_padding
 
 
@@ -67,7 +69,7 @@ class AddNorm(SequenceLayer):
     ) -> None:
         super().__init__(**kwargs)
         if sublayer is not None and not isinstance(sublayer, keras.Layer):
-            raise ValueError(f"`sublayer` must be a Keras layer; got {sublayer!r}.")
+            raise UsageError(f"`sublayer` must be a Keras layer; got {sublayer!r}.")
         self.sublayer = sublayer
         self._gave_sublayer_input = False
         self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
@@ -127,12 +129,12 @@ class AddNorm(SequenceLayer):
             # A copy, because Keras attaches the mask to whichever tensor is returned.
             return self.norm(ops.copy(inputs)) if pre_norm else ops.copy(inputs)
         if (self.sublayer is None) == (sublayer_output is None):
-            raise ValueError(
+            raise UsageError(
                 "AddNorm needs either the sublayer's output, as in `AddNorm()(x, sublayer(x))`, "
                 "or the sublayer, as in `AddNorm(sublayer)(x)`."
             )
         if context is not None and not _takes_context(self.sublayer):
-            raise ValueError(
+            raise UsageError(
                 "`context` is for a sublayer with one: `AddNorm(CrossAttention(4))(x, context)`."
             )
         if self.sublayer is not None:
@@ -146,7 +148,7 @@ class AddNorm(SequenceLayer):
                 stacklevel=2,
             )
         if not checks.shapes_match(inputs.shape, sublayer_output.shape):
-            raise ValueError(
+            raise UsageError(
                 f"AddNorm adds the sublayer's output to its input, so their shapes must be equal; "
                 f"got {tuple(sublayer_output.shape)} and {tuple(inputs.shape)}."
             )

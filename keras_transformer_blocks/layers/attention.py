@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from keras_transformer_blocks.errors import UsageError, mistake, spelled
 from keras_transformer_blocks.layers import checks, position_option, position_values
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
@@ -53,7 +54,7 @@ class Attention(SequenceLayer):
         )
         self._key_heads = self.num_key_value_heads or self.num_heads
         if self.num_heads % self._key_heads:
-            raise ValueError(
+            raise UsageError(
                 f"`num_key_value_heads={num_key_value_heads}` must divide `num_heads={num_heads}`."
             )
         self.attention_scale = checks.check_optional_positive("attention_scale", attention_scale)
@@ -67,10 +68,11 @@ class Attention(SequenceLayer):
 
     def _build_projections(self, width: int, context_width: int) -> None:
         if self.head_dim is None and width % self.num_heads:
-            raise ValueError(
-                f"{width} features (`hidden_dim`) cannot be divided among `num_heads="
-                f"{self.num_heads}`. Choose a number of heads that divides {width}, or set "
-                "`head_dim`."
+            raise mistake(
+                "num_heads",
+                f"{width} features ({spelled('hidden_dim')}) cannot be divided among "
+                f"{spelled('num_heads', self.num_heads)}. Choose a number of heads that divides "
+                f"{width}, or in Python set `head_dim`.",
             )
         self._width, self._context_width = width, context_width
         self._head_dim = self.head_dim or width // self.num_heads
@@ -162,7 +164,7 @@ class SelfAttention(Attention):
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
         self.position = position_option.get(position, self.dtype_policy, max_wavelength)
         if isinstance(self.position, AddedPositions):
-            raise ValueError(
+            raise UsageError(
                 "Sinusoidal and learned positions are added to the embeddings once, not inside "
                 "attention. Give that `position` to a stack or a model, or put its layer in front."
             )
@@ -316,7 +318,7 @@ class CrossAttention(Attention):
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         width = checks.check_sequence(self, inputs_shape)
         if context_shape is None:
-            raise ValueError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
+            raise UsageError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
         self._build_projections(width, checks.check_sequence(self, context_shape, None, "context"))
 
     @takes_keras_masks
@@ -358,14 +360,14 @@ class CrossAttention(Attention):
         self, inputs: Tensor, context: Tensor, segment_ids: Tensor, context_segment_ids: Tensor
     ) -> None:
         if context is None:
-            raise ValueError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
+            raise UsageError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
         checks.check_sequence(self, inputs.shape, self._width)
         checks.check_per_token("segment_ids", segment_ids, inputs)
         self._check_context(context, context_segment_ids=context_segment_ids)
         if (segment_ids is None) != (context_segment_ids is None):
-            raise ValueError("Give both `segment_ids` and `context_segment_ids`, or neither.")
+            raise UsageError("Give both `segment_ids` and `context_segment_ids`, or neither.")
         if not checks.shapes_match(inputs.shape[:1], context.shape[:1]):
-            raise ValueError(
+            raise UsageError(
                 "`inputs` and `context` must have the same batch size; "
                 f"got {inputs.shape[0]} and {context.shape[0]}."
             )

@@ -5,6 +5,7 @@ from keras import ops
 from keras_transformer_blocks.backend import storage
 from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, asserted_or_nan, known_values
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.beam_cache import BeamCache, with_room
 from keras_transformer_blocks.layers.cache import Cache, Past, Slots
 from keras_transformer_blocks.layers.head_layout import HeadLayout, MatrixLayout
@@ -84,7 +85,7 @@ class CachedStep:
 def _if_it_fits(x: Tensor, past: Past, size: Tensor | int, has_slots: Tensor) -> Tensor:
     length, detail = ops.shape(x)[1], ""
     if isinstance(length, int) and isinstance(size, int) and length > size:
-        raise ValueError(
+        raise UsageError(
             _FULL.format(f": it holds at most {size} positions, and this step has {length}")
         )
     held, most = known_values(past.length), known_values(past.max_length)

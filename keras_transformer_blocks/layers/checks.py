@@ -1,6 +1,5 @@
 """Checks of options and shapes, with messages in the user's terms."""
 
-import difflib
 import math
 import numbers
 from collections.abc import Callable, Collection
@@ -14,14 +13,15 @@ from keras_transformer_blocks.backend.tensors import (
     is_float,
     known_values,
 )
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.base import Shape, Tensor
 
 
 def check_count(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise ValueError(f"`{name}` must be a whole number of at least {minimum}; got {value!r}.")
+        raise invalid(name, f"must be a whole number of at least {minimum}; got {value!r}.")
     if maximum is not None and int(value) > maximum:
-        raise ValueError(f"`{name}` may be at most {maximum:,}; got {value!r}.")
+        raise invalid(name, f"may be at most {maximum:,}; got {value!r}.")
     return int(value)
 
 
@@ -31,7 +31,7 @@ def check_optional_count(name: str, value: Any, minimum: int = 1) -> int | None:
 
 def check_positive(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"`{name}` must be a number above 0; got {value!r}.")
+        raise invalid(name, f"must be a number above 0; got {value!r}.")
     return float(value)
 
 
@@ -41,36 +41,24 @@ def check_optional_positive(name: str, value: Any) -> float | None:
 
 def check_rate(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
-        raise ValueError(f"`{name}` must be at least 0 and below 1; got {value!r}.")
+        raise invalid(name, f"must be at least 0 and below 1; got {value!r}.")
     return float(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+        raise invalid(name, f"must be one of {', '.join(map(repr, choices))}; got {value!r}.")
     return value
-
-
-def check_known_options(owner: str, given: Collection[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = (
-                f"Did you mean `{close[0]}`?"
-                if close
-                else f"It takes {', '.join(known) or 'none'}."
-            )
-            raise ValueError(f"{owner} has no option `{name}`. {hint}")
 
 
 def check_context(needed: bool, given: bool, how: str) -> None:
     if needed and not given:
-        raise ValueError(
+        raise UsageError(
             f"A decoder needs a context: call it as {how}. For a decoder-only model, construct it "
             "with `cross_attention=False`."
         )
     if given and not needed:
-        raise ValueError("This decoder has `cross_attention=False`, so it takes no context.")
+        raise UsageError("This decoder has `cross_attention=False`, so it takes no context.")
 
 
 def check_features(
@@ -79,12 +67,12 @@ def check_features(
     """Return the size of the last axis, which must be known, and be `width` if that is given."""
     found = shape[-1] if _is_one_shape(shape) and len(shape) >= 2 else None
     if found is None:
-        raise ValueError(
+        raise UsageError(
             f"{type(layer).__name__} needs `{argument}` to be one tensor with a batch axis and a "
             f"known number of features on its last axis; got shape {shape}."
         )
     if width is not None and found != width:
-        raise ValueError(
+        raise UsageError(
             f"{type(layer).__name__} was built for `{argument}` with {width} features; "
             f"got {found}, in shape {tuple(shape)}."
         )
@@ -96,13 +84,13 @@ def check_sequence(
 ) -> int:
     """As `check_features`, for a tensor that must be (batch, length, features)."""
     if not _is_one_shape(shape):
-        raise ValueError(
+        raise UsageError(
             f"{type(layer).__name__} needs `{argument}` to be one tensor, not a list or a dict. "
             "Pass a second sequence as its own argument: `layer(inputs, context)`."
         )
     if len(shape) != 3:
         hint = " Token ids go through TokenEmbedding first." if len(shape) == 2 else ""
-        raise ValueError(
+        raise UsageError(
             f"{type(layer).__name__} needs `{argument}` of shape (batch, length, features); "
             f"got {tuple(shape)}.{hint}"
         )
@@ -117,7 +105,7 @@ def check_per_token(name: str, values: Tensor, sequence: Tensor) -> None:
     if len(values.shape) == 2 and values.shape[0] == 1:
         batch = 1  # one row serves the whole batch
     if not shapes_match(values.shape, (batch, length)):
-        raise ValueError(
+        raise UsageError(
             f"`{name}` must have shape (batch, length) = {tuple(sequence.shape[:2])}, like the "
             f"sequence that it describes; got {tuple(values.shape)}."
         )
@@ -138,7 +126,7 @@ def checked_indices(indices: Tensor, size: int, message: Callable[[object], str]
     if values is not None:
         outside = values[(values < 0) | (values >= size)]
         if outside.size:
-            raise ValueError(message(outside.max()))
+            raise UsageError(message(outside.max()))
     elif None in tuple(indices.shape)[1:]:  # with an unknown length, the graph is not for XLA
         inside = keras.ops.all((indices >= 0) & (indices < size))
         return asserted(indices, inside, message(f">= {size}"))

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import on_tensorflow
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import Tensor
 
 _QUANTIZATION = "quantization"
@@ -96,7 +97,7 @@ class Projection(keras.layers.Dense):
         if "lora_kernel_a" in stored:
             if not self.lora_enabled:
                 rank = stored["lora_kernel_a"].shape[1]
-                raise ValueError(f"These weights have adapters. Call `enable_lora({rank})` first.")
+                raise UsageError(f"These weights have adapters. Call `enable_lora({rank})` first.")
             for weight in self.weights:
                 weight.assign(stored[weight.name])
             return
@@ -122,7 +123,7 @@ class Projection(keras.layers.Dense):
     def _load_and_quantize(self, stored: dict[str, Any], mode: str | None) -> None:
         """Float weights, into a layer that is quantized already."""
         if mode is not None or "0" not in stored:
-            raise ValueError(
+            raise UsageError(
                 f"This layer is quantized to {self.quantization_mode}, and these weights are "
                 "stored otherwise. Load them into a new model."
             )

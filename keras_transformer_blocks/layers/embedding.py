@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import is_ragged, known_values
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
 
@@ -48,7 +49,7 @@ class TokenEmbedding(keras.layers.Layer):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if is_ragged(inputs):
             if self.padding_id is None:
-                raise ValueError("Ragged ids are padded, so TokenEmbedding needs a `padding_id`.")
+                raise UsageError("Ragged ids are padded, so TokenEmbedding needs a `padding_id`.")
             inputs = inputs.to_tensor(self.padding_id)
         return super().__call__(inputs, *args, **kwargs)
 
@@ -105,7 +106,7 @@ def check_ids(ids: Tensor, vocabulary_size: int) -> None:
         return
     outside = values[(values < 0) | (values >= vocabulary_size)]
     if outside.size:
-        raise ValueError(
+        raise UsageError(
             f"Token id {outside[0]} is outside the vocabulary: with `vocabulary_size="
             f"{vocabulary_size}`, ids run from 0 to {vocabulary_size - 1}."
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import dtype_of, known_values
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import Tensor
 
@@ -80,7 +81,7 @@ def may_attend(
 def _check_not_additive(mask: Tensor) -> None:
     values = None if dtype_of(mask) == "bool" else known_values(mask)
     if values is not None and (values < 0).any():
-        raise ValueError(
+        raise UsageError(
             "`attention_mask` has negative values, so it seems meant to be added to the scores. "
             "Give True (or 1) where a query may attend: `attention_mask == 0`."
         )
@@ -90,7 +91,7 @@ def _with_four_axes(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
     lengths = (queries.shape[1], keys.shape[1])
     found = tuple(None if size == 1 else size for size in mask.shape[-2:])
     if len(mask.shape) > 4 or not checks.shapes_match(found, lengths):
-        raise ValueError(
+        raise UsageError(
             "`attention_mask` must be (queries, keys), (batch, queries, keys) or (batch, heads, "
             f"queries, keys), with (queries, keys) = {lengths}; got {tuple(mask.shape)}. "
             "A (batch, length) mask goes in `padding_mask`."

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from typing import Any
 
+from keras_transformer_blocks.errors import check_known_options
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.activations import (
     Activation,
@@ -11,7 +12,6 @@ from keras_transformer_blocks.layers.activations import (
     serialize_activation,
 )
 
-NORM_PLACEMENTS = ("post", "pre", "deep")
 NORMALIZATIONS = ("layer", "rms")
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 
@@ -65,7 +65,7 @@ class BlockOptions:
             if parameter.kind is parameter.KEYWORD_ONLY or parameter.annotation is int
         ]
         known = dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])
-        checks.check_known_options(owner.__name__, kwargs, known)
+        check_known_options(owner.__name__, kwargs, known)
         options = {name: value for name, value in kwargs.items() if name in names}
         options["activation"] = get_activation(options.get("activation", cls.activation))
         options["position"] = position_option.check(options.get("position"))

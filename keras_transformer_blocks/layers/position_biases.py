@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
 
@@ -21,7 +22,7 @@ class PositionBias(keras.layers.Layer):
 
     def _check_logits(self, shape: Shape) -> int:
         if len(shape) != 4 or shape[1] is None:
-            raise ValueError(
+            raise UsageError(
                 f"{type(self).__name__} needs `inputs` of shape (batch, heads, queries, keys); "
                 f"got {tuple(shape)}."
             )
@@ -120,7 +121,7 @@ class RelativePositionBias(PositionBias):
     def _bias(self, offsets: Tensor, heads: int, causal: bool, *weights: Tensor) -> Tensor:
         (table,) = weights
         if heads != table.shape[1]:
-            raise ValueError(f"This bias was built for {table.shape[1]} heads; got {heads}.")
+            raise UsageError(f"This bias was built for {table.shape[1]} heads; got {heads}.")
         reach = self.max_distance
         by_offset = ops.take(ops.cast(table, "float32"), self._buckets(causal), axis=0)
         by_offset = checks.if_whole(by_offset, offsets, "A relative bias needs whole `positions`")

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
 from keras_transformer_blocks.layers.embedding import rows_or_nan
@@ -126,7 +127,7 @@ class LearnedPositionalEncoding(AddedPositions):
 
 def check_length(length: int | None, max_length: int) -> None:
     if isinstance(length, int) and length > max_length:
-        raise ValueError(_too_long(length - 1, max_length))
+        raise UsageError(_too_long(length - 1, max_length))
 
 
 def _too_long(position: object, max_length: int) -> str:
@@ -171,7 +172,7 @@ class RotaryPositionalEncoding(SequenceLayer):
     def _check_width(self, shape: Shape) -> int:
         width = checks.check_sequence(self, (*shape[:2], shape[3]) if len(shape) == 4 else shape)
         if width % 2:
-            raise ValueError(
+            raise UsageError(
                 f"Rotary positions turn pairs of features, so the width (in attention, `head_dim`) "
                 f"must be even; got {width}."
             )

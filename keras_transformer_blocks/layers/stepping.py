@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.compiling import without_autograph
 from keras_transformer_blocks.backend.tensors import Tensor, asserted, known_values
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import carried_mask, with_mask
 from keras_transformer_blocks.layers.cache import Cache, Context, Past, Slots
@@ -49,7 +50,7 @@ class Stepping(keras.layers.Layer):
         rows, slots = _size("batch_size", batch_size, 0), _size("max_length", max_length, 1)
         checks.check_context(bool(cross), context is not None, "`new_cache(..., context=context)`")
         if context is None and context_padding_mask is not None:
-            raise ValueError("`context_padding_mask` needs a `context`.")
+            raise UsageError("`context_padding_mask` needs a `context`.")
         by_row, by_slot = ops.zeros((rows,), "int32"), ops.zeros((rows, slots), "int32")
         empty = ops.zeros(own[0]._slots_shape(rows, slots), own[0].compute_dtype)
         blocks = (KeysValues(empty, empty),) * len(own)
@@ -75,7 +76,7 @@ class Stepping(keras.layers.Layer):
         """
         own, cross = self._steppable_attentions()
         if not isinstance(cache, Cache):
-            raise ValueError(
+            raise UsageError(
                 f"`cache` must come from `new_cache` or `step`; got {type(cache).__name__}. The "
                 "call is `y, cache = layer.step(x, cache)`."
             )
@@ -101,12 +102,12 @@ class Stepping(keras.layers.Layer):
     def _steppable_attentions(self) -> tuple[list[Any], list[Any]]:
         name = type(self).__name__
         if not self.built:
-            raise ValueError(
+            raise UsageError(
                 f"{name} does not know its width yet. Call it once, or call its `build` with the "
                 "shapes of a call, before `new_cache` and `step`."
             )
         if type(self).step is Stepping.step and not is_ours(type(self).call):
-            raise ValueError(
+            raise UsageError(
                 f"{name} has a `call` of its own, which a step would leave out. Give it a `step` "
                 "too, around `super().step`."
             )
@@ -115,7 +116,7 @@ class Stepping(keras.layers.Layer):
 
 def _size(name: str, value: Any, minimum: int) -> Any:
     if value is None:
-        raise ValueError(f"`{name}` is None. For a size that varies, use `keras.ops.shape(x)`.")
+        raise UsageError(f"`{name}` is None. For a size that varies, use `keras.ops.shape(x)`.")
     if isinstance(value, numbers.Number | str):
         return checks.check_count(name, value, minimum)
     # JAX infers shapes with sizes that are neither tensors nor numbers.
@@ -125,7 +126,7 @@ def _size(name: str, value: Any, minimum: int) -> Any:
 
 def _check_concrete(tensor: Tensor) -> None:
     if isinstance(tensor, keras.KerasTensor):
-        raise ValueError(
+        raise UsageError(
             "A cache holds real tensors, not the functional API's. Use `new_cache` and `step` "
             "inside a layer's or a model's own method."
         )
@@ -155,7 +156,7 @@ def _for_this_cache(
         or bool(cache.context) != bool(cross)
         or not checks.shapes_match(blocks[0].keys.shape, own[0]._slots_shape(None, None))
     ):
-        raise ValueError(f"This cache was made by a layer of other sizes than `{layer.name}`.")
+        raise UsageError(f"This cache was made by a layer of other sizes than `{layer.name}`.")
     message = "`inputs` has {} rows, but the cache was made for a batch of {}."
     return _with_rows(x, ops.shape(cache.past.length)[0], message)
 
@@ -165,5 +166,5 @@ def _with_rows(x: Tensor, rows: Any, message: str) -> Tensor:
     if ops.is_tensor(found) or ops.is_tensor(rows):
         return asserted(x, ops.equal(found, rows), message.format("some", "another number"))
     if not checks.shapes_match((found,), (rows,)):
-        raise ValueError(message.format(found, rows))
+        raise UsageError(message.format(found, rows))
     return x

@@ -16,6 +16,7 @@ from keras_transformer_blocks.backend.loops import drop, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, padded
 from keras_transformer_blocks.decoding.options import DEFAULT_NEW_TOKENS
 from keras_transformer_blocks.decoding.request import NO_TOKEN
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import carried_mask
 from keras_transformer_blocks.layers.cache import Cache
 from keras_transformer_blocks.layers.masks import count_positions
@@ -218,7 +219,7 @@ class AnythingToTokens(WritingBackbone):
         context = self.encoder(inputs, training=training)
         if len(getattr(context, "shape", ())) != 3:
             found = keras.tree.map_structure(lambda t: tuple(getattr(t, "shape", ())), context)
-            raise ValueError(
+            raise UsageError(
                 f"The encoder must give one tensor, (batch, length, features); got {found}. "
                 "`keras.layers.Reshape((-1, features))` makes that of a vector or a feature map."
             )
@@ -241,7 +242,7 @@ class AnythingToTokens(WritingBackbone):
     def input_specs(self) -> Any:
         tensors = getattr(self.encoder, "inputs", None) or []
         if len(tensors) != 1:
-            raise ValueError(
+            raise UsageError(
                 "The encoder does not say what its input is. Give `input_signature=[(inputs, "
                 "target_ids)]`, each a `keras.InputSpec` with a shape and a dtype."
             )

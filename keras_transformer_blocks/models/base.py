@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
 from keras_transformer_blocks.backend.tensors import Tensor, is_float, on_tensorflow
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
@@ -81,7 +82,7 @@ class BaseModel(ComposedModel):
     @staticmethod
     def _check_special_id(name: str, value: int, vocabulary_size: int) -> int:
         if checks.check_count(name, value, minimum=0) >= vocabulary_size:
-            raise ValueError(f"`{name}={value}` is outside a vocabulary of {vocabulary_size} ids.")
+            raise UsageError(f"`{name}={value}` is outside a vocabulary of {vocabulary_size} ids.")
         return int(value)
 
     def _new_embedding(self, vocabulary_size: int, name: str) -> TokenEmbedding:
@@ -148,9 +149,9 @@ class BaseModel(ComposedModel):
         """
         rank = checks.check_count("lora_rank", rank)
         if self.lora_rank is not None:
-            raise ValueError(f"This model already has adapters, of rank {self.lora_rank}.")
+            raise UsageError(f"This model already has adapters, of rank {self.lora_rank}.")
         if not is_built(self):
-            raise ValueError(
+            raise UsageError(
                 "This model has no weights yet. Call it on a batch before `enable_lora`."
             )
         new = [weight for layer in head_of(self).new_layers for weight in layer.weights]
@@ -168,7 +169,7 @@ class BaseModel(ComposedModel):
         """As `keras.Model.quantize`, for the projections. Embeddings and norms stay as they are."""
         config = kwargs.get("config", args[0] if args else None)
         if (name := mode or getattr(config, "mode", None)) in ("gptq", "awq"):
-            raise ValueError(
+            raise UsageError(
                 f"{name!r} calibrates blocks that take a single tensor, and these also need their "
                 'masks and positions. Use "int8" or "int4".'
             )

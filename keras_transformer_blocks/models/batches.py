@@ -10,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, padded
+from keras_transformer_blocks.errors import UsageError
 
 
 class Preparation(NamedTuple):
@@ -22,9 +23,9 @@ class Preparation(NamedTuple):
         if self.class_weights is None:
             return x, y, padded(sample_weight, 0)
         if sample_weight is not None:
-            raise ValueError("Give `class_weight` or `sample_weight`, not both.")
+            raise UsageError("Give `class_weight` or `sample_weight`, not both.")
         if y is None:
-            raise ValueError(
+            raise UsageError(
                 "`class_weight` needs labels, in arrays, a `tf.data.Dataset` or a `PyDataset`. "
                 "Other data can yield a weight for each token: `(inputs, labels, weights)`."
             )

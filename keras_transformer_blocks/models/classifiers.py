@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from keras import ops
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
@@ -79,7 +80,7 @@ class SequenceClassifier(EncoderOnly):
     def _new_objective(self, compiled: Compiled) -> Objective:
         if compiled.loss is None:
             if self.num_classes == 1:
-                raise ValueError(
+                raise UsageError(
                     "With `num_classes=1` there is no default loss. For two classes use 2, or give "
                     "`compile()` a loss for one logit."
                 )
@@ -136,7 +137,7 @@ class TokenClassifier(EncoderOnly):
         backbone = backbone_of(self)
         real = backbone.tokens.is_real(backbone.side(inputs))
         if not checks.shapes_match(labels.shape, real.shape):
-            raise ValueError(
+            raise UsageError(
                 f"`labels` must hold a class number for each id, in shape {tuple(real.shape)}; "
                 f"got {tuple(labels.shape)}."
             )

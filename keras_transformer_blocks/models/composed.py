@@ -11,6 +11,7 @@ from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.strategies import replica_context
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_of
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import batches
 from keras_transformer_blocks.models.backbones import Backbone
 from keras_transformer_blocks.models.heads import Head, VocabularyHead
@@ -28,7 +29,7 @@ class ComposedModel(keras.Model):
     """`head(backbone(inputs))`, trained by an objective. A subclass supplies those three."""
 
     _objective: Objective | None = None
-    _batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
+    batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
 
     def _compose_backbone(self) -> Backbone:
         raise NotImplementedError
@@ -117,7 +118,7 @@ class ComposedModel(keras.Model):
     @property
     def _compiled(self) -> Objective:
         if self._objective is None:
-            raise ValueError("Call `compile()` first.")
+            raise UsageError("Call `compile()` first.")
         return self._objective
 
     @property
@@ -172,7 +173,7 @@ class ComposedModel(keras.Model):
 
         def in_parts(data: Any) -> dict[str, Tensor]:
             sums = functools.partial(self._sums, training=True)
-            tensorflow_step.minimize(self, sums, data, self._batch_parts)
+            tensorflow_step.minimize(self, sums, data, self.batch_parts)
             return self.get_metrics_result()
 
         data = self._checked(*args)

@@ -5,9 +5,16 @@ from typing import Any
 
 import keras
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.options import DROPOUTS
-from keras_transformer_blocks.models.base import BaseModel, Model, projections_of, shared_config
+from keras_transformer_blocks.models.base import (
+    BaseModel,
+    Model,
+    pace_of,
+    projections_of,
+    shared_config,
+)
 
 # Options that trained weights do not depend on.
 _FREE_OPTIONS = (
@@ -18,6 +25,16 @@ _FREE_OPTIONS = (
     "recompute",
     "blockwise_threshold",
 )
+_FINE_TUNING_SHARE = 0.25  # of the rate from scratch, for a model that was trained here
+
+
+def fine_tuning_options(model: BaseModel, changes: dict[str, Any], lora: bool) -> dict[str, Any]:
+    """`changes`, over the defaults for a copy of `model` that is to be trained further."""
+    check_weights_carry_over(model, changes)
+    usual = dict.fromkeys(DROPOUTS if lora else (), 0.0)  # adapters are too small to need it
+    if model.fine_tuning_rate is None:
+        usual["fine_tuning_rate"] = _FINE_TUNING_SHARE * pace_of(model).peak_rate
+    return {**usual, **changes}
 
 
 def check_weights_carry_over(model: BaseModel, changes: Mapping[str, Any]) -> None:
@@ -66,9 +83,9 @@ def _shapes(model: BaseModel) -> list[Any]:
     return [ours, units, [tuple(weight.shape) for weight in _others(model)]]
 
 
-def _refusal(trained_with: Mapping[str, Any]) -> ValueError:
+def _refusal(trained_with: Mapping[str, Any]) -> UsageError:
     listed = ", ".join(f"`{name}={value!r}`" for name, value in trained_with.items())
-    return ValueError(
+    return UsageError(
         f"The weights were trained with {listed or 'other layers'}, so that cannot change. "
         f"These can: {', '.join(_FREE_OPTIONS)}."
     )

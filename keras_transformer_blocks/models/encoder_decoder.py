@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of
 from keras_transformer_blocks.decoding.options import takes_search_options
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import serializable
 from keras_transformer_blocks.layers.stacks import Decoder
 from keras_transformer_blocks.models import generation
@@ -61,7 +62,7 @@ class EncoderDecoder(BaseModel):
         **options: Any,
     ) -> None:
         if not isinstance(encoder, keras.Layer):
-            raise ValueError(f"`encoder` must be a Keras layer or model; got {encoder!r}.")
+            raise UsageError(f"`encoder` must be a Keras layer or model; got {encoder!r}.")
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         # The encoder casts its inputs to its own precision, which may be higher.
         super().__init__(*size, **{"autocast": False, **options})
@@ -143,7 +144,7 @@ def _described(inputs: Any) -> str:
 
 def _spec(tensor: Tensor) -> keras.KerasTensor:
     if not hasattr(tensor, "shape"):
-        raise ValueError(f"The encoder's inputs must be arrays or tensors; got {tensor!r}.")
+        raise UsageError(f"The encoder's inputs must be arrays or tensors; got {tensor!r}.")
     shape = [size if isinstance(size, int) else None for size in tensor.shape]
     is_text = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "OSU"
     return keras.KerasTensor(shape, "string" if is_text else dtype_of(tensor))
@@ -156,7 +157,7 @@ def _as_arrays(inputs: Any) -> Any:
     try:
         return np.array(inputs)
     except ValueError:
-        raise ValueError(
+        raise UsageError(
             "The rows of `inputs` have different lengths. Pad them as your encoder expects, for "
             'example with `keras.utils.pad_sequences(rows, padding="post")`.'
         ) from None

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, TypeVar
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import serializable
@@ -50,7 +51,7 @@ class EncoderOnly(BaseModel):
             >>> classifier = ktb.models.SequenceClassifier.from_encoder(pretrained, num_classes=3)
         """
         if not isinstance(start, EncoderOnly):
-            raise ValueError(
+            raise UsageError(
                 f"An encoder can be carried over only from an encoder-only model, such as one "
                 f"trained for fill-mask; got {type(start).__name__}."
             )
@@ -108,7 +109,7 @@ class TextEncoder(EncoderOnly):
         if compiled.loss is not None:
             return Objective(compiled)
         if self.pooling is None:
-            raise ValueError("Without `pooling` there is no default loss. Give `compile()` one.")
+            raise UsageError("Without `pooling` there is no default loss. Give `compile()` one.")
         return Objective(compiled._replace(loss=ContrastiveLoss()))
 
     def get_config(self) -> dict[str, Any]:

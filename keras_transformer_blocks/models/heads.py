@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.activations import (
     Activation,
     get_activation,
@@ -114,7 +115,7 @@ def _pooled(hidden: Hidden, pooling: str | None) -> Tensor:
     if pooling is None:
         return states
     if hidden.is_packed:
-        raise ValueError("Pooling gives one vector a row, so the rows cannot be packed.")
+        raise UsageError("Pooling gives one vector a row, so the rows cannot be packed.")
     if pooling == "max":
         largest = ops.max(ops.where(real, states, -1e30), axis=1)
         return ops.where(ops.any(real, axis=1), largest, 0.0)
@@ -147,7 +148,7 @@ def hidden_layer(width: int, activation: Activation, dtype: Any) -> keras.Layer 
         return None
     function = get_activation(activation)
     if isinstance(function, str):
-        raise ValueError(f"`head_activation` cannot be a gated one; got {activation!r}.")
+        raise UsageError(f"`head_activation` cannot be a gated one; got {activation!r}.")
     dense = Projection(width, function, dtype=dtype, name="head_hidden")
     dense.build((None, width))
     return dense

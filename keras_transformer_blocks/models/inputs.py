@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import padded
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
 
@@ -27,9 +28,9 @@ def single_side(inputs: Any) -> Side:
     if isinstance(inputs, tuple | list) and len(inputs) == 1:
         inputs = inputs[0]
     if isinstance(inputs, tuple | list):
-        raise ValueError("This model takes one array of ids, `(batch, length)`, not a list.")
+        raise UsageError("This model takes one array of ids, `(batch, length)`, not a list.")
     if isinstance(inputs, Mapping) and set(inputs) not in ({"ids"}, set(Side._fields)):
-        raise ValueError(
+        raise UsageError(
             f"This model takes ids or, for packed rows, a dict with the keys {list(Side._fields)}; "
             f"got {sorted(inputs)}."
         )
@@ -42,18 +43,18 @@ def source_and_target(inputs: Any) -> tuple[Side, Side]:
     if isinstance(inputs, tuple | list) and len(inputs) == 2:
         inputs = {"source_ids": inputs[0], "target_ids": inputs[1]}
     if not isinstance(inputs, Mapping):
-        raise ValueError(
+        raise UsageError(
             "Transformer takes a pair, `(source_ids, target_ids)`, or a dict with those keys. A "
             "dataset for `fit()` yields `((source_ids, target_ids), labels)`."
         )
     if set(inputs) not in (_PLAIN_KEYS, _PLAIN_KEYS | _PACKING_KEYS):
-        raise ValueError(
+        raise UsageError(
             f"Transformer takes the keys {sorted(_PLAIN_KEYS)} and, for packed rows, all of "
             f"{sorted(_PACKING_KEYS)}; got {sorted(inputs)}."
         )
     source, target = _side(inputs, "source"), _side(inputs, "target")
     if not checks.shapes_match(source.ids.shape[:1], target.ids.shape[:1]):
-        raise ValueError(
+        raise UsageError(
             "`source_ids` and `target_ids` must have the same number of rows; "
             f"got {source.ids.shape[0]} and {target.ids.shape[0]}."
         )
@@ -62,7 +63,7 @@ def source_and_target(inputs: Any) -> tuple[Side, Side]:
 
 def inputs_and_target(inputs: Any) -> tuple[Any, Side]:
     if not isinstance(inputs, tuple | list) or len(inputs) != 2 or keras.tree.is_nested(inputs[1]):
-        raise ValueError(
+        raise UsageError(
             "EncoderDecoder takes a pair, `(inputs, target_ids)`. A dataset for `fit()` yields "
             "`((inputs, target_ids), labels)`."
         )
@@ -73,7 +74,7 @@ def inputs_and_target(inputs: Any) -> tuple[Any, Side]:
 def id_matrix(rows: Any, padding_id: int) -> Tensor:
     """int32 (batch, length), also from ragged ids or lists of different lengths."""
     if any(isinstance(leaf, str | bytes) for leaf in keras.tree.flatten(rows)):
-        raise ValueError("`generate()` takes token ids. For text, use a task's `predict`.")
+        raise UsageError("`generate()` takes token ids. For text, use a task's `predict`.")
     if isinstance(rows, list | tuple):
         rows = [
             ops.convert_to_numpy(row) if ops.is_tensor(row) else np.asarray(row) for row in rows
@@ -93,7 +94,7 @@ def id_matrix(rows: Any, padding_id: int) -> Tensor:
 
 def check_id_matrix(name: str, ids: Tensor) -> None:
     if len(ids.shape) != 2:
-        raise ValueError(f"`{name}` must have shape (batch, length); got {tuple(ids.shape)}.")
+        raise UsageError(f"`{name}` must have shape (batch, length); got {tuple(ids.shape)}.")
 
 
 def _side(inputs: Mapping[str, Tensor], name: str) -> Side:

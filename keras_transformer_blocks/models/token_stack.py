@@ -6,6 +6,7 @@ from typing import Any
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, known_values
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.embedding import TokenEmbedding, check_ids
 from keras_transformer_blocks.layers.masks import count_positions
 from keras_transformer_blocks.layers.position_values import with_index
@@ -63,7 +64,7 @@ class TokenStack:
         limit = self.position_limit
         lengths = None if limit is None else known_values(self.lengths(ids))
         if lengths is not None and lengths.max(initial=0) > limit:
-            raise ValueError(
+            raise UsageError(
                 f"A row has {lengths.max()} tokens, but the learned position table has "
                 f"`max_length={limit}`. Shorten it; a task's `predict` does so and says so."
             )

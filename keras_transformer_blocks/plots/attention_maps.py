@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from keras_transformer_blocks.errors import UsageError, invalid, spelled
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, pyplot
 
@@ -48,7 +49,7 @@ def attention(
     """
     pyplot()
     if not hasattr(task, "attention_scores") or not hasattr(task, "tokenizer"):
-        raise ValueError(f"`task` must be a task, as from `ktb.load(folder)`; got {task!r}.")
+        raise UsageError(f"`task` must be a task, as from `ktb.load(folder)`; got {task!r}.")
     found, rows = task.attention_scores(text, target), []
     for name in found if kind is None else [checks.check_choice("kind", kind, found)]:
         for layer, of_layer in _chosen("layer", layers, found[name]["scores"]):
@@ -70,7 +71,7 @@ def _chosen(noun: str, choice: Any, scores: np.ndarray) -> list[tuple[str, np.nd
         choice = range(count)
     numbers = np.ravel(choice).tolist()
     if not numbers:
-        raise ValueError(f"`{noun}s` is empty.")
+        raise invalid(f"{noun}s", "is empty.")
     return [
         (f"{noun} {checks.check_count(f'{noun}s', n, -count, count - 1) % count}", scores[n])
         for n in numbers
@@ -85,8 +86,9 @@ def _drawn(rows: list[_Row]) -> "Figure":
     width = columns * (max(inches(row.keys) for row in rows) + 0.3) + 2 * _MARGIN
     height = sum(heights) + len(rows) * _MARGIN
     if max(width, height) > _MOST_INCHES:
-        raise ValueError(
-            "The picture would be too large. Shorten the text, or choose fewer `layers` or `heads`."
+        raise UsageError(
+            "The picture would be too large. Shorten the text, or choose fewer "
+            f"{spelled('layers')} or {spelled('heads')}."
         )
     figure = new_figure(width, height)
     grid = figure.subplots(len(rows), columns, squeeze=False, height_ratios=heights)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, number_whole
 
 if TYPE_CHECKING:
@@ -73,9 +74,9 @@ def _records(run: Any) -> tuple[str, list[dict[str, float]]]:
     elif isinstance(records := getattr(run, "history", run), list):
         clock = "step"
     else:
-        raise ValueError(
+        raise UsageError(
             f"`run` must be a run folder, a task or the result of `fit()`; got {run!r:.60}."
         )
     if not records:
-        raise ValueError("This run has no history: `ktb train` or a task's `fit` records one.")
+        raise UsageError("This run has no history: `ktb train` or a task's `fit` records one.")
     return clock, records

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from keras_transformer_blocks.errors import require
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -10,13 +12,7 @@ AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def pyplot() -> Any:
-    try:
-        import matplotlib.pyplot
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            'Plots need matplotlib. In the clone, run `pip install ".[plots]"`.'
-        ) from error
-    return matplotlib.pyplot
+    return require("matplotlib.pyplot", "plots", "Plotting")
 
 
 def new_figure(width: float, height: float) -> "Figure":

@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.choices import MASK_KINDS
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.masks import Places, may_attend
 from keras_transformer_blocks.plots.figures import new_figure, number_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-MASK_KINDS = ("causal", "padding", "window", "packed")
 
 
 def mask(kind: str | None = None, *, length: int = 12, sliding_window: int = 4) -> "Figure":

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import RotaryPositionalEncoding
@@ -75,7 +76,7 @@ def _scheme(position: Any, hidden_dim: int | None) -> tuple[keras.Layer, int, in
     checks.check_optional_count("hidden_dim", hidden_dim)
     if isinstance(position, BaseModel):
         if hidden_dim is not None:
-            raise ValueError("A model has its own `hidden_dim`, so leave that out.")
+            raise invalid("hidden_dim", "is the model's own, so leave it out.")
         stack = backbone_of(position).stacks[0]
         attention = stack.blocks[0].self_attention
         width = position.hidden_dim if attention.position is None else attention._head_dim
@@ -83,7 +84,7 @@ def _scheme(position: Any, hidden_dim: int | None) -> tuple[keras.Layer, int, in
         position = stack.added_positions or attention.position
     layer = position_option.get(position, "float32", 10000)
     if layer is None:
-        raise ValueError("There is no position scheme to draw.")
+        raise UsageError("There is no position scheme to draw.")
     if layer.weights:
         width = heads = layer.embeddings.shape[1]
     else:

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 from tqdm import tqdm
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, pyplot
 
@@ -50,11 +51,11 @@ def landscape(
     pyplot()
     models = dict(model) if isinstance(model, Mapping) else {"": model}
     if not models or not all(getattr(each, "compiled", False) for each in models.values()):
-        raise ValueError(
+        raise UsageError(
             "`model` must be a Keras model with a loss. Call its `compile()` first; for a task, "
             "compile and give `task.model`."
         )
-    radius = checks.check_positive("radius", radius)
+    radius, seed = checks.check_positive("radius", radius), checks.check_count("seed", seed, 0)
     offsets = np.linspace(-radius, radius, checks.check_count("points", points, minimum=3))
     x = x.cache() if hasattr(x, "element_spec") else x  # a dataset may differ on each pass
     data = {"x": x, "y": y, "batch_size": batch_size}
@@ -80,7 +81,7 @@ def _losses(
     """(second direction, first direction)"""
     weights = [w for w in model.trainable_weights if len(w.shape) > 1 and w.name != "bias"]
     if not weights:
-        raise ValueError("The model has no trainable kernel to move. Build it first.")
+        raise UsageError("The model has no trainable kernel to move. Build it first.")
     centers, rng = list(map(ops.convert_to_numpy, weights)), np.random.default_rng(seed)
     directions = [
         [random_direction(weight.name, center, rng) for _ in range(2)]
@@ -102,7 +103,7 @@ def _losses(
 def _drawn(offsets: np.ndarray, losses: dict[str, np.ndarray]) -> "Figure":
     every = np.ma.masked_invalid(list(losses.values()))
     if not every.count():
-        raise ValueError("The loss is not finite anywhere.")
+        raise UsageError("The loss is not finite anywhere.")
     colours = {"cmap": "viridis", "vmin": every.min(), "vmax": every.max()}
     labels = {"xlabel": "First direction", "ylabel": "Second direction"}
     edge = offsets[-1] + (offsets[1] - offsets[0]) / 2

@@ -1,5 +1,7 @@
 """What all families share."""
 
+from keras_transformer_blocks.errors import invalid
+
 
 def usual_rate(hidden_dim: int) -> float:
     """For fine-tuning: 4e-5 at BERT's width, within the range that its authors advise."""
@@ -8,4 +10,4 @@ def usual_rate(hidden_dim: int) -> float:
 
 def refuse_prefix(prefix: str | None, kind: str) -> None:
     if prefix:
-        raise ValueError(f"`prefix` is for translate and embed; this checkpoint is for {kind}.")
+        raise invalid("prefix", f"is for translate and embed; this checkpoint is for {kind}.")

@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.weights import Weights
-from keras_transformer_blocks.tasks.run_folder import MANIFEST
+from keras_transformer_blocks.runs.folder import MANIFEST
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL_FILES = [
@@ -39,7 +40,7 @@ class Checkpoint:
         self.name = os.fspath(name)
         self._is_local = Path(name).expanduser().is_dir()
         if self._is_local and revision is not None:
-            raise ValueError(f"`revision` is for a name on the hub, but {name} is a folder.")
+            raise invalid("revision", f"is for a name on the hub, but {name} is a folder.")
         self.folder = Path(name).expanduser()
         if self.folder.is_file():
             raise NotADirectoryError(f"{name} is a file. Give the checkpoint's folder.")
@@ -48,7 +49,7 @@ class Checkpoint:
         ):
             raise FileNotFoundError(f"There is no folder {name}.")
         if self.has(MANIFEST):
-            raise ValueError(f"{name} is a run already, and needs no import.")
+            raise UsageError(f"{name} is a run already, and needs no import.")
         if not self._is_local:
             self.folder = _download(self.name, revision, _SMALL_FILES)
         if not self.has("config.json"):
@@ -70,7 +71,7 @@ class Checkpoint:
         try:
             return json.loads(self.read(file))
         except ValueError as error:
-            raise ValueError(f"{file} of {self.name} is damaged: {error}.") from None
+            raise UsageError(f"{file} of {self.name} is damaged: {error}.") from None
 
     def settings(self, file: str, required: bool = False) -> Settings:
         values = self.json(file) if required or self.has(file) else {}

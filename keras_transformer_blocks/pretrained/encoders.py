@@ -8,7 +8,7 @@ from keras_transformer_blocks.pretrained import assembly, sentence_encoders
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
-from keras_transformer_blocks.tasks.task import Task
+from keras_transformer_blocks.tasks.task import Task, traits_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ def new_task(
         settings["labels"] = _labels(config)
         options["num_classes"] = len(settings["labels"])
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"])
-    model = head.task._model_kind(
+    model = traits_of(head.task).model(
         tokenizer.vocabulary_size,
         position="learned",
         normalize_input=True,

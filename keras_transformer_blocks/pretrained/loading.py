@@ -1,11 +1,11 @@
 """`ktb.pretrained.load`: a checkpoint to the task that its family makes of it."""
 
-import importlib.util
 import os
 from collections.abc import Callable
 from typing import Any
 
 from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
+from keras_transformer_blocks.errors import require
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.families import (
     bart,
@@ -16,7 +16,7 @@ from keras_transformer_blocks.pretrained.families import (
     marian,
     t5,
 )
-from keras_transformer_blocks.tasks.inputs import check_prefix
+from keras_transformer_blocks.tasks.inputs import check_string
 from keras_transformer_blocks.tasks.task import Task
 
 # By the `model_type` in config.json. Each takes the checkpoint, and a prefix or None.
@@ -56,12 +56,9 @@ def load(
     """
     check_tensorflow_backend("`ktb.pretrained.load`")
     for module in ("huggingface_hub", "safetensors"):
-        if importlib.util.find_spec(module) is None:
-            raise ModuleNotFoundError(
-                f'Importing needs {module}. In the clone, run `pip install ".[pretrained]"`.'
-            )
+        require(module, "pretrained", "Importing")
     if prefix is not None:
-        check_prefix(prefix)
+        check_string("prefix", prefix)
     checkpoint = Checkpoint(name, revision)
     family = checkpoint.config.one_of("model_type", list(FAMILIES))
     if "AutoModel" in "".join(checkpoint.config.get("auto_map", ())):

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from keras_transformer_blocks.errors import spelled
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 
@@ -49,7 +50,7 @@ def _default_prefix(config: Settings) -> str:
     if "default_prompt_name" not in config.values and any(prompts.values()):
         warnings.warn(
             "This encoder expects one of these before each text. Write it there, or import with it "
-            f"as the `prefix`: {prompts}.",
+            f"as the {spelled('prefix')}: {prompts}.",
             stacklevel=6,
         )
     return prompts.get(config.get("default_prompt_name"), "")

@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from keras_transformer_blocks.errors import UsageError
+
 _ACTIVATIONS = {
     "relu": "relu",
     "gelu": "gelu",
@@ -21,13 +23,13 @@ class Settings:
 
     def __init__(self, values: Any, place: str) -> None:
         if not isinstance(values, Mapping):
-            raise ValueError(f"{place} is damaged: it does not hold a JSON object.")
+            raise UsageError(f"{place} is damaged: it does not hold a JSON object.")
         self.values = {name: value for name, value in values.items() if value is not None}
         self.place = place
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.values:
-            raise ValueError(f"{self.place} lacks the setting `{name}`.")
+            raise UsageError(f"{self.place} lacks the setting `{name}`.")
         return self.values[name]
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -37,9 +39,9 @@ class Settings:
         """An object within this one."""
         return Settings(values or {}, self.place)
 
-    def refusal(self, name: str, reason: str) -> ValueError:
+    def refusal(self, name: str, reason: str) -> UsageError:
         value = json.dumps(self.get(name), ensure_ascii=False)[:200]
-        return ValueError(f"{self.place} has `{name}`: {value}, which is not supported: {reason}.")
+        return UsageError(f"{self.place} has `{name}`: {value}, which is not supported: {reason}.")
 
     def expect(self, **only: Any) -> None:
         """Refuse a setting that these layers would compute differently."""

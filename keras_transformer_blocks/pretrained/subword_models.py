@@ -10,6 +10,7 @@ import sentencepiece
 from google.protobuf.message import DecodeError
 from sentencepiece import sentencepiece_model_pb2
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.text.strings import SPACE
@@ -158,5 +159,5 @@ def parse_sentencepiece(checkpoint: Checkpoint, file: str) -> Any:
     except DecodeError:
         model = None
     if model is None or not model.pieces:
-        raise ValueError(f"{file} of {checkpoint.name} is not a SentencePiece model.")
+        raise UsageError(f"{file} of {checkpoint.name} is not a SentencePiece model.")
     return model

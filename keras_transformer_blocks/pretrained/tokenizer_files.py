@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.subword_models import parse_sentencepiece
@@ -141,7 +142,7 @@ def _byte_pairs(checkpoint: Checkpoint, config: Settings, tokens: dict[str, str]
 def _unigram(checkpoint: Checkpoint, config: Settings, tokens: dict[str, str]) -> Description:
     model = parse_sentencepiece(checkpoint, "spiece.model")
     if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
-        raise ValueError(f"spiece.model of {checkpoint.name} is not a unigram model, as T5's is.")
+        raise UsageError(f"spiece.model of {checkpoint.name} is not a unigram model, as T5's is.")
     vocabulary = [[each.piece, each.score] for each in model.pieces]
     vocabulary += [[f"<extra_id_{n}>", 0.0] for n in reversed(range(config.get("extra_ids", 100)))]
     ids = {piece: index for index, (piece, _) in enumerate(vocabulary)}

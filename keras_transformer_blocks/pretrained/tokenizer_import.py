@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.pretrained import subword_models
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
@@ -31,7 +32,7 @@ def read_tokenizer(checkpoint: Checkpoint, size: int, **ids: int) -> ImportedTok
             fields["normalizing_steps"][:0] = subword_models.LOWERING
         added = list(map(description.part, description.get("added_tokens", [])))
     except (KeyError, TypeError, IndexError, AttributeError) as error:
-        raise ValueError(f"{description.place} is damaged: {error!r}.") from error
+        raise UsageError(f"{description.place} is damaged: {error!r}.") from error
     return new_tokenizer(checkpoint, size, added, **{**fields, **ids})
 
 
@@ -110,7 +111,7 @@ def _pieces(
         if index < size:
             pieces[index] = piece
         elif piece not in optional:
-            raise ValueError(
+            raise UsageError(
                 f"The tokenizer of {checkpoint.name} gives {piece!r} the id {index}, but the model "
                 f"has only {size} ids. They do not belong together."
             )
@@ -126,7 +127,7 @@ def _spare_id(
     for index in (*unused, *own, *sorted(special, reverse=True)):
         if index not in taken:
             return index
-    raise ValueError(f"The tokenizer of {checkpoint.name} has no id to spare for padding.")
+    raise UsageError(f"The tokenizer of {checkpoint.name} has no id to spare for padding.")
 
 
 def _space_steps(token: Settings) -> list[list[str]]:

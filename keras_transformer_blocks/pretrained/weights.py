@@ -10,6 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_transformer_blocks.errors import UsageError
+
 _FLOATS = ("F16", "BF16", "F32", "F64")
 _ROWS_AT_ONCE = 2048
 
@@ -35,7 +37,7 @@ class Weights:
             with safetensors.safe_open(file, "numpy") as tensors:
                 yield tensors
         except (safetensors.SafetensorError, FileNotFoundError) as error:
-            raise ValueError(
+            raise UsageError(
                 f"{file.name} of {self._owner} is missing or damaged ({error}). Fetch it again."
             ) from None
 
@@ -48,7 +50,7 @@ class Weights:
         values = self._read(first, rows)
         for other in others:
             if not np.array_equal(values, self._read(other, rows)):
-                raise ValueError(
+                raise UsageError(
                     f"`{first}` and `{other}` of {self._owner} differ, which is not supported: "
                     "these layers share one tensor for both."
                 )
@@ -57,7 +59,7 @@ class Weights:
     def _present(self, names: Sequence[str]) -> list[str]:
         if found := [name for name in names if name in self]:
             return found
-        raise ValueError(f"{self._owner} lacks the tensor `{names[0]}`.")
+        raise UsageError(f"{self._owner} lacks the tensor `{names[0]}`.")
 
     @contextlib.contextmanager
     def _stored(self, name: str) -> Iterator[Any]:
@@ -69,7 +71,7 @@ class Weights:
     def _read(self, name: str, rows: slice) -> np.ndarray:
         with self._stored(name) as tensor:
             if (dtype := tensor.get_dtype()) not in _FLOATS:
-                raise ValueError(f"`{name}` of {self._owner} is {dtype}, not one of {_FLOATS}.")
+                raise UsageError(f"`{name}` of {self._owner} is {dtype}, not one of {_FLOATS}.")
             self._unread.discard(name)
             return tensor[rows].astype("float32", copy=False)
 
@@ -81,7 +83,7 @@ class Weights:
 
     def _claim(self, variable: keras.Variable, shape: Sequence[int], name: str) -> None:
         if tuple(variable.shape) != tuple(shape):
-            raise ValueError(
+            raise UsageError(
                 f"`{name}` of {self._owner} gives the shape {tuple(shape)}, but its config.json "
                 f"implies {tuple(variable.shape)}."
             )
@@ -122,12 +124,12 @@ class Weights:
         """`unused` has a pattern for each kind of tensor that transformers ignores too."""
         left = sorted(n for n in self._unread if not any(re.fullmatch(p, n) for p in unused))
         if left:
-            raise ValueError(
+            raise UsageError(
                 f"{self._owner} has {len(left)} tensors that no layer here would use, so its "
                 f"outputs could differ: {', '.join(self._places[name][1] for name in left[:5])}."
             )
         if empty := [weight.path for weight in model.weights if id(weight) not in self._assigned]:
-            raise ValueError(f"{self._owner} has no tensor for {', '.join(empty[:5])}.")
+            raise UsageError(f"{self._owner} has no tensor for {', '.join(empty[:5])}.")
 
 
 def _usual_name(stored: str, base: str) -> str:

@@ -1,6 +1,5 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,10 +7,14 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from keras_transformer_blocks import folders
 from keras_transformer_blocks.backend.devices import tracing_for_cpu
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.requests import in_slices, within_limit
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
+
+_DRAFT = ".unfinished"
 
 
 class Signature(NamedTuple):
@@ -30,7 +33,7 @@ def export_version(
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder."""
     if (directory / "saved_model.pb").exists():
-        raise ValueError(
+        raise UsageError(
             f"{directory} is itself one version. Export to {directory.parent} instead."
         )
     root = tf.Module()
@@ -41,10 +44,12 @@ def export_version(
         functions = {name: _trace(signature) for name, signature in signatures.items()}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
 
-    directory.mkdir(parents=True, exist_ok=True)
     # The server polls for numbered folders, so a version gets its number only when complete.
-    with tempfile.TemporaryDirectory(dir=directory, prefix=".unfinished-") as staging:
-        draft = Path(staging, "model")
+    with (
+        folders.locked(directory, _DRAFT, wait=True),
+        folders.draft_in(directory, _DRAFT) as staging,
+    ):
+        draft = staging / "model"
         try:
             tf.saved_model.save(root, str(draft), functions, options)
         except tf.errors.OpError as error:

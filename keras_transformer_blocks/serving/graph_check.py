@@ -7,6 +7,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
+from keras_transformer_blocks.errors import UsageError
+
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 # Beyond TensorFlow's own ops, the server links tensorflow-text's. These are the ones known to.
 _TEXT_OPS = {
@@ -26,7 +28,7 @@ def check_servable(folder: Path) -> None:
     (meta_graph,) = saved.meta_graphs
     problems = {*_graph_problems(meta_graph.graph_def), *_signature_problems(meta_graph)}
     if problems:
-        raise ValueError(f"TF Serving could not run this export: {'; '.join(sorted(problems))}.")
+        raise UsageError(f"TF Serving could not run this export: {'; '.join(sorted(problems))}.")
 
 
 def _graph_problems(graph: Any) -> Iterator[str]:

@@ -17,6 +17,7 @@ from keras_transformer_blocks.decoding.options import (
     given_options,
     takes_search_options,
 )
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.serving.export import Signature, export_version
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 
@@ -51,7 +52,7 @@ def export_search(
     """
     check_tensorflow_backend("`export_search`")
     if not isinstance(model, keras.Layer) or not callable(getattr(model, "generate", None)):
-        raise ValueError(
+        raise UsageError(
             "`export_search` needs a Keras model with a `generate(inputs, **options)`, such as an "
             f"EncoderDecoder; got {type(model).__name__}."
         )
@@ -79,7 +80,7 @@ def export_search(
 def _tensor_spec(name: str, spec: Any) -> tf.TensorSpec:
     shape = getattr(spec, "shape", None)
     if shape is None or not len(shape) or shape[0] is not None:
-        raise ValueError(
+        raise UsageError(
             "`input_spec` must have a `shape` that begins with None, for the batch, as in "
             f'`keras.InputSpec(shape=(None, None, 80), dtype="float32")`; got {spec!r}.'
         )
@@ -114,7 +115,7 @@ def _runs(signature: Signature) -> bool:
 def _as_served(found: Any, options: Mapping[str, Any], padding_id: int) -> dict[str, tf.Tensor]:
     """A server concatenates the parts of a request, so no width may depend on the batch."""
     if not isinstance(found, Mapping) or "ids" not in found:
-        raise ValueError("`generate` must return the dict that `ktb.decoding.search` returns.")
+        raise UsageError("`generate` must return the dict that `ktb.decoding.search` returns.")
     ids, width = found["ids"], options["max_new_tokens"]
     more = [[0, 0]] * (ids.shape.rank - 1) + [[0, width - tf.shape(ids)[-1]]]
     ids = tf.pad(ids, more, constant_values=padding_id)

@@ -1,17 +1,26 @@
 """A tokenizer and a model joined: text in; text, labels or vectors out."""
 
-from keras_transformer_blocks.tasks.mask_filler import MaskFiller
-from keras_transformer_blocks.tasks.text_classifier import TextClassifier
-from keras_transformer_blocks.tasks.text_embedder import TextEmbedder
-from keras_transformer_blocks.tasks.text_generator import TextGenerator
-from keras_transformer_blocks.tasks.text_tagger import TextTagger
-from keras_transformer_blocks.tasks.translator import Translator
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "MaskFiller",
-    "TextClassifier",
-    "TextEmbedder",
-    "TextGenerator",
-    "TextTagger",
-    "Translator",
-]
+from keras_transformer_blocks.tasks.registry import TASKS
+
+if TYPE_CHECKING:  # for editors
+    from keras_transformer_blocks.tasks.mask_filler import MaskFiller as MaskFiller
+    from keras_transformer_blocks.tasks.text_classifier import TextClassifier as TextClassifier
+    from keras_transformer_blocks.tasks.text_embedder import TextEmbedder as TextEmbedder
+    from keras_transformer_blocks.tasks.text_generator import TextGenerator as TextGenerator
+    from keras_transformer_blocks.tasks.text_tagger import TextTagger as TextTagger
+    from keras_transformer_blocks.tasks.translator import Translator as Translator
+
+_BY_NAME = {entry.name: entry for entry in TASKS.values()}
+__all__ = sorted(_BY_NAME)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _BY_NAME:
+        return _BY_NAME[name].load()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.sequences import IdColumns
-from keras_transformer_blocks.tasks.graph_parts import as_sentences
+from keras_transformer_blocks.data.batches.sequences import IdColumns
+from keras_transformer_blocks.data.readers.pairs import Pair
+from keras_transformer_blocks.errors import UsageError, spelled
+from keras_transformer_blocks.text import framing
+from keras_transformer_blocks.text.framing import as_sentences
 from keras_transformer_blocks.text.strings import as_strings
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -39,7 +41,7 @@ class SentenceEncoder:
         self._suspects: set[str] = set()
 
     def is_empty(self, ids: np.ndarray) -> bool:
-        return len(ids) == self._tokenizer._frame_size
+        return len(ids) == self._tokenizer.frame_size
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         """An over-long text has `max_length + 1` ids, so that it shows."""
@@ -47,20 +49,20 @@ class SentenceEncoder:
 
         def tokenize(part: tf.Tensor) -> tf.RaggedTensor:
             ids = tokenizer.tokenize(as_sentences(part, self._prefix))
-            return tokenizer._framed(ids, length)[0]
+            return framing.framed(tokenizer, ids, length)[0]
 
         sequences = tokenize_all(tokenize, texts)
         self._texts += len(texts)
-        if tokenizer._unknown_id is not None:
+        if tokenizer.unknown_id is not None:
             for text, ids in zip(texts, sequences, strict=True):
-                if tokenizer._unknown_id in ids:
+                if tokenizer.unknown_id in ids:
                     self._lossy += 1
                     if self._lossy <= _EXAMINED and isinstance(text, str):
                         self._suspects.update(text)
         return sequences
 
     def cut_ids(self, texts: Sequence[str]) -> list[np.ndarray]:
-        sequences, last = self.ids(texts), -1 - len(self._tokenizer._ids_after)
+        sequences, last = self.ids(texts), -1 - len(self._tokenizer.ids_after)
         self._empty += sum(map(self.is_empty, sequences))
         self._cut += sum(len(ids) > self.max_length for ids in sequences)
         return [np.delete(ids, last) if len(ids) > self.max_length else ids for ids in sequences]
@@ -68,8 +70,8 @@ class SentenceEncoder:
     def warn(self) -> None:
         if self._lossy:
             seen = sorted(self._suspects)
-            spelled = zip(seen, tokenize_all(self._tokenizer.tokenize, seen), strict=True)
-            unknown = [each for each, ids in spelled if self._tokenizer._unknown_id in ids]
+            alone = zip(seen, tokenize_all(self._tokenizer.tokenize, seen), strict=True)
+            unknown = [each for each, ids in alone if self._tokenizer.unknown_id in ids]
             examples = f", such as those with {' '.join(unknown[:12])}" if unknown else ""
             _warn(
                 f"The tokenizer reads parts of {self._lossy} of {self._texts} texts as "
@@ -80,7 +82,7 @@ class SentenceEncoder:
         if self._cut:
             _warn(
                 f"Of {self._cut} of {self._texts} texts, only the first {self.max_length} tokens "
-                "are used. Raise `max_length` to use more."
+                f"are used. Raise {spelled('max_length')} to use more."
             )
 
 
@@ -90,7 +92,7 @@ def usable_pairs(
     """A translator must not learn from a cut sentence, so such a pair is left out."""
     longest, total = sources.max_length, 0
     left_out: collections.Counter[str] = collections.Counter()
-    too_long = f"of more than {longest} tokens (raise `max_length` to keep them)"
+    too_long = f"of more than {longest} tokens (raise {spelled('max_length')} to keep them)"
     for chunk in chunks:
         total += len(chunk)
         columns: tuple[list[np.ndarray], ...] = ([], [])
@@ -108,7 +110,7 @@ def usable_pairs(
     targets.warn()
     counts = ", ".join(f"{left_out[reason]} {reason}" for reason in sorted(left_out, reverse=True))
     if left_out.total() == total:
-        raise ValueError(f"None of the {total} pairs can be used: {counts}.")
+        raise UsageError(f"None of the {total} pairs can be used: {counts}.")
     if left_out:
         _warn(f"Left out {left_out.total()} of {total} pairs: {counts}.")
 

@@ -1,5 +1,6 @@
 """What translation and generation share: the search's options, also row by row in an export."""
 
+import abc
 import functools
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
@@ -60,9 +61,7 @@ class GeneratingTask(Task):
         self.default_options = dict(default_options or {})
         self._checked_options({})
 
-    def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "default_options": self.default_options}
-
+    @abc.abstractmethod
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
@@ -70,7 +69,6 @@ class GeneratingTask(Task):
 
         A row that would go on past `ceiling` tokens is truncated.
         """
-        raise NotImplementedError
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options({**self._defaults_beside(options), **options})

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformer_blocks.data.pairs import Pair
+from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.data.spool import Spool, Text
+from keras_transformer_blocks.errors import UsageError, invalid
 
 
 def as_list(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str | bytes):
-        raise ValueError("Give a list of texts, even for one: `[text]`.")
+        raise UsageError("Give a list of texts, even for one: `[text]`.")
     return [as_text(text, index) for index, text in enumerate(texts)]
 
 
 def as_text(text: Any, row: int) -> Any:
     if not isinstance(text, str | bytes):
-        raise ValueError(f"Row {row} is not text: {text!r}.")
+        raise UsageError(f"Row {row} is not text: {text!r}.")
     return text
 
 
@@ -32,7 +33,7 @@ def at_least_one(examples: Any) -> Iterator[Any]:
         is_empty = False
         yield example
     if is_empty:
-        raise ValueError("There are no examples. An iterator such as `zip` can be read only once.")
+        raise UsageError("There are no examples. An iterator such as `zip` can be read only once.")
 
 
 def documents(examples: Any) -> Iterator[Text]:
@@ -43,7 +44,7 @@ def documents(examples: Any) -> Iterator[Text]:
 def pairs(examples: Iterable[Any], form: str) -> Iterator[tuple[Any, Any]]:
     for row, pair in enumerate(examples):
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
-            raise ValueError(
+            raise UsageError(
                 f"Row {row} is not a `{form}` pair. From two lists, make pairs with "
                 "`zip(first, second, strict=True)`."
             )
@@ -60,7 +61,7 @@ def unzip(examples: Iterable[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
     return [first for first, _ in rows], [second for _, second in rows]
 
 
-def check_prefix(prefix: str) -> str:
-    if not isinstance(prefix, str):
-        raise ValueError(f"`prefix` must be a string; got {prefix!r}.")
-    return prefix
+def check_string(name: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise invalid(name, f"must be a string, and only one; got {value!r:.60}.")
+    return value

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.tasks.task import Task
+from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.tasks.task import Arguments, Task
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -29,23 +30,20 @@ class LabelingTask(Task):
         super().__init__(model, tokenizer, max_length=max_length)
         self.labels = label_names(labels)
         if len(set(self.labels)) < len(self.labels):
-            raise ValueError("`labels` must name each class once, as `sorted(set(labels))` does.")
+            raise UsageError("`labels` must name each class once, as `sorted(set(labels))` does.")
         if len(self.labels) != model.num_classes:
-            raise ValueError(
+            raise UsageError(
                 f"There are {len(self.labels)} labels but the model has `num_classes="
                 f"{model.num_classes}`."
             )
 
     @classmethod
-    def _labels_of(cls, example: Any) -> Iterable[str]:
-        raise NotImplementedError
-
-    @classmethod
-    def _for_examples(cls, examples: Iterator[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        counts = collections.Counter(label for each in examples for label in cls._labels_of(each))
+    def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
+        rows = ([labels] if isinstance(labels, str) else labels for _, labels in examples)
+        counts = collections.Counter(label for row in rows for label in row)
         labels = sorted(counts)
         if len(labels) < 2:
-            raise ValueError(f"Training needs at least two labels; there is only {labels}.")
+            raise UsageError(f"Training needs at least two labels; there is only {labels}.")
         if len(labels) > max(counts.total() / 2, _MANY_LABELS):
             warnings.warn(
                 f"Most of the {len(labels)} labels occur once. Are texts and labels swapped?",
@@ -54,15 +52,12 @@ class LabelingTask(Task):
         _warn_of_near_doubles(labels)
         return {"num_classes": len(labels)}, {"labels": labels}
 
-    def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "labels": self.labels}
-
     def _class_numbers(self, labels: Iterable[Any]) -> np.ndarray:
         number_of = {name: number for number, name in enumerate(self.labels)}
         try:
             return np.array([number_of[name] for name in label_names(labels)], "int32")
         except KeyError as error:
-            raise ValueError(
+            raise UsageError(
                 f"The label {error} is not one of the task's, which are {self.labels}. "
                 "Correct it, or add it to the training examples."
             ) from None
@@ -93,9 +88,9 @@ def _warn_of_near_doubles(labels: list[str]) -> None:
 def label_names(labels: Iterable[Any]) -> list[str]:
     """A whole number names a label too, by its digits."""
     if isinstance(labels, str):
-        raise ValueError(f"Expected a list of labels; got the string {labels!r}.")
+        raise UsageError(f"Expected a list of labels; got the string {labels!r}.")
     names = list(labels)
     for name in names:
         if not isinstance(name, str | numbers.Integral):
-            raise ValueError(f"A label must be a string or a whole number; got {name!r}.")
+            raise UsageError(f"A label must be a string or a whole number; got {name!r}.")
     return list(map(str, names))

@@ -1,15 +1,16 @@
 """`ktb.load`: a run folder back to its task."""
 
+import contextlib
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
-from keras_transformer_blocks import tasks
-from keras_transformer_blocks.tasks.checkpoint import Checkpoint
-from keras_transformer_blocks.tasks.run_folder import CHECKPOINT, DAMAGE, MANIFEST, Run, read_run
-
-_TASKS = {task.kind: task for task in (getattr(tasks, name) for name in tasks.__all__)}
+from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.runs.checkpoint import Checkpoint
+from keras_transformer_blocks.runs.folder import CHECKPOINT, DAMAGE, MANIFEST, naming_damage
+from keras_transformer_blocks.runs.stored import FinishedRun
+from keras_transformer_blocks.tasks.registry import TASKS
 
 
 def load(folder: str | os.PathLike[str]) -> Any:
@@ -23,40 +24,38 @@ def load(folder: str | os.PathLike[str]) -> Any:
         ['Ein Hund rennt.']
     """
     path = Path(folder)
-    if not (path / MANIFEST).exists() and (path / CHECKPOINT).exists():
+    if not (path / MANIFEST).exists() and (path / CHECKPOINT).is_file():
         warnings.warn(f"The run in {path} is unfinished. Its checkpoint is read.", stacklevel=2)
         path /= CHECKPOINT
     if path.suffix == ".zip" and path.is_file():
         with path.open("rb") as file:
-            return task_of(Checkpoint(file, path).run("float32"), path)
-    run = read_run(path)
-    _warn_of_later_training(path / CHECKPOINT, run)
-    return task_of(run, path)
-
-
-def _warn_of_later_training(path: Path, run: Run) -> None:
-    try:
-        with path.open("rb") as file:
-            is_later = Checkpoint(file, path).record["position"]["history"] != run.history
-    except DAMAGE:
-        return  # the run does not need it
-    if is_later:
+            return task_in(Checkpoint(file, path), "float32")
+    task = task_in(FinishedRun(path), "float32")
+    if _history_in(path / CHECKPOINT) not in (None, task.history):
         warnings.warn(
-            f"{path.parent} gives the model of its last finished training. A later one is "
-            f"unfinished; for its weights, give the path {path}.",
-            stacklevel=3,
+            f"{path} gives the model of its last finished training. A later one is unfinished; "
+            f"for its weights, give the path {path / CHECKPOINT}.",
+            stacklevel=2,
         )
+    return task
 
 
-def task_of(run: Run, place: Path) -> Any:
-    if run.task not in _TASKS:
-        raise ValueError(
-            f"The run in {place} is for the task {run.task!r}, which this release does not have. "
-            "Upgrade keras-transformer-blocks."
+def _history_in(path: Path) -> list[Any] | None:
+    with contextlib.suppress(*DAMAGE):  # a finished run does not need its checkpoint
+        if path.is_file():
+            with path.open("rb") as file:
+                return Checkpoint(file, path).position.history
+    return None
+
+
+def task_in(stored: FinishedRun | Checkpoint, dtype: str) -> Any:
+    if (kind := stored.record["task"]) not in TASKS:
+        raise UsageError(
+            f"The run in {stored.path} is for the task {kind!r:.60}, which this release does not "
+            "have. Upgrade keras-transformer-blocks."
         )
-    try:
-        task = _TASKS[run.task](run.model, **run.tokenizers, **run.settings)
-    except TypeError as error:
-        raise ValueError(f"The run in {place} is damaged: {error}") from error
+    run = stored.run(dtype)
+    with naming_damage(stored.path):
+        task = TASKS[kind].load()(run.model, **run.tokenizers, **run.settings)
     task.history = run.history
     return task

@@ -6,22 +6,25 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.masking import with_hidden_tokens
-from keras_transformer_blocks.data.packing import packed_sequences
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.masking import with_hidden_tokens
+from keras_transformer_blocks.data.batches.packing import packed_sequences
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.spool import Text, lines_of, parts_of
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
 from keras_transformer_blocks.models.composed import backbone_of, head_of, overrides
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
-from keras_transformer_blocks.tasks.graph_parts import lengths_of
-from keras_transformer_blocks.tasks.task import Outputs, Task
-from keras_transformer_blocks.text.ragged import as_texts, row_of_each, rows_joined
+from keras_transformer_blocks.tasks.task import Outputs, Task, Traits
+from keras_transformer_blocks.text import framing
+from keras_transformer_blocks.text.framing import with_ids_around
+from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, rows_joined
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped
-from keras_transformer_blocks.text.tokenizer import Tokenizer, with_ids_around
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.training.loss import cross_entropy
 
 MASK = "[MASK]"
@@ -53,27 +56,23 @@ class MaskFiller(Task):
     """
 
     kind = "fill-mask"
-    _model_kind = MaskedLM
+    _traits = Traits(MaskedLM, Recipe())
     _known_options: ClassVar[Mapping[str, Any]] = {"n_best": 5}
 
     def __init__(
         self, model: MaskedLM, tokenizer: Tokenizer, *, max_length: int | None = None
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length)
-        if tokenizer._mask_id is None:
-            raise ValueError("This pretrained tokenizer has no mask token.")
-        self._mask_id = tokenizer._mask_id
-        self._is_text = ~np.isin(np.arange(tokenizer.vocabulary_size), tokenizer._special_ids)
-        self._candidates = tokenizer._mask_candidates()
+        if tokenizer.mask_id is None:
+            raise UsageError("This pretrained tokenizer has no mask token.")
+        self._mask_id = tokenizer.mask_id
+        self._is_text = ~np.isin(np.arange(tokenizer.vocabulary_size), tokenizer.special_ids)
+        self._candidates = framing.mask_candidates(tokenizer)
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[str]:
         split = lines_of if isinstance(examples, Text) else parts_of
         return (each for text in inputs.documents(examples) for each in split(text))
-
-    @classmethod
-    def _texts_of(cls, example: str) -> Iterable[str]:
-        return [example]
 
     def _encode(self, chunks: Iterator[list[str]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, _ANY_LENGTH)
@@ -85,18 +84,20 @@ class MaskFiller(Task):
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
         (parts,), padding_id = columns, self.tokenizer.padding_id
         if not len(parts):
-            raise ValueError("There is no text.")
+            raise UsageError("There is no text.")
         packed = packed_sequences(parts, parts, batching, padding_id, padding_id)
         return with_hidden_tokens(packed, self._is_text, self._mask_id, padding_id)
 
     def _ids_read(self, text: str) -> list[int]:
         ids, *_ = self._tokenize(stripped(repair_utf8(as_strings([text]))))
-        return self.tokenizer._framed(ids, self.max_length + 1)[0].to_list()[0]
+        return framing.framed(self.tokenizer, ids, self.max_length + 1)[0].to_list()[0]
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options(options)
         if checks.check_count("n_best", options["n_best"]) > self._is_text.sum():
-            raise ValueError(f"`n_best={options['n_best']}` is more than the vocabulary has.")
+            raise invalid(
+                "n_best", f"is {options['n_best']}, which is more than the vocabulary has."
+            )
         return options
 
     def _logits_at(self, ids: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
@@ -107,12 +108,12 @@ class MaskFiller(Task):
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         n_best, text = options["n_best"], stripped(repair_utf8(text))
-        beginning, is_part = self.tokenizer._enough_of(text, self.max_length * len(MASK))
+        beginning, is_part = framing.enough_of(self.tokenizer, text, self.max_length * len(MASK))
         ids, is_gap, after_space = self._tokenize(beginning)
-        ids, was_cut = self.tokenizer._framed(ids, self.max_length)
-        is_gap = is_gap[:, : self.max_length - self.tokenizer._frame_size]
+        ids, was_cut = framing.framed(self.tokenizer, ids, self.max_length)
+        is_gap = is_gap[:, : self.max_length - self.tokenizer.frame_size]
         rows, columns = tf.unstack(tf.where(is_gap.to_tensor(False)), axis=1)
-        places = tf.stack([rows, columns + len(self.tokenizer._ids_before)], axis=1)
+        places = tf.stack([rows, columns + len(self.tokenizer.ids_before)], axis=1)
         logits = self._logits_at(ids.to_tensor(self.model.padding_id), places)
 
         begins_word = tf.gather_nd(after_space.to_tensor(False), tf.stack([rows, columns], axis=1))
@@ -133,7 +134,7 @@ class MaskFiller(Task):
         stretches = tf.strings.split(tf.where(text == "", "", " " + text), MASK)
         # A piece holds the space before it, so a mask stands for that space too.
         texts = tf.strings.regex_replace(stretches.values, " $", "")
-        ids = with_ids_around(self.tokenizer._tokenize_stretches(texts), (), [self._mask_id])
+        ids = with_ids_around(framing.stretch_ids(self.tokenizer, texts), (), [self._mask_id])
         stretch = row_of_each(ids)
         is_gap = tf.range(tf.size(stretch, tf.int64)) + 1 == tf.gather(ids.row_limits(), stretch)
         after_space = tf.gather(texts != stretches.values, stretch)

@@ -6,12 +6,11 @@ import tensorflow as tf
 
 from keras_transformer_blocks.backend.loops import gather, loop
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
-from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.sentences import split_sentences
 from keras_transformer_blocks.text.strings import SPACE, repair_utf8, stripped
 
-SPLIT_CHOICES = ("auto", "always", "never")
 # Of one row, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language

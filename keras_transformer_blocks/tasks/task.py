@@ -1,81 +1,122 @@
 """What every task does in the same way: train, predict, save and export."""
 
-import contextlib
+import abc
 import copy
+import dataclasses
 import functools
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import keras
 import tensorflow as tf
 
 from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
-from keras_transformer_blocks.backend.workers import workers_of
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.errors import (
+    UsageError,
+    check_known_options,
+    invalid,
+    mistake,
+    spelled,
+)
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.base import BaseModel, dropouts_of
 from keras_transformer_blocks.models.composed import backbone_of
-from keras_transformer_blocks.models.copying import copy_model
+from keras_transformer_blocks.models.copying import copy_model, fine_tuning_options
+from keras_transformer_blocks.models.encoder_only import EncoderOnly
+from keras_transformer_blocks.runs import datasets
+from keras_transformer_blocks.runs.folder import claimed
+from keras_transformer_blocks.runs.job import Job
+from keras_transformer_blocks.runs.plan import Recipe, checked_choices, seed_for_batches
+from keras_transformer_blocks.runs.stored import Run, write_run
+from keras_transformer_blocks.runs.token_cache import tokenized
+from keras_transformer_blocks.runs.training import train
 from keras_transformer_blocks.serving.export import Signature, export_version
 from keras_transformer_blocks.serving.requests import rows_at_once
-from keras_transformer_blocks.tasks import attention, inputs, making, prediction
+from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.making import SomeTask
-from keras_transformer_blocks.tasks.recipe import Recipe, checked_choices, seed_for_batches
-from keras_transformer_blocks.tasks.run_folder import Run, claimed, write_run
-from keras_transformer_blocks.tasks.token_cache import tokenized
-from keras_transformer_blocks.tasks.training_folder import training_folder
-from keras_transformer_blocks.tasks.training_run import TrainingRun
+from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.text.vocabulary import learn_vocabulary
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
 Outputs = dict[str, tf.Tensor]
+Arguments = tuple[dict[str, Any], dict[str, Any]]  # for a new model, and for its task
+SomeTask = TypeVar("SomeTask", bound="Task")
 
 
-class Task:
-    """A model and a tokenizer. `predict` and the export run the same TensorFlow function.
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    model: type[BaseModel]
+    recipe: Recipe
+    output: str = "text"  # of `_run`; the one that `predict` gives
+    settings: tuple[str, ...] = ()  # constructor arguments, kept as attributes, that a run stores
+    truncation: str = "only the first {max_length} tokens of a text are read. Split long texts."
 
-    No op of that function may fail on a row's content, or let one row change another's result.
-    """
+
+class Task(abc.ABC):
+    """A model and a tokenizer. A subclass gives `kind`, `_traits` and the five abstract methods."""
 
     kind: ClassVar[str]
-    _model_kind: ClassVar[type[BaseModel]]
-    _recipe: ClassVar[Recipe] = Recipe()
-    _known_options: ClassVar[Mapping[str, Any]] = {}
-    _main_output: ClassVar[str] = "text"
-    _truncation_cause: ClassVar[str] = (
-        "only the first {max_length} tokens of a text are read. Split long texts."
-    )
+    _traits: ClassVar[Traits]
+    _known_options: ClassVar[Mapping[str, Any]] = {}  # of `predict` and `export`, with defaults
+
+    @classmethod
+    @abc.abstractmethod
+    def _checked_examples(cls, examples: Any) -> Iterator[Any]:
+        """Each in one plain form, and of a bounded size where a text may be huge."""
+
+    @abc.abstractmethod
+    def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[IdColumns]:
+        """The ids to keep for each chunk of checked examples."""
+
+    @abc.abstractmethod
+    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        """The model's inputs and labels, from those ids."""
+
+    @abc.abstractmethod
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        """For `predict` and the export. No row's content may fail an op, or change another row."""
+
+    @abc.abstractmethod
+    def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
+        """The task's scores, by name."""
+
+    @classmethod
+    def _texts_of(cls, example: Any) -> Iterable[str]:
+        """What the tokenizer learns from."""
+        return [example] if isinstance(example, str) else example
+
+    @classmethod
+    def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
+        return {}, {}
 
     def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
         check_tensorflow_backend(type(self).__name__)
-        if not isinstance(model, self._model_kind):
-            raise ValueError(
-                f"{type(self).__name__} needs a {self._model_kind.__name__} as its `model`; got "
+        if not isinstance(model, self._traits.model):
+            raise UsageError(
+                f"{type(self).__name__} needs a {self._traits.model.__name__} as its `model`; got "
                 f"{type(model).__name__}."
             )
         self.model: Any = model
         self.tokenizer = tokenizer
         self.history: list[dict[str, float]] = []  # of the last `fit`
-        self._rising_dropout: RisingDropout | None = None
-        self._made_with: dict[str, Any] = {}  # arguments that leave no trace in the model's config
+        self.rising_dropout: RisingDropout | None = None
+        self.made_with: dict[str, Any] = {}
         limit = backbone_of(model).tokens.position_limit
         if max_length is None:
             max_length = self._default_max_length()
-        self.max_length = checks.check_count("max_length", max_length, tokenizer._frame_size + 1)
+        self.max_length = checks.check_count("max_length", max_length, tokenizer.frame_size + 1)
         if limit is not None and self.max_length > limit:
-            raise ValueError(
-                f"`max_length={max_length}` is more than the model's {limit} learned positions."
-            )
+            raise invalid("max_length", f"is more than the model's {limit} learned positions.")
         self._check_tokenizer(tokenizer, model.vocabulary_size, "input")
 
     def _default_max_length(self) -> int:
-        usual = self._recipe.max_length
+        usual = self._traits.recipe.max_length
         return min(usual, backbone_of(self.model).tokens.position_limit or usual)
 
     @classmethod
@@ -97,9 +138,22 @@ class Task:
             vocabulary_size: The most pieces to have. By default what suits the task and the text.
             max_length: As in the task's constructor.
         """
-        return making.from_nothing(
-            cls, examples, preset, vocabulary_size, max_length, model_options
-        )
+        examples, recipe = inputs.repeatable(examples), cls._traits.recipe
+        length = recipe.max_length if max_length is None else max_length
+        checks.check_count("max_length", length, minimum=2)
+        options, settings = cls._arguments_for(cls._checked_examples(examples), length)
+        texts = (text for each in cls._checked_examples(examples) for text in cls._texts_of(each))
+        pieces = learn_vocabulary(texts, vocabulary_size, recipe.vocabulary_growth)
+        tokenizer = SentencePieceTokenizer(pieces)
+        if model_options.get("position") == "learned":
+            options["max_length"] = length
+        options |= {**model_options, "vocabulary_size": tokenizer.vocabulary_size}
+        model = cls._traits.model.from_preset(preset, **options)
+        task = cls(model, tokenizer, max_length=length, **settings)
+        if recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
+            task.rising_dropout = RisingDropout(model, dropouts_of(model))
+        task.made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
+        return task
 
     @classmethod
     def from_task(
@@ -124,39 +178,37 @@ class Task:
             **model_options: Changes that keep the weights' meaning, such as `dropout` or `dtype`.
         """
         if not isinstance(start, Task):
-            raise ValueError(f"`start` must be a task, as from `ktb.load(folder)`; got {start!r}.")
-        return making.from_trained(cls, start, examples, max_length, lora_rank, model_options)
-
-    @classmethod
-    def _checked_examples(cls, examples: Any) -> Iterator[Any]:
-        """Each in one plain form, and of a bounded size where a text may be huge."""
-        raise NotImplementedError
-
-    @classmethod
-    def _texts_of(cls, example: Any) -> Iterable[str]:
-        """What the tokenizer learns from."""
-        return example
-
-    @classmethod
-    def _for_examples(cls, examples: Iterator[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Arguments for a new model, and for the task."""
-        return {}, {}
-
-    @classmethod
-    def _for_length(cls, max_length: int) -> dict[str, Any]:
-        """Arguments for the model."""
-        return {}
+            raise UsageError(f"`start` must be a task, as from `ktb.load(folder)`; got {start!r}.")
+        changes = fine_tuning_options(start.model, model_options, lora_rank is not None)
+        length, old = start.max_length if max_length is None else max_length, as_run(start)
+        options, settings = cls._arguments_for(cls._checked_examples(examples), length)
+        is_same_kind, kind = isinstance(start, cls), cls._traits.model
+        if is_same_kind and all(set(v) <= set(old.settings[k]) for k, v in settings.items()):
+            if "sliding_window" in options and old.model.options.sliding_window == start.max_length:
+                changes.setdefault("sliding_window", length)
+            model, settings = copy_model(old.model, **changes), old.settings
+        elif issubclass(kind, EncoderOnly) and isinstance(old.model, EncoderOnly):
+            model = kind.from_encoder(old.model, **options | changes)
+        else:
+            raise UsageError(
+                f"A run for {start.kind} cannot start one for {cls.kind}. Start from the same "
+                "task, or carry an encoder among fill-mask, classify, tag and embed."
+            )
+        if lora_rank is not None:
+            model.enable_lora(lora_rank)
+        settings = {**settings, **old.tokenizers, "max_length": length}
+        return cls(model, **settings)
 
     def _check_tokenizer(self, tokenizer: Tokenizer, size: int, side: str) -> None:
         if tokenizer.vocabulary_size != size:
-            raise ValueError(
+            raise UsageError(
                 f"The model has {size} {side} ids but the tokenizer has "
                 f"{tokenizer.vocabulary_size}. Take the model's size from "
                 "`tokenizer.vocabulary_size`, which is smaller than asked for a small corpus."
             )
         for name in ("padding_id", "start_id", "end_id"):
             if getattr(self.model, name, None) not in (None, getattr(tokenizer, name)):
-                raise ValueError(f"The model and the {side} tokenizer differ in `{name}`.")
+                raise UsageError(f"The model and the {side} tokenizer differ in `{name}`.")
 
     def dataset(
         self,
@@ -175,19 +227,12 @@ class Task:
             seed: Of the batches.
         """
         choices = checked_choices({"batch_tokens": batch_tokens, "seed": seed})
-        tokens = choices.get("batch_tokens", self._recipe.for_model(self.model).batch_tokens)
+        tokens = choices.get("batch_tokens", self._traits.recipe.for_model(self.model).batch_tokens)
         batching = Batching(tokens, shuffle, choices.get("seed", 0))
         if shuffle and seed is None:
             batching = batching._replace(seed=seed_for_batches(self.model))
         columns = tokenized(self._checked_examples(examples), self._encode).columns
-        return self._batches(columns, batching).by_pass()
-
-    def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[IdColumns]:
-        """The ids to keep for each chunk of checked examples."""
-        raise NotImplementedError
-
-    def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
-        raise NotImplementedError
+        return datasets.by_pass(self._batches(columns, batching))
 
     def fit(
         self,
@@ -229,38 +274,16 @@ class Task:
             callbacks: More Keras callbacks.
             verbose: Show a progress bar on standard error.
         """
-        choices = checked_choices(
-            {
-                "minutes": minutes,
-                "epochs": epochs,
-                "optimizer": optimizer,
-                "learning_rate": learning_rate,
-                "batch_tokens": batch_tokens,
-                "accumulate": accumulate,
-                "seed": seed,
-            }
-        )
+        given: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seed": seed}
+        given |= {"optimizer": optimizer, "learning_rate": learning_rate}
+        choices = checked_choices({**given, "batch_tokens": batch_tokens, "accumulate": accumulate})
         if folder is None and (resume or overwrite):
-            raise ValueError("`resume` and `overwrite` need a `folder`.")
-        if validation_examples is not None:
-            validation_examples = inputs.repeatable(validation_examples)
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.model.distribute_strategy.scope())
-            opened = None
-            if folder is not None:
-                opening = training_folder(Path(folder), resume, overwrite, workers_of(self.model))
-                opened = stack.enter_context(opening)
-                if resume and opened.checkpoint is None:
-                    warnings.warn(
-                        f"{folder} has no checkpoint yet, so training starts from the beginning.",
-                        stacklevel=2,
-                    )
-            run = TrainingRun(self, choices, opened)
-            return run.fit(examples, validation_examples, callbacks, verbose)
-
-    def _scoring_callbacks(self, examples: Iterable[Any]) -> list[keras.callbacks.Callback]:
-        """Callbacks that add to the logs what the model's own metrics cannot measure."""
-        return []
+            raise mistake("folder", "`resume` and `overwrite` need a `folder`.")
+        examples = inputs.repeatable(examples) if resume else examples
+        job = training_job(self, examples, validation_examples, callbacks)
+        path = None if folder is None else Path(folder)
+        with self.model.distribute_strategy.scope():
+            return train(lambda *_: job, choices, path, resume, overwrite, verbose)
 
     def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
         """One result for each text. A warning names the rows that were cut at a length limit.
@@ -270,7 +293,7 @@ class Task:
         texts = self._as_texts(texts)
         rows = self.predict_details(texts, **options)
         self._warn_of_truncation(texts, rows)
-        return [row[self._main_output] for row in rows]
+        return [row[self._traits.output] for row in rows]
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
@@ -281,15 +304,13 @@ class Task:
     def _as_texts(self, texts: Iterable[Any]) -> list[str]:
         return inputs.as_list(texts)
 
-    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        raise NotImplementedError
-
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        checks.check_known_options(type(self).__name__, options, self._known_options)
+        check_known_options(type(self).__name__, options, self._known_options)
         return {**self._known_options, **options}
 
     def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
-        cause = self._truncation_cause.format(max_length=self.max_length)
+        cause, flag = self._traits.truncation, spelled("max_new_tokens")
+        cause = cause.format(max_length=self.max_length, max_new_tokens=flag)
         prediction.warn_of_truncation(texts, rows, cause)
 
     def attention_scores(self, text: str, target: str | None = None) -> dict[str, dict[str, Any]]:
@@ -303,36 +324,20 @@ class Task:
             For each kind that the model has, of "encoder", "masked" and "cross", a dict: `scores`
             `(layers, heads, queries, keys)`, and the tokens that are the `queries` and the `keys`.
         """
-        if not isinstance(text, str) or not isinstance(target, str | None):
-            raise ValueError("`text` must be one string, and so must `target` if it is given.")
-        return attention.with_tokens(self.model, self._model_inputs(text, target))
-
-    def _model_inputs(self, text: str, target: str | None) -> list[attention.Input]:
+        inputs.check_string("text", text)
         if target is not None:
-            raise ValueError(f"Only a translator has a target; this is a run for {self.kind}.")
-        return [(self.tokenizer, attention.within(self.max_length, self._ids_read(text)))]
+            raise invalid("target", f"is only for a translator; this is a run for {self.kind}.")
+        ids = self._ids_read(text)
+        return attention.with_tokens(self.model, self.max_length, (self.tokenizer, ids))
 
     def _ids_read(self, text: str) -> list[int]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length, getattr(self, "prefix", ""))
         return encoder.ids([text])[0].tolist()
 
-    def evaluate(self, examples: Iterable[Any]) -> dict[str, Any]:
-        """The task's scores, by name."""
-        raise NotImplementedError
-
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a run folder for `ktb.load`. It holds no optimizer state."""
         with claimed(Path(folder), overwrite):
-            write_run(Path(folder), self._in_float32()._as_run())
-
-    def _as_run(self) -> Run:
-        return Run(self.kind, self.model, self._tokenizers(), self._settings(), self.history)
-
-    def _tokenizers(self) -> dict[str, Tokenizer]:
-        return {"tokenizer": self.tokenizer}
-
-    def _settings(self) -> dict[str, Any]:
-        return {"max_length": self.max_length}
+            write_run(Path(folder), as_run(self._in_float32()))
 
     def export(self, folder: str | os.PathLike[str], **options: Any) -> Path:
         """Write a SavedModel for TF Serving to `folder/1`, then `/2`, and return that path.
@@ -340,7 +345,7 @@ class Task:
         Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
         """
         options, task = self._checked_options(options), self._in_float32()
-        tokenizers = list(self._tokenizers().values())
+        tokenizers = list(as_run(self).tokenizers.values())
         return export_version(Path(folder), task._signatures(options), task.model, tokenizers)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
@@ -356,3 +361,38 @@ class Task:
         task = copy.copy(self)
         task.model = copy_model(model, dtype="float32")
         return task
+
+
+def traits_of(kind: type[Task]) -> Traits:
+    return kind._traits
+
+
+def options_of(task: Task) -> Mapping[str, Any]:
+    return task._known_options
+
+
+def as_run(task: Task) -> Run:
+    tokenizers = {"tokenizer": task.tokenizer}
+    if (target := getattr(task, "target_tokenizer", task.tokenizer)) is not task.tokenizer:
+        tokenizers["target_tokenizer"] = target
+    settings = {name: getattr(task, name) for name in ("max_length", *task._traits.settings)}
+    return Run(task.kind, task.model, tokenizers, settings, task.history)
+
+
+def training_job(
+    task: Task, training: Any, validation: Any, callbacks: Sequence[keras.callbacks.Callback]
+) -> Job:
+    recipe = task._traits.recipe.for_model(task.model)
+    examples = {"training": lambda: task._checked_examples(training)}
+
+    def add_scores(epoch: int, logs: dict[str, float]) -> None:
+        scores = task.evaluate(validation)
+        logs.update({f"val_{name}": scores[name] for name in recipe.evaluated})
+
+    if validation is not None:
+        validation = inputs.repeatable(validation)
+        examples["validation"] = lambda: task._checked_examples(validation)
+        if recipe.evaluated:
+            callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=add_scores), *callbacks]
+    runs = (lambda: as_run(task), lambda: as_run(task._in_float32()))
+    return Job(task, recipe, examples, task._encode, task._batches, *runs, callbacks)

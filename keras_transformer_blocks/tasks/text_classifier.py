@@ -5,19 +5,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.bucketing import bucketed
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.bucketing import bucketed
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import SequenceClassifier
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.graph_parts import tokenize_sentences
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
-from keras_transformer_blocks.tasks.recipe import Recipe
-from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.tasks.task import Outputs, Traits
+from keras_transformer_blocks.text.framing import tokenize_sentences
 
 Example = tuple[str, str]
+# A large vocabulary, because whole words tell a class sooner than their parts do.
+_RECIPE = Recipe(
+    vocabulary_growth=10, batch_tokens=1024, most_passes=5, monitor="val_accuracy", rate_factor=0.25
+)
 
 
 class TextClassifier(LabelingTask):
@@ -43,16 +47,7 @@ class TextClassifier(LabelingTask):
     """
 
     kind = "classify"
-    _model_kind = SequenceClassifier
-    # A large vocabulary, because whole words tell a class sooner than their parts do.
-    _recipe = Recipe(
-        vocabulary_growth=10,
-        batch_tokens=1024,
-        most_passes=5,
-        monitor="val_accuracy",
-        rate_factor=0.25,
-    )
-    _main_output = "label"
+    _traits = Traits(SequenceClassifier, _RECIPE, output="label", settings=("labels",))
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Example]:
@@ -63,10 +58,6 @@ class TextClassifier(LabelingTask):
     @classmethod
     def _texts_of(cls, example: Example) -> Iterable[str]:
         return example[:1]
-
-    @classmethod
-    def _labels_of(cls, example: Example) -> Iterable[str]:
-        return example[1:]
 
     def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length)

@@ -6,18 +6,27 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.bucketing import bucketed_pairs
-from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.bucketing import bucketed_pairs
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.readers.pairs import Pair
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import TextEncoder
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.graph_parts import tokenize_sentences
-from keras_transformer_blocks.tasks.recipe import Recipe
-from keras_transformer_blocks.tasks.task import Outputs, Task
+from keras_transformer_blocks.tasks.task import Arguments, Outputs, Task, Traits
+from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+
+_RECIPE = Recipe(
+    batch_tokens=4096,
+    fine_tuning_batch_tokens=4096,
+    most_passes=10,
+    rate_factor=0.5,
+    compares_rows=True,
+)
 
 
 class TextEmbedder(Task):
@@ -39,11 +48,7 @@ class TextEmbedder(Task):
     """
 
     kind = "embed"
-    _model_kind = TextEncoder
-    _recipe = Recipe(
-        batch_tokens=4096, fine_tuning_batch_tokens=4096, most_passes=10, rate_factor=0.5
-    )
-    _main_output = "embedding"
+    _traits = Traits(TextEncoder, _RECIPE, output="embedding", settings=("prefix",))
 
     def __init__(
         self,
@@ -54,20 +59,17 @@ class TextEmbedder(Task):
         prefix: str = "",
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length)
-        self.prefix = inputs.check_prefix(prefix)
+        self.prefix = inputs.check_string("prefix", prefix)
         if model.pooling is None:
-            raise ValueError('For one vector a text, the model needs `pooling`, such as "mean".')
+            raise UsageError('For one vector a text, the model needs `pooling`, such as "mean".')
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
         return inputs.text_pairs(inputs.at_least_one(examples))
 
     @classmethod
-    def _for_examples(cls, examples: Iterator[Pair]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _arguments_for(cls, examples: Iterator[Pair], max_length: int) -> Arguments:
         return {"pooling": "mean", "unit_length": True}, {}
-
-    def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "prefix": self.prefix}
 
     def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
@@ -76,11 +78,6 @@ class TextEmbedder(Task):
         encoder.warn()
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
-        if batching.parts > 1:
-            raise ValueError(
-                "The texts of a batch are told apart from each other, so `accumulate` cannot "
-                "split it. Raise `batch_tokens` instead."
-            )
         firsts, seconds = columns
         return bucketed_pairs(firsts, seconds, batching, self.model.padding_id)
 

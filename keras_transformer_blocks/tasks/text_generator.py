@@ -2,24 +2,28 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.windows import overlapping_windows, stream_windows
 from keras_transformer_blocks.data.spool import parts_of
-from keras_transformer_blocks.data.windows import overlapping_windows, stream_windows
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import CausalLM
 from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs
 from keras_transformer_blocks.tasks.encoding import tokenize_all
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
-from keras_transformer_blocks.tasks.graph_parts import lengths_of
-from keras_transformer_blocks.tasks.recipe import Recipe
-from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
+from keras_transformer_blocks.text import framing
+from keras_transformer_blocks.text.ragged import lengths_of
+from keras_transformer_blocks.text.tokenizer import continuation
 from keras_transformer_blocks.training.loss import cross_entropy
 
 _SCORED_AT_ONCE = 4096  # tokens
@@ -63,24 +67,23 @@ class TextGenerator(GeneratingTask):
     """
 
     kind = "generate"
-    _model_kind = CausalLM
-    _recipe = Recipe(max_length=128, vocabulary_growth=1, decay_passes=2.5)
-    _default_beams = 1
-    _truncation_cause = (
-        "the prompt and its continuation do not fit the context of {max_length} tokens. Shorten "
-        "the prompt, or lower `max_new_tokens`."
+    _traits = Traits(
+        CausalLM,
+        Recipe(max_length=128, vocabulary_growth=1, decay_passes=2.5),
+        settings=("default_options",),
+        truncation="the prompt and its continuation do not fit the context of {max_length} tokens. "
+        "Shorten the prompt, or lower {max_new_tokens}.",
     )
+    _default_beams = 1
 
     def _default_max_length(self) -> int:
-        window = self.model.options.sliding_window
-        return backbone_of(self.model).tokens.position_limit or max(
-            window or 0, self._recipe.max_length
-        )
+        usual = max(self.model.options.sliding_window or 0, self._traits.recipe.max_length)
+        return backbone_of(self.model).tokens.position_limit or usual
 
     @classmethod
-    def _for_length(cls, max_length: int) -> dict[str, Any]:
+    def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
         # It then writes on past its context, over distances that it was trained for.
-        return {"sliding_window": max_length}
+        return {"sliding_window": max_length}, {}
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[_Part]:
@@ -91,7 +94,7 @@ class TextGenerator(GeneratingTask):
                 start, end = end, end + len(part)
                 yield _Part(part, start == 0, end == len(document))
         if not has_text:
-            raise ValueError("There is no text.")
+            raise UsageError("There is no text.")
 
     @classmethod
     def _texts_of(cls, example: _Part) -> Iterable[str]:
@@ -99,8 +102,8 @@ class TextGenerator(GeneratingTask):
 
     def _ids_of(self, parts: list[_Part]) -> Iterator[np.ndarray]:
         firsts, others = ([p.text for p in parts if p.is_first == each] for each in (True, False))
-        of_firsts = iter(tokenize_all(self.tokenizer._tokenize_prompts, firsts))
-        of_others = iter(tokenize_all(self.tokenizer._tokenize_stretches, others))
+        of_firsts = iter(tokenize_all(partial(framing.prompt_ids, self.tokenizer), firsts))
+        of_others = iter(tokenize_all(partial(framing.stretch_ids, self.tokenizer), others))
         return (next(of_firsts if part.is_first else of_others) for part in parts)
 
     def _encode(self, chunks: Iterator[list[_Part]]) -> Iterator[IdColumns]:
@@ -113,14 +116,14 @@ class TextGenerator(GeneratingTask):
         return stream_windows(columns[0], length, batching, self.model.padding_id)
 
     def _ids_read(self, text: str) -> list[int]:
-        (ids,) = tokenize_all(self.tokenizer._tokenize_prompts, [text])
+        (ids,) = tokenize_all(partial(framing.prompt_ids, self.tokenizer), [text])
         return ids.tolist() or [self.model.start_id]
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
-        ending, is_part = self.tokenizer._enough_of(text, self.max_length, from_end=True)
-        ids = self.tokenizer._tokenize_prompts(ending)
+        ending, is_part = framing.enough_of(self.tokenizer, text, self.max_length, from_end=True)
+        ids = framing.prompt_ids(self.tokenizer, ending)
         lengths, backbone = lengths_of(ids), backbone_of(self.model)
         asked = tf.where(max_new_tokens > 0, max_new_tokens, backbone.default_limits(lengths))
         if backbone.slides:
@@ -134,7 +137,7 @@ class TextGenerator(GeneratingTask):
         prompts = tf.gather(ids, tf.ragged.range(lengths - kept, lengths), batch_dims=1)
         found = self.model.generate(prompts, max_new_tokens=limits, **search)
         return {
-            "text": self.tokenizer._detokenize_continuation(found["ids"]),
+            "text": continuation(self.tokenizer, found["ids"]),
             "score": finite(found["log_probabilities"]),
             "truncated": is_part | (kept < lengths) | (found["truncated"] & (limits < asked)),
         }
@@ -148,7 +151,7 @@ class TextGenerator(GeneratingTask):
         of_parts = list(self._ids_of(parts))
         ends = [0, *(number for number, part in enumerate(parts, 1) if part.is_last)]
         documents = [np.concatenate(of_parts[a:b]) for a, b in itertools.pairwise(ends)]
-        if not self.tokenizer._tokenize_prompts(tf.constant([""])).values.shape[0]:
+        if not framing.prompt_ids(self.tokenizer, tf.constant([""])).values.shape[0]:
             documents = [np.insert(ids, 0, self.model.start_id) for ids in documents]
         padding_id = self.model.padding_id
         windows = [overlapping_windows(ids, self.max_length, padding_id) for ids in documents]

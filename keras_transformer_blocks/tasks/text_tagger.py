@@ -4,24 +4,29 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.conll import Sentence
-from keras_transformer_blocks.data.packing import packed_sequences
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.packing import packed_sequences
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.readers.conll import Sentence
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.tasks import inputs, scores
 from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
-from keras_transformer_blocks.tasks.graph_parts import lengths_of
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
-from keras_transformer_blocks.tasks.recipe import Recipe
-from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.text.ragged import rows_joined
+from keras_transformer_blocks.tasks.task import Outputs, Traits
+from keras_transformer_blocks.text import framing
+from keras_transformer_blocks.text.ragged import lengths_of, rows_joined
 from keras_transformer_blocks.text.strings import SPACE, as_strings
+
+# By F1, since the loss is lowest early on, when the model still tags almost nothing.
+_RECIPE = Recipe(
+    batch_tokens=1024, most_passes=12, monitor="val_f1", evaluated=("f1",), rate_factor=0.5
+)
 
 
 class TextTagger(LabelingTask):
@@ -48,9 +53,7 @@ class TextTagger(LabelingTask):
     """
 
     kind = "tag"
-    _model_kind = TokenClassifier
-    _recipe = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
-    _main_output = "labels"
+    _traits = Traits(TokenClassifier, _RECIPE, output="labels", settings=("labels",))
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Sentence]:
@@ -58,16 +61,12 @@ class TextTagger(LabelingTask):
         for row, (words, labels) in enumerate(pairs):
             names = label_names(labels)
             if isinstance(words, str) or len(words) != len(names):
-                raise ValueError(f"Row {row} needs a list of words, one for each of its labels.")
+                raise UsageError(f"Row {row} needs a list of words, one for each of its labels.")
             yield _without_spaces(words), names
 
     @classmethod
     def _texts_of(cls, example: Sentence) -> Iterable[str]:
         return [" ".join(example[0])]
-
-    @classmethod
-    def _labels_of(cls, example: Sentence) -> Iterable[str]:
-        return example[1]
 
     def _encode(self, chunks: Iterator[list[Sentence]]) -> Iterator[IdColumns]:
         return map(self._ids_and_classes, chunks)
@@ -81,7 +80,7 @@ class TextTagger(LabelingTask):
         words = [word for sentence in sentences for word in sentence]
         pieces = iter(tokenize_all(self._tokenize_words, words))
         offsets = iter(self._label_offsets(as_strings(words)).numpy())
-        before, after = self.tokenizer._ids_before, self.tokenizer._ids_after
+        before, after = self.tokenizer.ids_before, self.tokenizer.ids_after
         all_ids, all_labels = [], []
         for names in labels:
             own = [next(pieces) for _ in names]
@@ -102,11 +101,11 @@ class TextTagger(LabelingTask):
 
     def _tokenize_words(self, words: tf.Tensor) -> tf.RaggedTensor:
         pieces = self.tokenizer.tokenize(words)
-        if self.tokenizer._unknown_id is None:
+        if self.tokenizer.unknown_id is None:
             return pieces
         # Normalizing can leave nothing of a word, which still needs a place for its label.
         vanished = tf.cast(pieces.row_lengths() == 0, tf.int64)
-        unknown = tf.fill([tf.reduce_sum(vanished)], self.tokenizer._unknown_id)
+        unknown = tf.fill([tf.reduce_sum(vanished)], self.tokenizer.unknown_id)
         return tf.concat([pieces, tf.RaggedTensor.from_row_lengths(unknown, vanished)], axis=1)
 
     def _label_offsets(self, words: tf.Tensor) -> tf.Tensor:
@@ -114,7 +113,7 @@ class TextTagger(LabelingTask):
 
         A pretrained model takes the bracket in `(Google)` for a word, and tags it as one.
         """
-        if self.tokenizer._unknown_id is None:
+        if self.tokenizer.unknown_id is None:
             return tf.zeros_like(words, tf.int64)
         marks = tf.strings.regex_replace(words, r"(?s)^(?:(\pP*)[\pL\pN])?.*", r"\1")
         offsets = self.tokenizer.tokenize(marks).row_lengths()
@@ -122,19 +121,19 @@ class TextTagger(LabelingTask):
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         text = tf.strings.regex_replace(text, f"[{SPACE}]+", " ")
-        text, is_part = self.tokenizer._enough_of(text, self.max_length)
+        text, is_part = framing.enough_of(self.tokenizer, text, self.max_length)
         words = tf.strings.split(text)
         pieces = self._tokenize_words(words.values)
         of_rows = rows_joined(words, pieces)
-        ids, was_cut = self.tokenizer._framed(of_rows, self.max_length)
+        ids, was_cut = framing.framed(self.tokenizer, of_rows, self.max_length)
         logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
 
         starts = (
             words.with_values(pieces.row_starts() + self._label_offsets(words.values))
             - of_rows.row_starts()[:, None]
         )
-        starts += len(self.tokenizer._ids_before)
-        was_read = starts < ids.row_lengths()[:, None] - len(self.tokenizer._ids_after)
+        starts += len(self.tokenizer.ids_before)
+        was_read = starts < ids.row_lengths()[:, None] - len(self.tokenizer.ids_after)
         words, starts = (tf.ragged.boolean_mask(each, was_read) for each in (words, starts))
         places = tf.stack([starts.value_rowids(), starts.values], axis=1)
         labels = words.with_values(self._best_labels(tf.gather_nd(logits, places)))
@@ -153,13 +152,6 @@ class TextTagger(LabelingTask):
         sentences, labels = inputs.unzip(self._checked_examples(examples))
         self._warn_of_unknown(label for row in labels for label in row)
         return scores.entity_scores(labels, self.predict(sentences))
-
-    def _scoring_callbacks(self, examples: Iterable[Any]) -> list[keras.callbacks.Callback]:
-        # The loss is lowest early on, when the model still tags almost nothing.
-        def add_f1(epoch: int, logs: dict[str, float]) -> None:
-            logs["val_f1"] = self.evaluate(examples)["f1"]
-
-        return [keras.callbacks.LambdaCallback(on_epoch_end=add_f1)]
 
 
 def _without_spaces(words: Sequence[str]) -> list[str]:

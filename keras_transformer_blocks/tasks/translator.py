@@ -7,21 +7,23 @@ import numpy as np
 import sacrebleu
 import tensorflow as tf
 
-from keras_transformer_blocks.data.batching import Batches, Batching
-from keras_transformer_blocks.data.packing import packed_pairs
-from keras_transformer_blocks.data.pairs import Pair
-from keras_transformer_blocks.data.sequences import IdColumns, Sequences
+from keras_transformer_blocks.choices import SPLIT_SENTENCES
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.packing import packed_pairs
+from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, paragraphs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
-from keras_transformer_blocks.tasks.graph_parts import lengths_of, tokenize_sentences
-from keras_transformer_blocks.tasks.recipe import Recipe
-from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs
+from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Traits
+from keras_transformer_blocks.text.framing import tokenize_sentences
+from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.training.loss import cross_entropy
 
@@ -59,18 +61,19 @@ class Translator(GeneratingTask):
     """
 
     kind = "translate"
-    _model_kind = Transformer
-    _recipe = Recipe(decay_passes=10, prefers_muon=True, has_rising_dropout=True)
+    _traits = Traits(
+        Transformer,
+        Recipe(decay_passes=10, prefers_muon=True, has_rising_dropout=True),
+        settings=("default_options", "prefix", "trained_length"),
+        truncation="a sentence has more than {max_length} tokens, its translation met the length "
+        f"limit, or a text has over {paragraphs.MOST_SENTENCES:,} sentences. Shorten it, or raise "
+        "{max_new_tokens}.",
+    )
     _default_beams = 4
     _known_options: ClassVar[Mapping[str, Any]] = {
         **GeneratingTask._known_options,
         "split_sentences": "auto",
     }
-    _truncation_cause = (
-        "a sentence has more than {max_length} tokens, its translation met the length limit, or a "
-        f"text has over {paragraphs.MOST_SENTENCES:,} sentences. Shorten it, or raise "
-        "`max_new_tokens`."
-    )
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Translator(GeneratingTask):
         default_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length, default_options=default_options)
-        self.prefix = inputs.check_prefix(prefix)
+        self.prefix = inputs.check_string("prefix", prefix)
         self.trained_length = checks.check_optional_count("trained_length", trained_length)
         self.target_tokenizer = tokenizer if target_tokenizer is None else target_tokenizer
         self._check_tokenizer(self.target_tokenizer, model.output_vocabulary_size, "target")
@@ -93,17 +96,9 @@ class Translator(GeneratingTask):
     def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
         return inputs.text_pairs(inputs.at_least_one(examples))
 
-    def _tokenizers(self) -> dict[str, Tokenizer]:
-        shared = self.target_tokenizer is self.tokenizer
-        own = {} if shared else {"target_tokenizer": self.target_tokenizer}
-        return {**super()._tokenizers(), **own}
-
-    def _settings(self) -> dict[str, Any]:
-        return {**super()._settings(), "prefix": self.prefix, "trained_length": self.trained_length}
-
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options(options)
-        checks.check_choice("split_sentences", options["split_sentences"], paragraphs.SPLIT_CHOICES)
+        checks.check_choice("split_sentences", options["split_sentences"], SPLIT_SENTENCES)
         return options
 
     def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
@@ -150,7 +145,7 @@ class Translator(GeneratingTask):
     ) -> Outputs:
         source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
         lengths = lengths_of(source)
-        blank = (lengths == self.tokenizer._frame_size) & ~was_cut
+        blank = (lengths == self.tokenizer.frame_size) & ~was_cut
         usual = backbone_of(self.model).default_limits(lengths)
         limits = tf.where(max_new_tokens > 0, max_new_tokens, usual)
         # What a row may write beyond the usual is shared among its sentences.
@@ -164,13 +159,14 @@ class Translator(GeneratingTask):
             "truncated": ~blank & (was_cut | found["truncated"]),
         }
 
-    def _model_inputs(self, text: str, target: str | None) -> list[attention.Input]:
-        (source,) = super()._model_inputs(text, None)
+    def attention_scores(self, text: str, target: str | None = None) -> dict[str, dict[str, Any]]:
+        source = self.tokenizer, self._ids_read(inputs.check_string("text", text))
         if target is None:
             (target,) = self.predict([text], split_sentences="never")
-        (labels,) = SentenceEncoder(self.target_tokenizer, self.max_length).ids([target])
-        ids = attention.within(self.max_length, [self.model.start_id, *labels[:-1].tolist()])
-        return [source, (self.target_tokenizer, ids)]
+        encoder = SentenceEncoder(self.target_tokenizer, self.max_length)
+        (labels,) = encoder.ids([inputs.check_string("target", target)])
+        written = self.target_tokenizer, [self.model.start_id, *labels[:-1].tolist()]
+        return attention.with_tokens(self.model, self.max_length, source, written)
 
     def score(self, examples: Iterable[Pair]) -> list[float]:
         """The natural log of the probability that the model gives each target, for its source."""
@@ -195,7 +191,7 @@ class Translator(GeneratingTask):
         losses = cross_entropy(labels.to_tensor(padding_id), self.model(pair, training=False))
         real = tf.sequence_mask(labels.row_lengths(), tf.shape(losses)[1])
         totals = -tf.reduce_sum(tf.where(real, losses, 0.0), axis=1)
-        blank = source_ids.row_lengths() + labels.row_lengths() == 2 * self.tokenizer._frame_size
+        blank = source_ids.row_lengths() + labels.row_lengths() == 2 * self.tokenizer.frame_size
         return {
             "score": tf.where(blank, 0.0, finite(totals)),
             "truncated": source_was_cut | target_was_cut,

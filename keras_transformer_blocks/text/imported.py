@@ -65,17 +65,18 @@ class Definition:
 class ImportedTokenizer(Tokenizer):
     """The `tokenizer` of a task from `ktb.pretrained.load`."""
 
-    _file_suffix = ".imported.json"
+    file_suffix = ".imported.json"
 
     def __init__(self, definition: Definition) -> None:
         own = definition
         special = {own.padding_id, *own.special_ids, *own.ids_before, *own.ids_after}
-        super().__init__(_texts(own, special), (own.ids_before, own.ids_after), sorted(special))
-        self._definition = own
+        names = {each: own.pieces[each] or f"<{each}>" for each in sorted(special)}
+        super().__init__(_texts(own, special), (own.ids_before, own.ids_after), names)
+        self.definition = own
         self.padding_id, self.start_id, self.end_id = own.padding_id, own.start_id, own.end_id
-        self._mask_id, self._unknown_id = own.mask_id, own.unknown_id
-        self._puts_space_in_front = own.subwords != "byte_pairs"
-        self._bytes_per_token = max(self._bytes_per_token, _FEWEST_BYTES_PER_TOKEN)
+        self.mask_id, self.unknown_id = own.mask_id, own.unknown_id
+        self.puts_space_in_front = own.subwords != "byte_pairs"
+        self.bytes_per_token = max(self.bytes_per_token, _FEWEST_BYTES_PER_TOKEN)
         ids = {piece: index for index, piece in enumerate(own.pieces) if piece}
         self._ids = _table(ids, -1 if own.unknown_id is None else own.unknown_id)
         self._subwords = self._new_subwords(ids)
@@ -88,7 +89,7 @@ class ImportedTokenizer(Tokenizer):
         self._added_later = _AddedTokens(dict(zip(spellings, later, strict=True)))
 
     def _new_subwords(self, ids: Mapping[str, int]) -> Callable[[tf.Tensor], tf.RaggedTensor]:
-        own, model = self._definition, base64.b64decode(self._definition.sentencepiece_model)
+        own, model = self.definition, base64.b64decode(self.definition.sentencepiece_model)
         if own.subwords == "sentencepiece":
             return subwords.SentencePiece(model, tf.string)
         if own.subwords == "byte_pairs":
@@ -103,23 +104,20 @@ class ImportedTokenizer(Tokenizer):
         return cls(Definition(**json.loads(Path(path).read_bytes())))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(json.dumps(vars(self._definition)))
-
-    def _special_name(self, special_id: int) -> str:
-        return self._definition.pieces[special_id] or f"<{special_id}>"
+        Path(path).write_text(json.dumps(vars(self.definition)))
 
     def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         def plain(texts: tf.Tensor) -> tf.RaggedTensor:
             words = tf.RaggedTensor.from_tensor(texts[:, None])
-            for pattern in self._definition.word_patterns:
+            for pattern in self.definition.word_patterns:
                 words = rows_joined(words, isolate(words.values, pattern))
             pieces = rows_joined(words, self._subwords(words.values))
             return pieces.with_values(tf.cast(self._ids.lookup(pieces.values), tf.int32))
 
         def normalized(texts: tf.Tensor) -> tf.RaggedTensor:
-            return self._added_later(_after(self._definition.normalizing_steps, texts), plain)
+            return self._added_later(_after(self.definition.normalizing_steps, texts), plain)
 
-        return self._added(_after(self._definition.first_steps, texts), normalized)
+        return self._added(_after(self.definition.first_steps, texts), normalized)
 
 
 class _AddedTokens(tf.Module):

@@ -27,3 +27,7 @@ def rows_joined(groups: tf.RaggedTensor, rows: tf.RaggedTensor) -> tf.RaggedTens
     """`rows` has a row for each value of `groups`. Join those that belong to one group."""
     splits = tf.gather(rows.row_splits, groups.row_splits)
     return tf.RaggedTensor.from_row_splits(rows.values, splits, validate=False)
+
+
+def lengths_of(rows: tf.RaggedTensor) -> tf.Tensor:
+    return tf.cast(rows.row_lengths(), tf.int32)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.text.ragged import as_texts
 
 # For a class in a pattern
@@ -25,7 +26,7 @@ def _as_bytes(text: Any) -> bytes:
         return text.encode("utf-8", "surrogatepass")  # half a pair becomes bytes to repair
     if isinstance(text, bytes):
         return text
-    raise ValueError(f"Expected text; got {text!r}.")
+    raise UsageError(f"Expected text; got {text!r}.")
 
 
 def repair_utf8(texts: tf.Tensor) -> tf.Tensor:
@@ -43,5 +44,5 @@ def isolate(texts: tf.Tensor, pattern: str) -> tf.RaggedTensor:
     without_nul = tf.strings.regex_replace(texts, r"\x00", "\x01")
     parts = tensorflow_text.regex_split(without_nul, pattern, keep_delim_regex_pattern="(?s).*")
     lengths = tf.cast(tf.strings.length(parts.values), tf.int64)
-    spelled = tf.RaggedTensor.from_row_lengths(tf.strings.bytes_split(texts).values, lengths)
-    return parts.with_values(as_texts(spelled))
+    bytes_ = tf.RaggedTensor.from_row_lengths(tf.strings.bytes_split(texts).values, lengths)
+    return parts.with_values(as_texts(bytes_))

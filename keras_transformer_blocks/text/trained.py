@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import sentencepiece
 import tensorflow as tf
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.text.subwords import SentencePiece
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import ESCAPES, SPACE_MARK, learn_vocabulary
@@ -32,15 +32,16 @@ class SentencePieceTokenizer(Tokenizer):
         'a dog on ½ m²'
     """
 
-    _file_suffix = ".model"
+    file_suffix, is_trained_here, escapes = ".model", True, ESCAPES
 
     def __init__(self, model: bytes) -> None:
         processor = _parse(model)
         pieces = [_bytes_of(processor, index) for index in range(processor.vocab_size())]
         special = [processor.pad_id(), processor.unk_id(), processor.bos_id(), processor.eos_id()]
-        super().__init__(pieces, frame=([], [processor.eos_id()]), special_ids=special)
-        self.padding_id, self._mask_id, self.start_id, self.end_id = special
-        self._unknown_id = None  # bytes spell whatever has no piece, so its id is free to be a mask
+        names = dict(zip(special, ("<padding>", "[MASK]", "<start>", "<end>"), strict=True))
+        super().__init__(pieces, frame=([], [processor.eos_id()]), special_ids=names)
+        self.padding_id, self.mask_id, self.start_id, self.end_id = special
+        self.unknown_id = None  # bytes spell whatever has no piece, so its id is free to be a mask
         self._subwords = SentencePiece(model, tf.int32)
 
     @classmethod
@@ -63,7 +64,7 @@ class SentencePieceTokenizer(Tokenizer):
         try:
             return cls(model)
         except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+            raise UsageError(f"{path}: {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the SentencePiece model file."""
@@ -72,36 +73,18 @@ class SentencePieceTokenizer(Tokenizer):
     def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return self._subwords(texts)
 
-    def _tokenize_prompts(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """A line break's id, then each text's ids as in a stream: with no space put in front."""
-        return self.tokenize("\n" + texts)[:, 1:]
-
-    def _tokenize_stretches(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        return self._tokenize_prompts(texts)[:, 1:]
-
-    def _mask_candidates(self) -> tf.Tensor:
-        # Only a piece that begins a word holds a space.
-        begins_word = self._piece_matches(" .*")
-        return super()._mask_candidates() & tf.stack([~begins_word, begins_word])
-
-    def _detokenize_continuation(self, ids: Any) -> tf.Tensor:
-        texts = super()._detokenize_continuation(ids)
-        for character, escaped in ESCAPES.items():
-            texts = tf.strings.regex_replace(texts, escaped, character)
-        return texts
-
 
 def _parse(model: bytes) -> sentencepiece.SentencePieceProcessor:
     processor = sentencepiece.SentencePieceProcessor()
     try:
         processor.LoadFromSerializedProto(model)
     except (RuntimeError, TypeError, ValueError, OSError):
-        raise ValueError(
+        raise UsageError(
             "This is not a SentencePiece model. Make a tokenizer with "
             "`SentencePieceTokenizer.train(texts)` or `SentencePieceTokenizer.load(path)`."
         ) from None
     if min(processor.pad_id(), processor.bos_id(), processor.eos_id()) < 0:
-        raise ValueError("This SentencePiece model lacks a padding, start or end piece.")
+        raise UsageError("This SentencePiece model lacks a padding, start or end piece.")
     return processor
 
 

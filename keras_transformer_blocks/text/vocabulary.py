@@ -11,6 +11,7 @@ from pathlib import Path
 
 import sentencepiece
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 
 SPACE_MARK = "\u2581"  # SentencePiece's sign for a space
@@ -35,7 +36,7 @@ def learn_vocabulary(
     chunks, characters = _sample(_chunks(texts))
     counts = collections.Counter(itertools.chain.from_iterable(chunks))
     if not any(not character.isspace() for character in counts):
-        raise ValueError("There is no text to train the tokenizer on.")
+        raise UsageError("There is no text to train the tokenizer on.")
     if vocabulary_size is None:
         vocabulary_size = _size_for(characters, len(counts), growth)
     vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size, _SMALLEST)
@@ -68,10 +69,10 @@ def learn_vocabulary(
 
 def _chunks(texts: Iterable[str]) -> Iterator[str]:
     if isinstance(texts, str):
-        raise ValueError("`texts` must be a list of strings, not one string.")
+        raise UsageError("`texts` must be a list of strings, not one string.")
     for text in texts:
         if not isinstance(text, str):
-            raise ValueError(f"`texts` must hold strings; got {text!r}.")
+            raise UsageError(f"`texts` must hold strings; got {text!r}.")
         for start in range(0, len(text), _CHUNK_CHARACTERS):
             yield text[start : start + _CHUNK_CHARACTERS]
 

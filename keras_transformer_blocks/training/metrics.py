@@ -7,6 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.training.loss import cross_entropy, label_ids, token_weights
 
@@ -39,7 +40,7 @@ def check_takes_logits(loss_or_metric: Any) -> None:
         return
     if loss_or_metric.get_config().get("from_logits") is False:
         name = type(loss_or_metric).__name__
-        raise ValueError(f"The model returns logits, so give {name} `from_logits=True`.")
+        raise UsageError(f"The model returns logits, so give {name} `from_logits=True`.")
 
 
 def local_value(model: keras.Model, variable: keras.Variable) -> float:

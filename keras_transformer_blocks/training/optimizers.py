@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from keras_transformer_blocks.choices import OPTIMIZERS
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
-OPTIMIZERS = ("adamw", "muon")
 _ADAMW = {"beta_2": 0.98, "global_clipnorm": 1.0}
 _WEIGHT_DECAY, _STRONGEST_DECAY = 0.05, 0.6
 _FASTEST, _FASTEST_LORA = 8e-3, 4e-3
@@ -89,7 +90,7 @@ def named_optimizer(
     if checks.check_choice("optimizer", name, OPTIMIZERS) == "adamw":
         optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=decay, **_ADAMW)
     elif not has_scaled_muon():
-        raise ValueError(f'Muon needs Keras 3.13 or later, not {keras.__version__}. Use "adamw".')
+        raise UsageError(f'Muon needs Keras 3.13 or later, not {keras.__version__}. Use "adamw".')
     else:
         optimizer = keras.optimizers.Muon(
             learning_rate,

@@ -1,6 +1,7 @@
-"""A progress bar for the whole run, on standard error."""
+"""What a run is doing, on standard error: a bar in a terminal, and lines in a log."""
 
 import sys
+import threading
 import time
 from typing import Any
 
@@ -10,7 +11,8 @@ from tqdm import tqdm
 from keras_transformer_blocks.training.metrics import TokenMean, local_value
 from keras_transformer_blocks.training.schedules import BudgetScheduler
 
-_SECONDS_BETWEEN_LOG_LINES = 30.0
+_LONGEST_SILENCE = 20.0  # seconds, in a log
+_FORMAT = "{percentage:3.0f}%|{bar:20}| {desc}"
 _VALIDATION = {
     "val_loss": "loss {:.3f}",
     "val_perplexity": "perplexity {:.2f}",
@@ -19,35 +21,45 @@ _VALIDATION = {
 }
 
 
-class ProgressBar(keras.callbacks.Callback):
-    """Shows loss, real tokens a second and time left, and prints a line after each validation.
+class Status:
+    """A thread logs `doing` after each silence, since no callback runs while a model compiles."""
 
-    A terminal gets a bar that redraws itself. A log file gets it as a line now and then.
-    """
+    def __init__(self, verbose: bool) -> None:
+        self.doing = "Opening the run folder."
+        self._verbose, self._said_at, self._over = verbose, time.monotonic(), threading.Event()
 
-    def __init__(self, schedule: BudgetScheduler, steps_per_pass: int) -> None:
-        super().__init__()
-        self._schedule = schedule
-        self._steps_per_pass = steps_per_pass
+    def __enter__(self) -> "Status":
+        if self._verbose and not sys.stderr.isatty():
+            threading.Thread(target=self._watch, daemon=True).start()
+        return self
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        self._format = "{percentage:3.0f}%|{bar:20}| {desc}"
-        self._status = "compiling the model"
-        self._bar = tqdm(
-            total=1.0,
-            desc=self._status,
-            bar_format=self._format,
-            file=sys.stderr,
-            miniters=0,
-            disable=not sys.stderr.isatty(),
-        )
-        self._steps, self._tokens = 0, 0.0
-        # What the loss is a mean of.
-        self._unit = "tokens" if isinstance(self.model.metrics[0], TokenMean) else "texts"
-        self._logged = time.monotonic()
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
 
     def say(self, line: str) -> None:
-        tqdm.write(line, file=sys.stderr)
+        self._said_at = time.monotonic()
+        if self._verbose:
+            tqdm.write(line, file=sys.stderr)
+
+    def _watch(self) -> None:
+        while not self._over.wait(_LONGEST_SILENCE / 20):
+            if time.monotonic() - self._said_at >= _LONGEST_SILENCE:
+                self.say(self.doing)
+
+
+class ProgressBar(keras.callbacks.Callback):
+    """Shows loss, real tokens a second and time left, and prints a line after each validation."""
+
+    def __init__(self, status: Status, schedule: BudgetScheduler, steps_per_pass: int) -> None:
+        super().__init__()
+        self._status, self._schedule, self._steps_per_pass = status, schedule, steps_per_pass
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._bar = tqdm(total=1.0, bar_format=_FORMAT, file=sys.stderr, miniters=0, disable=None)
+        self._steps, self._tokens, self._rates = 0, 0.0, "compiling the model"
+        # What the loss is a mean of.
+        self._unit = "tokens" if isinstance(self.model.metrics[0], TokenMean) else "texts"
+        self._show(self._rates, at_once=True)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._counted = 0.0  # Keras resets the metrics here
@@ -57,42 +69,35 @@ class ProgressBar(keras.callbacks.Callback):
         counted = local_value(self.model, self.model.metrics[0].count)
         new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress
-        if self._steps <= self._schedule._compiling_steps:  # they say nothing about the speed
-            self._started = self._logged = now
-            self._progress_at_start = progress
+        if self._steps <= self._schedule.compiling_steps:  # they say nothing about the speed
+            self._started, self._progress_at_start = now, progress
             return
         self._tokens += new_tokens
         elapsed = now - self._started
         left = elapsed * (1 - progress) / max(progress - self._progress_at_start, 1e-9)
-        self._status = (
+        self._rates = (
             f"loss {logs['loss']:.3f}, {self._tokens / elapsed:,.0f} {self._unit}/s, "
             f"{tqdm.format_interval(left)} left"
         )
-        if not self._bar.disable:
-            self._bar.set_description_str(self._status, refresh=False)
-            self._bar.update(progress - self._bar.n)
-        elif now - self._logged >= _SECONDS_BETWEEN_LOG_LINES:
-            self._log_bar()
+        self._show(self._rates)
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._show("validating", at_once=True)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        line = f"epoch {self._schedule._steps / self._steps_per_pass:.1f}: loss {logs['loss']:.3f}"
+        line = f"epoch {self._schedule.steps / self._steps_per_pass:.1f}: loss {logs['loss']:.3f}"
         shown = [form.format(logs[name]) for name, form in _VALIDATION.items() if name in logs]
-        line += f"; validation {', '.join(shown)}" if shown else ""
-        self.say(line)
+        self._status.say(line + (f"; validation {', '.join(shown)}" if shown else ""))
+        self._show(self._rates)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._bar.disable and self._steps:
-            self._log_bar()
+            self._status.say(self._status.doing)
         self._bar.close()
 
-    def _log_bar(self) -> None:
-        self._logged = time.monotonic()
-        line = tqdm.format_meter(
-            self._schedule.progress,
-            1.0,
-            0,
-            prefix=self._status,
-            ascii=True,
-            bar_format=self._format,
-        )
-        print(line, file=sys.stderr, flush=True)
+    def _show(self, text: str, at_once: bool = False) -> None:
+        share = self._schedule.progress
+        meter = tqdm.format_meter(share, 1.0, 0, prefix=text, ascii=True, bar_format=_FORMAT)
+        self._status.doing = meter
+        self._bar.set_description_str(text, refresh=at_once)
+        self._bar.update(share - self._bar.n)

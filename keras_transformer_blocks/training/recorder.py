@@ -20,10 +20,10 @@ class Recorder(keras.callbacks.Callback):
         self.records: list[dict[str, float]] = []
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._since = (self._schedule._steps, 0.0, 0.0)  # Keras resets the metrics here
+        self._since = (self._schedule.steps, 0.0, 0.0)  # Keras resets the metrics here
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        step, (earlier, earlier_total, earlier_count) = self._schedule._steps, self._since
+        step, (earlier, earlier_total, earlier_count) = self._schedule.steps, self._since
         if step - earlier < min(step // _POINTS, self.params["steps"]):
             return
         loss = self.model.metrics[0]
@@ -41,4 +41,4 @@ class Recorder(keras.callbacks.Callback):
             if name.startswith("val_") and np.ndim(value) == 0 and np.isfinite(value)
         }
         if scores:
-            self.records.append({"step": self._schedule._steps, **scores})
+            self.records.append({"step": self._schedule.steps, **scores})

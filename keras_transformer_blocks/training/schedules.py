@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.workers import workers_of
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
@@ -53,7 +54,7 @@ class BudgetScheduler(keras.callbacks.Callback):
         >>> model.fit(dataset, epochs=1000, callbacks=[schedule])  # doctest: +SKIP
     """
 
-    _compiling_steps = 1  # at the start, and off the clock
+    compiling_steps = 1  # at the start, and off the clock
 
     def __init__(self, minutes: float | None = None, *, warmup_steps: int = 200) -> None:
         super().__init__()
@@ -62,54 +63,50 @@ class BudgetScheduler(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         if not isinstance(self.model.optimizer.learning_rate, keras.Variable):
-            raise ValueError(
+            raise UsageError(
                 "BudgetScheduler sets the learning rate, so the optimizer needs a number as its "
                 "`learning_rate`, not a schedule."
             )
         if self.minutes is None and not self.params["steps"]:
-            raise ValueError(
+            raise UsageError(
                 "BudgetScheduler cannot tell how long this dataset is. Give it `minutes`, or give "
                 "`fit()` a `steps_per_epoch`."
             )
         self._peak = float(ops.convert_to_numpy(self.model.optimizer.learning_rate))
-        self._first_epoch: int | None = None
+        self.first_epoch: int | None = None
         self._started: float | None = None
-        self._steps = self._steps_before_epoch = 0
-        self._seconds = 0.0
-
-    def _go_on_from(self, steps: int, seconds: float) -> None:
-        """After `on_train_begin`, for a run that began at epoch 0."""
-        self._first_epoch, self._steps, self._seconds = 0, steps, seconds
+        self.steps = self._steps_before_epoch = 0
+        self.seconds = 0.0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if self._first_epoch is None:
-            self._first_epoch = epoch
-        self._steps_before_epoch = self._steps
+        if self.first_epoch is None:
+            self.first_epoch = epoch
+        self._steps_before_epoch = self.steps
 
     @property
     def progress(self) -> float:
         """The share of the run that is over, from 0 to 1."""
         by_steps = by_time = 0.0
         if self.params["steps"]:
-            epochs = self.params["epochs"] - (self._first_epoch or 0)
-            by_steps = self._steps / (epochs * self.params["steps"])
+            epochs = self.params["epochs"] - (self.first_epoch or 0)
+            by_steps = self.steps / (epochs * self.params["steps"])
         if self.minutes is not None:
-            by_time = self._seconds / (60 * self.minutes)
+            by_time = self.seconds / (60 * self.minutes)
         return min(max(by_steps, by_time), 1.0)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         progress = self.progress
-        warmup = max((self._steps + 1) / self.warmup_steps, progress / _LONGEST_WARMUP_SHARE)
+        warmup = max((self.steps + 1) / self.warmup_steps, progress / _LONGEST_WARMUP_SHARE)
         decay = (1 - progress) / _DECAY_SHARE
         self.model.optimizer.learning_rate = self._peak * min(warmup, 1.0, decay)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._steps = self._steps_before_epoch + batch + 1
-        if self._started is None or self._steps <= self._compiling_steps:
-            self._started = time.monotonic() - self._seconds
+        self.steps = self._steps_before_epoch + batch + 1
+        if self._started is None or self.steps <= self.compiling_steps:
+            self._started = time.monotonic() - self.seconds
         else:  # workers need one clock, to set one rate and to stop at one step
             workers = workers_of(self.model)
-            self._seconds = float(workers.sum(time.monotonic() - self._started)) / workers.count
+            self.seconds = float(workers.sum(time.monotonic() - self._started)) / workers.count
         if self.minutes is not None and self.progress >= 1:
             self.model.stop_training = True
 

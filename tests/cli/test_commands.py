@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
-from keras_transformer_blocks.tasks.best_weights import BestWeights
+from keras_transformer_blocks.runs.best_weights import BestWeights
 
 KTB = Path(sys.executable).with_name("ktb")
 SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
@@ -64,13 +64,16 @@ def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
 
 
 @pytest.mark.slow
-def test_the_installed_command_trains_for_some_minutes_without_noise():
+def test_the_installed_command_trains_for_some_minutes_without_noise(pairs):
     done = installed(
         f"train translate --train test.tsv --valid test.tsv --minutes 0.03 --out a {SMALL}"
     )
     assert done.returncode == 0 and not done.stdout
     lines = done.stderr.splitlines()
-    assert all(line.startswith(("Training on", "epoch", "100%", "Saved")) for line in lines), lines
+    said = ("First example", "Training on", "Compiling", "Making", "epoch", "Saved")
+    assert all(line.startswith(said) or "%|" in line[:5] for line in lines), lines
+    first = dict(zip(["source", "target"], pairs[-20], strict=True))
+    assert f"First example: {json.dumps(first, ensure_ascii=False)}" in lines
     assert "tokens/s, 00:00 left" in done.stderr and ktb.load("a").model.hidden_dim == 16
 
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.data import archives, spool
-from keras_transformer_blocks.tasks import token_cache
+from keras_transformer_blocks.data import spool
+from keras_transformer_blocks.data.readers import sources
+from keras_transformer_blocks.runs import token_cache
 from keras_transformer_blocks.text import vocabulary
 from tests.helpers import largest_file
 
@@ -31,7 +32,7 @@ def test_a_stream_has_the_lists_examples_each_time(tmp_path, monkeypatch, read, 
 
 @given(st.lists(st.text("ab ", max_size=30), min_size=1), st.sampled_from(["\n", "\r\n", "\r"]))
 def test_a_streamed_text_is_whole_wherever_its_blocks_end(tmp_path, monkeypatch, lines, end):
-    monkeypatch.setattr(archives, "_BLOCK", 3)
+    monkeypatch.setattr(sources, "_BLOCK", 3)
     monkeypatch.setattr(spool, "_PART_CHARACTERS", 7)
     (path := tmp_path / "text").write_bytes(end.join(["a", *lines, ""]).encode())
     stream, expected = ktb.data.read_text(path, stream=True), "\n".join(["a", *lines, ""])

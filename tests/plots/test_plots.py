@@ -206,7 +206,7 @@ def test_each_command_writes_a_picture(command, words):
         ("mask --out picture.txt", "picture format"),
         ("attention run --text dog --layers 1 --out a.png", "`--layers` may be at most 0"),
         (f"attention run --text {'dog,' * 99} --out a.png", "more than the run's 40 tokens"),
-        ("positions run --hidden-dim 8 --out a.png", "its own `--hidden-dim`"),
+        ("positions run --hidden-dim 8 --out a.png", "`--hidden-dim` is the model"),
     ],
 )
 def test_a_mistake_is_named(command, capsys, words, message):

@@ -18,7 +18,7 @@ def read_expected(folder):
 
 
 def model_ids(tokenizer, lines):
-    before, after = tokenizer._ids_before, tokenizer._ids_after
+    before, after = tokenizer.ids_before, tokenizer.ids_after
     return [[*before, *ids, *after] for ids in tokenizer.tokenize(lines).to_list()]
 
 

@@ -66,14 +66,14 @@ def test_a_caller_overrules_the_checkpoints_search(tmp_path):
 def test_masks_and_words_are_read_at_their_places_after_the_first_token():
     task = imported("bert-fill-mask")
     (ids,) = model_ids(task.tokenizer, ["The [MASK] sees."])
-    logits = array(task.model(np.array([ids])))[0, ids.index(task.tokenizer._mask_id)]
+    logits = array(task.model(np.array([ids])))[0, ids.index(task.tokenizer.mask_id)]
     best = task.tokenizer.detokenize([5 + int(logits[5:].argmax())]).numpy().decode()
     assert task.predict(["The [MASK] sees."]) == [f"The {best} sees."]
 
     task = imported("bert-tag")
     (ids,) = model_ids(task.tokenizer, ["Katzen [UNK] dog"])
     classes = array(task.model(np.array([ids])))[0].argmax(-1)
-    second = ids.index(task.tokenizer._unknown_id)
+    second = ids.index(task.tokenizer.unknown_id)
     expected = [task.labels[classes[place]] for place in (1, second, second + 1)]
     assert task.predict(["Katzen \u200b dog"]) == [expected]
     ((_, labels),) = task.dataset([(["Katzen", "\u200b", "dog"], ["low", "mid", "high"])])

@@ -11,8 +11,8 @@ import numpy as np
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
-from keras_transformer_blocks.tasks import token_cache
-from keras_transformer_blocks.tasks.run_folder import FORMAT_VERSION
+from keras_transformer_blocks.runs import token_cache
+from keras_transformer_blocks.runs.stored import FORMAT_VERSION
 from tests.helpers import array, randomize
 from tests.pretrained.agreement import CHECKPOINTS
 

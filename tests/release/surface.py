@@ -17,7 +17,7 @@ from tests.release.compatibility import breaks
 RECORD = Path(__file__).with_name("api.json")
 REFERENCE = Path(__file__).parents[2] / "docs" / "reference.md"
 PACKAGES = ("layers", "models", "training", "text", "data", "tasks", "pretrained", "plots")
-PACKAGES += ("decoding", "serving")
+PACKAGES += ("decoding", "serving", "errors")
 ATTRIBUTES = {
     "models": ("embedding", "encoder", "decoder", "vocabulary_size", "hidden_dim", "lora_rank"),
     "text": ("vocabulary_size", "padding_id", "start_id", "end_id"),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.tasks.run_folder import FORMAT_VERSION
+from keras_transformer_blocks.runs.stored import FORMAT_VERSION
 from keras_transformer_blocks.training.optimizers import has_scaled_muon
 from tests.release.store import PAIRS, STORED, outputs_of_model, outputs_of_task
 from tests.release.surface import ATTRIBUTES

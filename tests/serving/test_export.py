@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks import folders
 from keras_transformer_blocks.serving import graph_check
 from keras_transformer_blocks.serving.export import Signature, export_version
 from tests.helpers import largest_file, small_transformer
@@ -144,6 +145,13 @@ def test_versions_count_up_and_are_readable_by_the_servers_user(tmp_path):
     assert folder.stat().st_mode == (tmp_path / "9").stat().st_mode
     with pytest.raises(ValueError, match="itself one version"):
         export_function(folder, lengths)
+
+
+def test_what_a_killed_export_left_is_cleared_and_nothing_else(tmp_path):
+    (folders.new_working_folder(tmp_path, ".unfinished") / "model").mkdir()
+    (tmp_path / ".unfinished-notes").mkdir()
+    export_function(tmp_path, lengths)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".unfinished-notes", "1"]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 
+from keras_transformer_blocks.errors import UsageError, spelled
 from keras_transformer_blocks.layers import SinusoidalPositionalEncoding
 from keras_transformer_blocks.pretrained import generation, writers
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
@@ -51,7 +52,7 @@ def _check_stored_positions(weights: Weights, positions: SinusoidalPositionalEnc
             stored = weights.take(name)[None]
             # Within what bfloat16 keeps.
             if not np.allclose(stored, positions(np.zeros_like(stored)), atol=1e-2):
-                raise ValueError(f"`{name}` is not supported: it must hold Marian's sinusoids.")
+                raise UsageError(f"`{name}` is not supported: it must hold Marian's sinusoids.")
 
 
 def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
@@ -71,11 +72,11 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     _check_stored_positions(weights, positions)
     weights.finish(model)
 
-    languages = list(filter(_LANGUAGE.fullmatch, source._definition.pieces))
+    languages = list(filter(_LANGUAGE.fullmatch, source.definition.pieces))
     if prefix is None and len(languages) > 1:
         warnings.warn(
-            "This model needs the target language before each sentence. Import it with a `prefix`, "
-            f"such as {', '.join(map(repr, languages[:10]))}.",
+            "This model needs the target language before each sentence. Import it with a "
+            f"{spelled('prefix')}, such as {', '.join(map(repr, languages[:10]))}.",
             stacklevel=3,
         )
     return Translator(

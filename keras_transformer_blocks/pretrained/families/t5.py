@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from keras_transformer_blocks.errors import spelled
 from keras_transformer_blocks.layers import RelativePositionBias
 from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models import Transformer
@@ -103,8 +104,8 @@ def _settings_for(prefix: str | None, config: Settings) -> dict[str, Any]:
     by_prefix = {job["prefix"].strip(): job for job in jobs if "prefix" in job}
     if prefix is None and by_prefix:
         warnings.warn(
-            "T5 needs an instruction before each text. Write it there, or import with a `prefix`, "
-            f"such as {', '.join(map(repr, by_prefix))}.",
+            "T5 needs an instruction before each text. Write it there, or import with a "
+            f"{spelled('prefix')}, such as {', '.join(map(repr, by_prefix))}.",
             stacklevel=4,
         )
     return by_prefix.get((prefix or "").strip(), {})

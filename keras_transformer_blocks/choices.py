@@ -1,0 +1,8 @@
+"""The names that options take. The command line needs them before Keras is imported."""
+
+MASK_KINDS = ("causal", "padding", "window", "packed")
+NORM_PLACEMENTS = ("post", "pre", "deep")
+OPTIMIZERS = ("adamw", "muon")
+POSITIONS = ("sinusoidal", "learned", "rotary", "alibi", "relative")
+PRESETS = ("tiny", "small", "base", "big", "tiny-fast")
+SPLIT_SENTENCES = ("auto", "always", "never")

@@ -1,0 +1,77 @@
+"""Batches of examples of like length, one to a row, for models that pool a row."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from keras_transformer_blocks.data.batches.batching import Batch, Batches, Batching
+from keras_transformer_blocks.data.batches.sequences import Sequences
+
+_SHORTEST_BUCKET, _GROWTH = 12, 1.4
+
+
+def bucketed(texts: Sequences, labels: Sequences, batching: Batching, padding_id: int) -> Batches:
+    """Batches of `(ids, labels)`, with every example once per pass."""
+
+    def build(examples: np.ndarray, _: np.random.Generator) -> Batch:
+        ids = _padded([texts[each] for each in examples], padding_id)
+        return ids, np.concatenate([labels[each] for each in examples])
+
+    return _by_length(texts.lengths, batching, build)
+
+
+def bucketed_pairs(
+    firsts: Sequences, seconds: Sequences, batching: Batching, padding_id: int
+) -> Batches:
+    """Batches of `(ids, labels)`, in which the two rows of a pair share a label."""
+
+    def build(examples: np.ndarray, _: np.random.Generator) -> Batch:
+        one, other = ([side[each] for each in examples] for side in (firsts, seconds))
+        return _padded([*one, *other], padding_id), np.tile(_groups(one, other), 2)
+
+    lengths = np.maximum(firsts.lengths, seconds.lengths)
+    # One pair alone would have nothing to be told apart from.
+    return _by_length(lengths, batching._replace(tokens=batching.tokens // 2), build, fewest_rows=2)
+
+
+def _groups(firsts: Sequence[np.ndarray], seconds: Sequence[np.ndarray]) -> np.ndarray:
+    """A pair takes the label of an earlier one with a text in common, which it must not repel."""
+    label_of: dict[bytes, int] = {}
+    labels = []
+    for index, pair in enumerate(zip(firsts, seconds, strict=True)):
+        keys = [ids.tobytes() for ids in pair]
+        labels.append(min(label_of.get(key, index) for key in keys))
+        label_of.update(dict.fromkeys(keys, labels[-1]))
+    return np.array(labels, "int32")
+
+
+def _padded(sequences: Sequence[np.ndarray], padding_id: int) -> np.ndarray:
+    ids = np.full((len(sequences), max(map(len, sequences))), padding_id, "int32")
+    for row, sequence in zip(ids, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return ids
+
+
+def _by_length(
+    lengths: np.ndarray,
+    batching: Batching,
+    build: Callable[[np.ndarray, np.random.Generator], Batch],
+    fewest_rows: int = 1,
+) -> Batches:
+    numbers = np.ceil(np.log(np.maximum(lengths / _SHORTEST_BUCKET, 1)) / np.log(_GROWTH))
+    buckets = []
+    for number in np.unique(numbers):
+        examples = np.flatnonzero(numbers == number)
+        rows = max(batching.tokens // (_SHORTEST_BUCKET * _GROWTH**number), fewest_rows)
+        buckets.append((examples, int(np.ceil(len(examples) / (rows * batching.parts)))))
+
+    def plan(rng: np.random.Generator) -> list[np.ndarray]:
+        # Equal batches, so that no small remainder makes a noisy step.
+        batches = [
+            batch
+            for examples, count in buckets
+            for batch in np.array_split(batching.shuffled(examples, rng), count)
+        ]
+        return [batches[index] for index in batching.shuffled(np.arange(len(batches)), rng)]
+
+    return Batches(batching, sum(count for _, count in buckets), plan, build)

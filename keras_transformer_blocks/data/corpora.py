@@ -1,0 +1,69 @@
+"""The kinds of corpus that tasks learn from: how each is read, divided, counted and shown."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from keras_transformer_blocks.data.readers.conll import read_conll
+from keras_transformer_blocks.data.readers.labeled import read_labeled
+from keras_transformer_blocks.data.readers.pairs import read_pairs
+from keras_transformer_blocks.data.readers.texts import texts_in
+from keras_transformer_blocks.data.splitting import hold_out, hold_out_passages
+from keras_transformer_blocks.data.spool import Spool, SpooledText, lines_of, parts_of
+
+Examples = Any  # they have a length, and can be read again
+_SHOWN: dict[type, int] = {str: 200, list: 20}  # characters, and words
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    read: Callable[..., Examples]
+    options: tuple[str, ...]  # of `read`, besides `encoding` and `stream`
+    unit: str
+    keys: tuple[str, ...] = ("text",)  # of an example's parts
+    hold_out: Callable[[Examples], tuple[Examples, Examples]] = hold_out
+    count: Callable[[Examples], int] = len
+
+    def by_key(self, example: Any, whole: bool = True) -> dict[str, Any]:
+        if isinstance(example, SpooledText):
+            example = str(example) if whole else next(parts_of(example))
+        parts = [example] if len(self.keys) == 1 else example
+        return dict(zip(self.keys, parts if whole else map(_beginning, parts), strict=True))
+
+
+def _beginning(part: Any) -> Any:
+    size = _SHOWN[type(part)]
+    return part if len(part) <= size else part[:size] + type(part)("…")
+
+
+def _each(read: Callable[..., Iterable[Any]]) -> Callable[..., Examples]:
+    return lambda *paths, **options: Spool(row for path in paths for row in read(path, **options))
+
+
+def _documents(*paths: str, stream: bool, **options: Any) -> Examples:
+    """A plain file is one document, which may be too long for memory."""
+    files = [texts_in(path, **options) for path in paths]
+    if all(isinstance(each, SpooledText) for each in files):
+        return files
+    return Spool(
+        text for each in files for text in (each if isinstance(each, Spool) else [str(each)])
+    )
+
+
+def _hold_out_documents(texts: Examples) -> tuple[Examples, Examples]:
+    return hold_out(texts) if isinstance(texts, Spool) else hold_out_passages(texts)
+
+
+def _lines(path: str, stream: bool, **options: Any) -> Iterable[str]:
+    texts = texts_in(path, **options)
+    return texts if isinstance(texts, Spool) else filter(str.strip, lines_of(texts))
+
+
+_TABLE, _COLUMN = ("columns", "delimiter"), ("column", "delimiter")
+PAIRS = Corpus(read_pairs, (*_TABLE, "languages"), "pairs", ("source", "target"))
+LABELED = Corpus(_each(read_labeled), _TABLE, "texts", ("text", "label"))
+TAGGED = Corpus(_each(read_conll), ("columns",), "sentences", ("words", "labels"))
+LINES = Corpus(_each(_lines), _COLUMN, "lines")
+DOCUMENTS = Corpus(
+    _documents, _COLUMN, "characters", ("text",), _hold_out_documents, lambda t: sum(map(len, t))
+)

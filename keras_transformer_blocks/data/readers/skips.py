@@ -1,0 +1,46 @@
+"""Counting the examples that a reader leaves out."""
+
+import collections
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from keras_transformer_blocks.errors import UsageError
+
+
+class Entry(NamedTuple):
+    line: int
+    cells: tuple[Any, ...]
+
+
+class Skips:
+    def __init__(self, name: str, unit: str = "line") -> None:
+        self._name, self._unit = name, unit
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._first_lines: dict[str, int] = {}
+
+    def add(self, reason: str, line: int) -> None:
+        self._counts[reason] += 1
+        self._first_lines.setdefault(reason, line)
+
+    def complete(self, entries: Iterable[Entry], names: tuple[str, ...]) -> Iterator[Entry]:
+        """The entries that have all their cells. At their end comes a warning of the others."""
+        kept = 0
+        for entry in entries:
+            if all(entry.cells):
+                kept += 1
+                yield entry
+            else:
+                self.add(
+                    f"without a {names[list(map(bool, entry.cells)).index(False)]}", entry.line
+                )
+        reasons = ", ".join(
+            f"{count:,} {reason} (first at {self._unit} {self._first_lines[reason]})"
+            for reason, count in self._counts.items()
+        )
+        if not kept and reasons:
+            raise UsageError(f"There is no complete example in {self._name}: {reasons}.")
+        if not kept:
+            raise UsageError(f"There is no text in {self._name}.")
+        if reasons:
+            warnings.warn(f"{self._name}: read {kept:,} and skipped {reasons}.", stacklevel=2)

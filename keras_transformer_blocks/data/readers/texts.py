@@ -1,0 +1,127 @@
+"""Text without labels: a plain file, or one column of a table."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterator
+from typing import Any, Literal, overload
+
+from keras_transformer_blocks.data.readers.formats import DataFile
+from keras_transformer_blocks.data.readers.headers import TOP_ROWS
+from keras_transformer_blocks.data.readers.json_file import Records
+from keras_transformer_blocks.data.readers.records import as_text
+from keras_transformer_blocks.data.readers.skips import Entry, Skips
+from keras_transformer_blocks.data.spool import Spool, SpooledText
+from keras_transformer_blocks.errors import UsageError, mistake
+
+
+@overload
+def read_text(
+    path: str | os.PathLike[str], *, encoding: str | None = ..., stream: Literal[False] = ...
+) -> str: ...
+@overload
+def read_text(
+    path: str | os.PathLike[str], *, encoding: str | None = ..., stream: bool
+) -> str | SpooledText: ...
+def read_text(
+    path: str | os.PathLike[str], *, encoding: str | None = None, stream: bool = False
+) -> Any:
+    """Read a whole file to one string, plain or compressed, with every line end as `\\n`.
+
+    Of a table, it gives the texts of `read_documents` with a blank line between them.
+
+    Args:
+        encoding: By default as the bytes show.
+        stream: Keep the text in a temporary file. A task takes the result in place of the string.
+
+    Example:
+        >>> _ = Path("play.txt").write_bytes(b"To be,\\r\\nor not")
+        >>> ktb.data.read_text("play.txt")
+        'To be,\\nor not'
+    """
+    texts = texts_in(path, encoding=encoding)
+    if not isinstance(texts, SpooledText):
+        texts = SpooledText(f"\n\n{text}" if n else text for n, text in enumerate(texts))
+    return texts if stream else str(texts)
+
+
+def read_documents(
+    path: str | os.PathLike[str],
+    *,
+    column: str | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    stream: bool = False,
+) -> Any:
+    """Read a list with the `text` of each record or row of a table. A plain file is one text.
+
+    Args:
+        path: JSON Lines, JSON, Parquet, .xlsx, CSV or TSV; or plain text.
+        column: Another name than `text`.
+        delimiter, encoding, stream: As in `read_pairs`.
+
+    Example:
+        >>> _ = Path("posts.jsonl").write_text('{"body": "Hello."}\\n{"body": "Bye."}')
+        >>> ktb.data.read_documents("posts.jsonl", column="body")
+        ['Hello.', 'Bye.']
+    """
+    texts = texts_in(path, column, delimiter, encoding)
+    if isinstance(texts, SpooledText):
+        return [texts if stream else str(texts)]
+    return texts if stream else list(texts)
+
+
+def texts_in(
+    path: str | os.PathLike[str],
+    column: str | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+) -> SpooledText | Spool[str]:
+    file, name = DataFile(path, encoding), column or "text"
+    is_table = bool(column or delimiter) or file.format in ("Parquet", "a workbook")
+    is_table = is_table or file.text.ending in ("json", "jsonl", "ndjson")
+    keys: list[str] = []
+    if is_table or file.has_records or file.text.ending in ("csv", "tsv"):
+        try:
+            records = file.records(delimiter) if file.has_records else _rows(file, name, delimiter)
+            first = list(itertools.islice(records, 1))
+        except UsageError:
+            if is_table:
+                raise
+            first = []
+        keys = [key for _, record in first for key in record]
+        if found := [key for key in keys if key.lower() == name.lower()]:
+            skips = Skips(file.name, file.unit)
+            entries = _entries(file, itertools.chain(first, records), found[0])
+            return Spool(entry.cells[0] for entry in skips.complete(entries, ("text",)))
+    lack = f"{file.name} has no column `{name}`{f' among {keys[:30]}' if keys else ''}"
+    remedy = "Name the one to read with `--column` (in Python, `read_documents(column=)`)"
+    if is_table:
+        raise mistake("column", f"{lack}. {remedy}. To read JSON as it is, name the file .txt.")
+    if not any(part.strip() for part in file.text.parts()):
+        raise UsageError(f"There is no text in {file.name}.")
+    if file.format != "text" or file.text.ending in ("csv", "tsv"):
+        warnings.warn(f"{lack}, so all of it is read as plain text. {remedy}.", stacklevel=3)
+    return SpooledText(file.text.text())
+
+
+def _rows(file: DataFile, name: str, delimiter: str | None) -> Records:
+    def is_header(cells: list[str]) -> bool:
+        return name.lower() in (cell.strip('" ').lower() for cell in cells)
+
+    if delimiter is None and file.format == "text" and is_header(file.text.first_lines(1)):
+        delimiter = "," if file.text.ending == "csv" else "\t"  # there is only one column
+    rows = file.rows(delimiter, lambda cells: len(cells) > 1 and is_header(cells))
+    top = list(itertools.islice(rows, TOP_ROWS))
+    header = next(iter([row for row in top if is_header(row.cells)] or top), None)
+    for line, cells in itertools.chain(top, rows):
+        if header and line > header.line:
+            if any(cells[len(header.cells) :]) and file.format == "text":
+                raise UsageError(f"{file.at(line)}: it has more cells than the header.")
+            yield line, dict(itertools.zip_longest(header.cells, cells[: len(header.cells)]))
+
+
+def _entries(file: DataFile, records: Records, key: str) -> Iterator[Entry]:
+    for number, record in records:
+        text = as_text(file.at(number), key, record.get(key))
+        yield Entry(number, (text if text.strip() else "",))

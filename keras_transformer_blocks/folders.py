@@ -1,0 +1,74 @@
+"""Writing in a user's folder: one writer at a time, and nothing deleted that is not ours.
+
+The name of each working folder ends in a checksum. That proves who made it, even after a crash.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+
+def new_working_folder(parent: Path, prefix: str) -> Path:
+    (folder := parent / _signed(f"{prefix}-{secrets.token_hex(4)}")).mkdir()
+    return folder
+
+
+def working_folders(parent: Path, prefix: str) -> list[Path]:
+    return [each for each in parent.glob(f"{prefix}-*") if each.name == _signed(each.name[:-9])]
+
+
+def remove_working_folders(parent: Path, prefix: str) -> None:
+    for folder in working_folders(parent, prefix):
+        shutil.rmtree(folder, ignore_errors=True)  # which follows no link
+
+
+def _signed(name: str) -> str:
+    return f"{name}-{zlib.crc32(f'keras-transformer-blocks{name}'.encode(errors='replace')):08x}"
+
+
+@contextlib.contextmanager
+def draft_in(parent: Path, prefix: str) -> Iterator[Path]:
+    """A working folder in a `locked` one, for files that are not whole yet."""
+    draft = new_working_folder(parent, prefix)
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, prefix: str, wait: bool = False) -> Iterator[None]:
+    """Make and hold a folder, and clear the drafts of a killed process. If it stays empty, it goes.
+
+    The thread that holds it may enter again.
+    """
+    path = Path(os.path.realpath(folder), f"{prefix}.keras-transformer-blocks.lock")
+    made = [each for each in path.parents if not os.path.lexists(each)]
+    if not (nearest := path.parents[len(made)]).is_dir():
+        raise NotADirectoryError(f"{nearest} is a file, so nothing can be written in it.")
+    lock = filelock.FileLock(path, is_singleton=True)
+    try:
+        lock.acquire(blocking=wait)
+    except filelock.Timeout:
+        raise BlockingIOError(
+            f"Another process is writing {folder}. Wait for it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise type(error)(f"Cannot write in {folder}: {error.strerror}.") from None
+    try:
+        if lock.lock_counter == 1:
+            remove_working_folders(folder, prefix)
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with contextlib.suppress(OSError):
+                path.unlink()
+                for each in made:
+                    each.rmdir()
+        lock.release()

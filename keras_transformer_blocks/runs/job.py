@@ -1,0 +1,50 @@
+"""What `train` needs to know of a task and its examples."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+import keras
+
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.sequences import Sequences
+from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.stored import Run
+from keras_transformer_blocks.runs.token_cache import Encode
+from keras_transformer_blocks.training.rising_dropout import RisingDropout
+
+
+class Trainee(Protocol):
+    """What training reads and changes in a task."""
+
+    model: Any
+    history: list[dict[str, float]]
+    made_with: dict[str, Any]  # arguments that leave no trace in the model's config
+    rising_dropout: RisingDropout | None
+
+
+@dataclasses.dataclass
+class Job:
+    task: Trainee
+    recipe: Recipe
+    examples: Mapping[str, Callable[[], Iterable[Any]]]  # for "training", and any for "validation"
+    encode: Encode
+    batches: Callable[[list[Sequences], Batching], Batches]
+    as_run: Callable[[], Run]
+    as_finished_run: Callable[[], Run]  # in float32, without optimizer or adapters
+    callbacks: Sequence[keras.callbacks.Callback]
+    asked: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of a task to be resumed
+    greeting: str = ""
+
+    @functools.cached_property
+    def tokenizing(self) -> str:
+        """A digest of all that the ids of an example depend on."""
+        run = self.as_run()
+        shaping = [run.settings.get(name) for name in ("max_length", "prefix", "labels")]
+        digest = hashlib.sha256(json.dumps([run.task, *shaping]).encode())
+        for tokenizer in run.tokenizers.values():
+            digest.update(b"\0".join(tokenizer.pieces.numpy()))
+        return digest.hexdigest()

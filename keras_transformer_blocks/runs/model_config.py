@@ -1,0 +1,41 @@
+"""Refusing a stored model whose config asks for far more than its file can hold."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.models.base import BaseModel
+
+_LEAST_BYTES_A_WEIGHT, _LEAST_BYTES_A_BLOCK = 0.5, 1000  # in int4; for its arrays' headers
+_TABLES = ("vocabulary_size", "target_vocabulary_size", "num_classes", "num_buckets")
+
+
+def check_model_config(stored: dict[str, Any], size: int) -> None:
+    """Building takes the memory that the config asks for, before any weight is read."""
+    kind = keras.saving.get_registered_object(stored["registered_name"])
+    if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        raise UsageError(
+            f"its model is of the class {stored['class_name']!r:.60}, which is not registered with "
+            "Keras as one of these models. Import the module that defines it."
+        )
+    if (least := _least_bytes(stored["config"])) > size:
+        raise UsageError(
+            f"its model's config needs over {least:,.0f} bytes of weights, and the file has "
+            f"{size:,}."
+        )
+
+
+def _least_bytes(config: dict[str, Any]) -> float:
+    position = config.get("position")
+    scheme = position["config"] if isinstance(position, dict) else {}
+
+    def count(name: str) -> int:
+        return max(int(config.get(name) or 0), int(scheme.get(name) or 0), 0)
+
+    is_learned = "learned" in str(position).lower()
+    rows = sum(map(count, _TABLES)) + is_learned * count("max_length")
+    blocks = count("num_layers") + count("num_decoder_layers")
+    heads = count("num_heads") * count("head_dim") or count("hidden_dim")
+    rows += blocks * 2 * (heads + count("intermediate_dim") + count("lora_rank"))
+    return rows * count("hidden_dim") * _LEAST_BYTES_A_WEIGHT + blocks * _LEAST_BYTES_A_BLOCK

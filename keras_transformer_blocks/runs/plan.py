@@ -1,0 +1,128 @@
+"""What a run of a task's `fit` is to do: the task's defaults, and the caller's choices."""
+
+import dataclasses
+import math
+import random
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.backend.workers import workers_of
+from keras_transformer_blocks.choices import OPTIMIZERS
+from keras_transformer_blocks.data.batches.batching import Batching
+from keras_transformer_blocks.errors import invalid, spelled
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.models.base import BaseModel, pace_of
+from keras_transformer_blocks.text.vocabulary import GROWTH
+from keras_transformer_blocks.training import optimizers
+
+_DEFAULT_MINUTES = 10.0
+# A timed run validates after each pass over the data, but within these numbers of steps.
+_FEWEST_STEPS, _MOST_STEPS = 50, 500
+_ENDLESS = 10**9
+# Muon and rising dropout were tuned at this width. Muon's share of a step grows with the width.
+_WIDEST_TUNED = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A task's defaults for training."""
+
+    max_length: int = 256
+    vocabulary_growth: float = GROWTH
+    batch_tokens: int = 2048
+    fine_tuning_batch_tokens: int = 768  # a short run needs many steps more than large ones
+    rate_factor: float = 1.0  # times the rate that suits the model's width
+    decay_passes: float | None = None  # weight decay forgets in so many passes over the data
+    prefers_muon: bool = False
+    has_rising_dropout: bool = False  # in a task from `from_examples` that was given no `dropout`
+    most_passes: int | None = None  # when neither minutes nor epochs are given
+    monitor: str = "val_loss"  # the others are better when higher
+    evaluated: tuple[str, ...] = ()  # scores of the task's `evaluate` that each validation adds
+    compares_rows: bool = False  # in its loss, so that a batch cannot be split
+
+    def for_model(self, model: BaseModel) -> "Recipe":
+        if model.fine_tuning_rate is None and model.hidden_dim <= _WIDEST_TUNED:
+            return self
+        plain = dataclasses.replace(self, prefers_muon=False, has_rising_dropout=False)
+        if model.fine_tuning_rate is None:
+            return plain
+        tokens = self.fine_tuning_batch_tokens
+        return dataclasses.replace(plain, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
+
+
+def seed_for_batches(model: BaseModel) -> int:
+    return workers_of(model).from_chief(random.randrange(2**31))
+
+
+def checked_choices(given: dict[str, Any]) -> dict[str, Any]:
+    """Those of a `Plan`'s fields that are not None."""
+    check = {
+        "minutes": checks.check_positive,
+        "learning_rate": checks.check_positive,
+        "optimizer": lambda name, value: checks.check_choice(name, value, OPTIMIZERS),
+        "seed": lambda name, value: checks.check_count(name, value, minimum=0),
+    }
+    choices = {
+        name: check.get(name, checks.check_count)(name, value)
+        for name, value in given.items()
+        if value is not None
+    }
+    if {"minutes", "epochs"} <= choices.keys():
+        raise invalid("minutes", f"and {spelled('epochs')} are two lengths. Give one, not both.")
+    return choices
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    optimizer: str
+    learning_rate: float
+    batch_tokens: int
+    accumulate: int
+    seed: int
+    minutes: float | None = None
+    epochs: int | None = None
+
+    @classmethod
+    def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel) -> "Plan":
+        if recipe.compares_rows and choices.get("accumulate", 1) > 1:
+            raise invalid(
+                "accumulate",
+                "cannot split a batch whose texts are told apart from each other. Raise "
+                f"{spelled('batch_tokens')} instead.",
+            )
+        usual = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
+        uses_muon = choices.get("optimizer", usual) == "muon" and recipe.prefers_muon
+        peak = pace_of(model).muon_rate if uses_muon else pace_of(model).peak_rate
+        plan = cls(
+            usual, recipe.rate_factor * peak, recipe.batch_tokens, 1, seed_for_batches(model)
+        )
+        return dataclasses.replace(plan, **choices)
+
+    @property
+    def batching(self) -> Batching:
+        return Batching(self.batch_tokens, True, self.seed, self.accumulate)
+
+    @property
+    def time_limit(self) -> float | None:
+        return None if self.epochs else self.minutes or _DEFAULT_MINUTES
+
+    def rounds(self, recipe: Recipe, steps_per_pass: int) -> tuple[int, int]:
+        """The most rounds, each of which ends with a validation, and the steps of one."""
+        if self.epochs is not None:
+            return self.epochs, steps_per_pass
+        at_least = max(steps_per_pass, _FEWEST_STEPS)
+        steps = min(at_least, _MOST_STEPS)
+        if self.minutes is None and recipe.most_passes is not None:
+            return math.ceil(recipe.most_passes * at_least / steps), steps
+        return _ENDLESS, steps
+
+    def new_optimizer(
+        self, recipe: Recipe, model: BaseModel, steps_per_pass: int
+    ) -> keras.Optimizer:
+        decay, passes = pace_of(model).weight_decay, recipe.decay_passes
+        if passes is not None:
+            decay = optimizers.weight_decay_over(passes * steps_per_pass, self.learning_rate)
+        return optimizers.named_optimizer(
+            self.optimizer, self.learning_rate, decay, spares_norms=passes is not None
+        )

@@ -1,0 +1,100 @@
+"""Whether a run may go on from its checkpoint, and whether all workers have the same run."""
+
+import dataclasses
+import json
+import zlib
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.backend.workers import Workers
+from keras_transformer_blocks.errors import UsageError, mistake, spelled
+from keras_transformer_blocks.runs.checkpoint import Checkpoint, Position
+from keras_transformer_blocks.runs.job import Job
+from keras_transformer_blocks.runs.plan import Plan
+from keras_transformer_blocks.runs.token_cache import digest_of
+
+_FIXED_IN_A_RUN = ("optimizer", "batch_tokens", "accumulate", "seed")
+_BLOWN_UP = 100  # times a run's first loss
+_ANEW = "Start anew, with `--overwrite` (in Python, `overwrite=True`) in place of `--resume`"
+
+
+def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
+    """Only the rate and the length may change, which leaves the batches as they were."""
+    record, plan = start.record, start.plan
+    saved = {**record["model"]["config"], **record["made_with"], **record["settings"], **vars(plan)}
+    saved |= {"task": record["task"], "start": saved.get("--from")}
+    if start.position.exposure is not None:
+        saved["dropout"] = None  # it rises
+    fixed = {name: choices[name] for name in _FIXED_IN_A_RUN if name in choices}
+    for name, value in {**job.asked, **fixed}.items():
+        if value != saved.get(name):
+            before = "the default" if saved.get(name) is None else saved[name]
+            raise mistake(
+                name,
+                f"A resumed run cannot change {spelled(name)} from {before} to {value}. Leave "
+                "that out, or start anew in another folder.",
+            )
+    own, other = ("minutes", "epochs") if plan.epochs is None else ("epochs", "minutes")
+    if other in choices:
+        raise mistake(other, f"This run counts {own}, so give its length with {spelled(own)}.")
+    is_same_model = _identity_of(job.task.model) == _identity(record["model"]["config"])
+    if not is_same_model or record["tokenizing"] != job.tokenizing:
+        raise UsageError(
+            "The checkpoint is of another model, tokenizer or task. To resume it, take the task "
+            "from `ktb.load` of the checkpoint's file."
+        )
+    is_rescue = choices.get("learning_rate", plan.learning_rate) < plan.learning_rate
+    if is_rescue and _has_blown_up(start.position):
+        raise mistake("resume", f"The weights in {start.path} have diverged. {_ANEW}.")
+    for name in ("training", "validation"):
+        digest = digest_of(job.examples[name]()) if name in job.examples else ""
+        if digest != record["examples"].get(name):
+            raise UsageError(
+                f"These are not the {name} examples that {start.path} was made with. Give the same "
+                "ones, or start anew in another folder. Without `--valid`, `ktb train` divides its "
+                "examples as `ktb.data.hold_out` does."
+            )
+    return dataclasses.replace(plan, **choices)
+
+
+def way_on(plan: Plan, start: Checkpoint | None, saved: Position | None) -> str:
+    """What to do after a loss that is not finite. Weights diverge long before they overflow."""
+    lower = f"a learning rate below {plan.learning_rate:g}"
+    if saved is None:
+        return f"Use {lower}."
+    if _has_blown_up(saved) or (start and plan.learning_rate < start.plan.learning_rate):
+        return f"The checkpoint's weights have diverged too. {_ANEW}, and with {lower}."
+    return f"Go on from step {saved.steps:,} with `--resume` and {lower}."
+
+
+def _has_blown_up(position: Position) -> bool:
+    losses = [
+        each[name] for each in position.history for name in ("loss", "val_loss") if name in each
+    ]
+    return bool(losses) and losses[-1] > _BLOWN_UP * max(losses[0], 1)
+
+
+def check_workers_agree(workers: Workers, model: keras.Model, work: Any) -> None:
+    if workers.count == 1:
+        return
+    checksum = zlib.crc32(json.dumps([work, _identity_of(model)]).encode())
+    for weight in model.weights:  # only first values are shared, and loading replaces those
+        checksum = zlib.crc32(weight.numpy().tobytes(), checksum)
+    if not workers.agree_on(checksum):
+        raise UsageError(
+            "The workers differ in their examples, their settings or the model that they start "
+            "from. Give each the same files and the same command."
+        )
+
+
+def _identity_of(model: keras.Model) -> Any:
+    return _identity(keras.saving.serialize_keras_object(model)["config"])
+
+
+def _identity(config: Any) -> Any:
+    """Without what may differ between two makings of one model."""
+    if isinstance(config, dict):
+        free = ("name", "dtype", "shared_object_id", "module", "build_config")
+        return {key: _identity(value) for key, value in config.items() if key not in free}
+    return list(map(_identity, config)) if isinstance(config, list | tuple) else config

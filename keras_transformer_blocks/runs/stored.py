@@ -1,0 +1,137 @@
+"""A finished run in its folder: everything that is needed to load a task again."""
+
+import dataclasses
+import json
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.runs import folder as files
+from keras_transformer_blocks.runs.folder import CHECKPOINT, HISTORY, MANIFEST, MODEL, naming_damage
+from keras_transformer_blocks.runs.model_config import check_model_config
+from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.imported import ImportedTokenizer
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+_TOKENIZERS = {
+    (name, f"{name}{kind.file_suffix}"): kind
+    for name in files.TOKENIZERS
+    for kind in (SentencePieceTokenizer, ImportedTokenizer)
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    task: str
+    model: keras.Model
+    tokenizers: dict[str, Tokenizer]  # by the name of the task's argument
+    settings: dict[str, Any]  # the task's other arguments
+    history: list[dict[str, float]]
+
+
+def start_manifest(run: Run, draft: Path) -> dict[str, Any]:
+    """Save the tokenizers, and return what a run folder and a checkpoint both record."""
+    names = {name: f"{name}{each.file_suffix}" for name, each in run.tokenizers.items()}
+    for name, tokenizer in run.tokenizers.items():
+        tokenizer.save(draft / names[name])
+    own = {"task": run.task, "tokenizers": names, "settings": run.settings}
+    return {"format_version": FORMAT_VERSION, **own}
+
+
+def write_run(folder: Path, run: Run, keeps_checkpoint: bool = False) -> None:
+    """In a `claimed` folder, in place of any run that is there."""
+    with files.staging(folder) as draft:
+        _save_model(run.model, draft / MODEL)
+        manifest = start_manifest(run, draft)
+        names = [MODEL, *manifest["tokenizers"].values()]
+        manifest["crc32"] = {name: files.crc32(draft / name) for name in names}
+        if run.history:
+            (draft / HISTORY).write_text(json.dumps(run.history) + "\n")
+            names.append(HISTORY)
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        outdated = [name for name in files.FILES if name != CHECKPOINT or not keeps_checkpoint]
+        files.put_in_place(draft, [*names, MANIFEST], outdated)
+
+
+def _save_model(model: keras.Model, path: Path) -> None:
+    """As `model.save(path)`, which would first hold a second copy of all weights in memory."""
+    parts = path.with_suffix("")
+    model.save(parts, zipped=False)
+    with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
+        for part in sorted(parts.rglob("*")):
+            if part.is_file():
+                archive.write(part, part.relative_to(parts))
+
+
+class FinishedRun:
+    """Only `run` builds anything."""
+
+    def __init__(self, path: Path) -> None:
+        if not (path / MANIFEST).is_file():
+            reason = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
+            raise FileNotFoundError(
+                f"{path} is not a run folder: {reason}. Give the folder that training wrote. A "
+                "Hugging Face model needs `ktb import` first (in Python, `ktb.pretrained.load`)."
+            )
+        self.path, self.record = path, checked_manifest((path / MANIFEST).read_bytes(), path)
+
+    def run(self, dtype: str) -> Run:
+        """The model is in float32, as it was saved."""
+        folder, record = self.path, self.record
+        with naming_damage(folder):
+            for path in (folder / name for name in (MODEL, *record["tokenizers"].values())):
+                if not path.is_file() or files.crc32(path) != record["crc32"][path.name]:
+                    raise UsageError(f"{path.name} is missing, or is not the file that was saved.")
+            with zipfile.ZipFile(folder / MODEL) as archive:
+                size = checked_size(archive)
+                check_model_config(json.loads(archive.read("config.json")), size)
+            tokenizers = load_tokenizers(record, folder)
+            model = keras.saving.load_model(folder / MODEL, compile=False, safe_mode=True)
+        return Run(record["task"], model, tokenizers, record["settings"], self._history())
+
+    def _history(self) -> list[dict[str, float]]:
+        path = self.path / HISTORY
+        try:
+            return list(map(dict, files.json_in(path))) if path.exists() else []
+        except files.DAMAGE as error:
+            warnings.warn(f"{path} is damaged, but the model needs none: {error}", stacklevel=2)
+            return []
+
+
+def checked_manifest(content: bytes, place: Path) -> dict[str, Any]:
+    with naming_damage(place):
+        manifest = json.loads(content)
+        if (version := int(manifest["format_version"])) <= FORMAT_VERSION:
+            check_types(manifest, {"task": str, "tokenizers": dict, "settings": dict})
+            if not set(manifest["tokenizers"].items()) <= _TOKENIZERS.keys():
+                raise UsageError(f"{manifest['tokenizers']} are not a run's tokenizers.")
+            return manifest
+    raise UsageError(
+        f"The run in {place} has format {version}, and this release reads up to "
+        f"{FORMAT_VERSION}. Upgrade keras-transformer-blocks."
+    )
+
+
+def check_types(record: Mapping[str, Any], types: Mapping[str, Any]) -> None:
+    for name, kind in types.items():
+        if not isinstance(record[name], kind):
+            raise UsageError(f"`{name}` cannot be {record[name]!r:.60}.")
+
+
+def checked_size(archive: zipfile.ZipFile) -> int:
+    """Its bytes on disk. Runs are not compressed, and weights hardly shrink if someone does it."""
+    packed = sum(each.compress_size for each in archive.infolist())
+    if sum(each.file_size for each in archive.infolist()) > 100 * packed:
+        raise UsageError("it unpacks to over 100 times its size.")
+    return packed
+
+
+def load_tokenizers(manifest: Mapping[str, Any], folder: Path) -> dict[str, Tokenizer]:
+    named = manifest["tokenizers"].items()
+    return {name: _TOKENIZERS[name, file].load(folder / file) for name, file in named}

@@ -1,0 +1,246 @@
+"""A run from its examples to its folder. `ktb train` and a task's `fit` are calls of `train`."""
+
+import contextlib
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer_blocks.backend.workers import Workers, workers_in
+from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.errors import invalid, spelled
+from keras_transformer_blocks.models.base import dropouts_of, pace_of
+from keras_transformer_blocks.models.composed import can_split_batches
+from keras_transformer_blocks.runs import datasets, resuming, token_cache
+from keras_transformer_blocks.runs.autosave import Autosave
+from keras_transformer_blocks.runs.checkpoint import Checkpoint, write_checkpoint
+from keras_transformer_blocks.runs.folder import CHECKPOINT, MANIFEST, claimed
+from keras_transformer_blocks.runs.job import Job, Trainee
+from keras_transformer_blocks.runs.plan import Plan
+from keras_transformer_blocks.runs.state import RunState
+from keras_transformer_blocks.runs.stored import write_run
+from keras_transformer_blocks.training.progress import ProgressBar, Status
+from keras_transformer_blocks.training.rising_dropout import RisingDropout
+from keras_transformer_blocks.training.schedules import BudgetScheduler
+
+
+def train(
+    prepare: Callable[[Checkpoint | None, Status], Job],
+    choices: dict[str, Any],
+    folder: Path | None,
+    resume: bool,
+    overwrite: bool,
+    verbose: bool = True,
+) -> keras.callbacks.History:
+    """`prepare` gives the job, from any checkpoint to resume. All workers call it."""
+    workers = workers_in(tf.distribute.get_strategy())
+    own_folder = folder if workers.is_chief else None  # only the chief writes
+    with contextlib.ExitStack() as stack:
+        status = stack.enter_context(Status(verbose))
+        start = stack.enter_context(_opened(folder, resume, overwrite, workers)) if folder else None
+        job = prepare(start, status)
+        task, model = job.task, job.task.model
+
+        # The plan is new, or the checkpoint's if this is the same run.
+        status.doing = "Tokenizing the examples."
+        if start is None:
+            plan = Plan.new(choices, job.recipe, model)
+            if resume:
+                anew = f"{folder} has no checkpoint yet, so training starts from the beginning."
+                warnings.warn(anew, stacklevel=3)
+        else:
+            with workers.failing_together():
+                plan = resuming.resumed_plan(start, job, choices)
+            task.made_with, task.rising_dropout = start.record["made_with"], None
+            if start.position.exposure is not None:
+                task.rising_dropout = RisingDropout(model, dropouts_of(model))
+                task.rising_dropout.exposure = start.position.exposure
+        if job.greeting:
+            status.say(job.greeting)
+
+        # Examples become ids, once, and ids become batches.
+        with workers.failing_together():
+            ids, held, validation = None, None, None
+            if start and own_folder:
+                digest = start.record["examples"]["training"]
+                ids = token_cache.cached_in(own_folder, job.tokenizing, digest)
+            examples = job.examples["training"]()
+            ids = ids or token_cache.tokenized(examples, job.encode, own_folder, job.tokenizing)
+            if "validation" in job.examples:
+                held = token_cache.tokenized(job.examples["validation"](), job.encode)
+                in_order = Batching(plan.batch_tokens, shuffle=False, seed=0)
+                validation = datasets.by_pass(job.batches(held.columns, in_order))
+        digests = {"training": ids.digest, "validation": held.digest if held else ""}
+        record = {"plan": vars(plan), "examples": digests, "tokenizing": job.tokenizing}
+        resuming.check_workers_agree(workers, model, [record, folder is None])
+        batches = job.batches(ids.columns, plan.batching)
+
+        # The optimizer, the schedule, and what keeps track of the run
+        status.doing = "Compiling the model."
+        model.compile(plan.new_optimizer(job.recipe, model, batches.per_pass))
+        model.optimizer.build(model.trainable_variables)
+        schedule = BudgetScheduler(plan.time_limit, warmup_steps=pace_of(model).warmup_steps)
+        schedule.compiling_steps = batches.shapes or 1
+        state = RunState(task, schedule, job.recipe.monitor, batches.per_pass)
+        saved = start.position if start else None
+
+        def save() -> None:
+            nonlocal saved
+            position, arrays = state.snapshot()
+            whole = {**record, "made_with": task.made_with, "position": vars(position)}
+            with workers.failing_together():
+                if own_folder:
+                    write_checkpoint(own_folder, job.as_run(), whole, arrays)
+            saved = position
+
+        autosave = Autosave(save, workers)
+        callbacks = [schedule, *stack.enter_context(_step_options(task, plan, batches))]
+        callbacks += [*job.callbacks, *state.keepers()]
+        callbacks += [ProgressBar(status, schedule, batches.per_pass)] if verbose else []
+        if folder:
+            callbacks.append(autosave)  # last, when all the state of a step or a round is in place
+            stack.enter_context(autosave.catching_signals())
+        rounds, steps = plan.rounds(job.recipe, batches.per_pass)
+        every = _AcrossFits(callbacks, model=model, epochs=rounds, steps=steps, verbose=0)
+
+        try:
+            every.begin()
+            if start:
+                _go_on_from(start, state, batches, status)
+            _fit_the_rest(state, batches, validation, every)
+            every.end({name: values[-1] for name, values in state.history.history.items()})
+            if folder:
+                status.doing = "Writing the run folder."
+                finished = job.as_finished_run()  # all workers make a mirrored copy
+                with workers.failing_together():
+                    if own_folder:
+                        write_run(own_folder, finished, keeps_checkpoint=saved is not None)
+                        token_cache.remove_cache(own_folder)
+                saved = None
+                autosave.stop_if_signaled()
+        except FloatingPointError as error:
+            raise FloatingPointError(f"{error} {resuming.way_on(plan, start, saved)}") from error
+        except BaseException:
+            if saved and own_folder:
+                warnings.warn(
+                    f"{own_folder / CHECKPOINT} holds the run up to step {saved.steps:,}. Go on "
+                    "from there with `--resume` (in Python, `resume=True`).",
+                    stacklevel=3,
+                )
+            raise
+    model.history = state.history
+    return state.history
+
+
+@contextlib.contextmanager
+def _opened(
+    folder: Path, resume: bool, overwrite: bool, workers: Workers
+) -> Iterator[Checkpoint | None]:
+    """Hold the folder, and give all workers its checkpoint if that is to be resumed."""
+    if resume and overwrite:
+        raise invalid("resume", f"and {spelled('overwrite')} contradict. Give one, not both.")
+    path = folder / CHECKPOINT
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes] | None = None
+        with workers.failing_together():
+            if workers.is_chief:
+                if resume and not path.is_file() and (folder / MANIFEST).exists():
+                    raise FileExistsError(
+                        f"The run in {folder} has no checkpoint to resume. Train a copy of it "
+                        f"further with `--from {folder}`, or replace it with `--overwrite`."
+                    )
+                resume = resume and path.is_file()
+                stack.enter_context(claimed(folder, overwrite or resume))
+                stack.callback(lambda: None if path.exists() else token_cache.remove_cache(folder))
+                file = stack.enter_context(path.open("rb")) if resume else None
+        if not workers.from_chief(file is not None):
+            yield None
+            return
+        file = file or stack.enter_context(tempfile.TemporaryFile())
+        workers.copy_from_chief(file)  # so the workers need no shared disk
+        yield Checkpoint(file, path)
+
+
+@contextlib.contextmanager
+def _step_options(task: Trainee, plan: Plan, batches: Batches) -> Iterator[list[Any]]:
+    """Accumulation and rising dropout, and the callbacks that they need."""
+    model, tokens = task.model, plan.batch_tokens * plan.accumulate
+    if plan.accumulate > 1 and not can_split_batches(model):
+        raise invalid("accumulate", "cannot split the loss that this model computes itself.")
+    model.batch_parts = plan.accumulate
+    try:
+        if task.rising_dropout is None:
+            yield []
+        else:
+            with task.rising_dropout.during_fit(batches.per_pass, tokens) as rising:
+                yield [rising]
+    finally:
+        model.batch_parts = 1
+        model.make_train_function(force=True)  # the traced one has these options in it
+
+
+class _AcrossFits(keras.callbacks.CallbackList):
+    """Keras starts only at a whole epoch, so a broken one takes a `fit()` of its own.
+
+    The callbacks see one run all the same.
+    """
+
+    def begin(self) -> None:
+        super().on_train_begin()
+
+    def end(self, logs: Any) -> None:
+        super().on_train_end(logs)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        pass
+
+    on_train_end = on_train_begin
+
+
+def _go_on_from(start: Checkpoint, state: RunState, batches: Batches, status: Status) -> None:
+    state.go_to(start.position)
+    schedule = state.schedule
+    if state.is_over:
+        status.say("The run has had all its training. For more, give it more minutes or epochs.")
+    else:
+        status.say(
+            f"Resuming after step {schedule.steps:,}, at {schedule.progress:.0%} of the run."
+        )
+        # XLA compiles the first shape that it meets, which must be the one it was before.
+        first = datasets.from_step(batches, 0).take(schedule.compiling_steps)
+        state.model.fit(first, shuffle=False, verbose=0)
+    state.restore_variables(start)
+
+
+def _fit_the_rest(state: RunState, batches: Batches, validation: Any, every: _AcrossFits) -> None:
+    model, rounds, round_steps = state.model, state.params["epochs"], state.params["steps"]
+
+    def fit(last_round: int, steps: int) -> None:
+        model.fit(
+            datasets.from_step(batches, state.schedule.steps),
+            initial_epoch=state.rounds,
+            epochs=last_round,
+            steps_per_epoch=steps,
+            validation_data=validation,
+            callbacks=every,
+            shuffle=False,  # the dataset does
+            verbose=0,
+        )
+
+    model.stop_training = False
+    done = state.schedule.steps - state.validated_steps  # of a round that was broken off
+    if 0 < done < round_steps and not state.is_over:
+        fit(state.rounds + 1, round_steps - done)
+    elif done:  # only its validation is left
+        every.on_epoch_begin(state.rounds)
+        logs = {"loss": state.loss}
+        if validation is not None:
+            scores = model.evaluate(validation, callbacks=every, return_dict=True)
+            logs.update({f"val_{name}": score for name, score in scores.items()})
+        every.on_epoch_end(state.rounds, logs)
+    if not (state.is_over or model.stop_training):
+        fit(rounds, round_steps)

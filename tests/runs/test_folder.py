@@ -1,0 +1,128 @@
+"""A run folder among a user's own files, and one that someone else has changed."""
+
+import json
+import shutil
+import zipfile
+import zlib
+
+import pytest
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks import folders
+from keras_transformer_blocks.cli.main import run
+from keras_transformer_blocks.errors import UsageError
+from tests.release.store import STORED
+from tests.runs.test_checkpoints import RUN, T, new
+
+MINE = [".draft-chapter1/a.txt", ".draft-12345678-12345678/a", ".tokens/ids", ".lock", "notes.txt"]
+
+
+def put_mine(folder, names=MINE):
+    for path in (folder / name for name in names):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+
+
+def files_in(folder):
+    return {p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED / "format-1" / "classify", tmp_path / "run")
+
+
+@pytest.mark.parametrize("corpus", ["mistyped.tsv", "notes.txt"])
+@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--resume"]])
+def test_a_failed_command_leaves_the_folder_as_it_was(tmp_path, corpus, flags):
+    put_mine(tmp_path)
+    command = ["train", "classify", "--train", str(tmp_path / corpus), "--out", str(tmp_path)]
+    assert run([*command, *flags]) == 2
+    assert files_in(tmp_path) == {*MINE}
+
+
+def test_a_whole_run_deletes_nothing_that_it_did_not_write(tmp_path):
+    alike = ["model.keras", "history.json", "target_tokenizer.model", "checkpoint.zip"]
+    put_mine(tmp_path, MINE + alike)
+    examples = [("a dog", "a"), ("a cat", "b")]
+    task = new(T.TextClassifier, examples)
+    with pytest.warns(UserWarning, match="kept as") as caught:
+        task.fit(examples, folder=tmp_path, overwrite=True, **{**RUN, "epochs": 1})
+    mine = {name for name in files_in(tmp_path) if (tmp_path / name).read_bytes() == b"mine"}
+    kept = {"model.old1.keras", "history.old1.json", "checkpoint.old1.zip"}
+    assert mine == {*MINE, *kept, "target_tokenizer.model"} and len(caught) >= len(kept)
+    before = files_in(tmp_path)
+    ktb.load(tmp_path).save(tmp_path, overwrite=True)
+    assert files_in(tmp_path) == before - {"checkpoint.zip"}
+
+
+def test_the_draft_of_a_killed_process_is_cleared(stored):
+    before, draft = files_in(stored), folders.new_working_folder(stored, ".draft")
+    (draft / "model.keras").write_text("half")
+    ktb.load(stored).save(stored, overwrite=True)
+    assert files_in(stored) == before
+
+
+@pytest.mark.parametrize("name", [".lock", ".draft.keras-transformer-blocks.lock"])
+def test_a_lock_that_is_a_link_makes_no_file_elsewhere(stored, tmp_path, name):
+    (stored / name).symlink_to(tmp_path / "outside")
+    with pytest.raises(UsageError, match="is a link"):
+        ktb.load(stored).save(stored, overwrite=True)
+    assert not (tmp_path / "outside").exists()
+
+
+def edit_json(content, change):
+    change(value := json.loads(content))
+    return json.dumps(value)
+
+
+def edit_member(path, member, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in {**members, member: edit_json(members[member], change)}.items():
+            archive.writestr(name, content)
+
+
+def edit_manifest(folder, change):
+    (folder / "task.json").write_text(edit_json((folder / "task.json").read_bytes(), change))
+
+
+@pytest.fixture
+def never_built(monkeypatch):
+    monkeypatch.setattr(ktb.layers.Encoder, "__init__", lambda *_, **__: pytest.fail("built"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"task": []}, "`task` cannot be"),
+        ({"task": "summarize"}, "Upgrade"),
+        ({"settings": None}, "`settings` cannot be"),
+        ({"tokenizers": {"tokenizer": "../tokenizer.model"}}, "not a run's tokenizers"),
+        ({"tokenizers": {"tokenizer": []}}, "damaged"),
+        ({"crc32": []}, "damaged"),
+        ({"format_version": "one"}, "damaged"),
+    ],
+)
+def test_a_foreign_manifest_is_refused(stored, never_built, change, message):
+    edit_manifest(stored, lambda manifest: manifest.update(change))
+    with pytest.raises(UsageError, match=message):
+        ktb.load(stored)
+
+
+@pytest.mark.parametrize(
+    "size", ["vocabulary_size", "hidden_dim", "num_layers", "intermediate_dim", "head_dim"]
+)
+def test_a_config_that_is_larger_than_its_file_is_refused(stored, tmp_path, never_built, size):
+    def enlarge(model):
+        model["config"][size] = 60_000_000
+
+    edit_member(stored / "model.keras", "config.json", enlarge)
+    checksum = zlib.crc32((stored / "model.keras").read_bytes())
+    edit_manifest(stored, lambda manifest: manifest["crc32"].update({"model.keras": checksum}))
+    checkpoint = shutil.copy(STORED / "format-1" / "unfinished" / "checkpoint.zip", tmp_path)
+    edit_member(checkpoint, "checkpoint.json", lambda record: enlarge(record["model"]))
+    for path in (stored, checkpoint):
+        with pytest.raises(UsageError, match=r"damaged: its model's config needs over"):
+            ktb.load(path)
