@@ -9,7 +9,7 @@ import tensorflow as tf
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks import choices
 from keras_transformer_blocks.layers.position_option import POSITIONS
-from keras_transformer_blocks.models.presets import PRESETS
+from keras_transformer_blocks.models.presets import PRESETS, TRANSFORMER_CHANGES
 from tests.helpers import small_transformer
 
 
@@ -37,4 +37,5 @@ def test_a_mistake_keeps_its_class_through_a_traced_call():
 
 
 def test_the_command_line_offers_each_preset_and_position():
-    assert tuple(PRESETS) == choices.PRESETS and tuple(POSITIONS) == choices.POSITIONS
+    assert tuple(PRESETS | TRANSFORMER_CHANGES) == choices.PRESETS
+    assert tuple(POSITIONS) == choices.POSITIONS

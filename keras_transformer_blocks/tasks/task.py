@@ -372,7 +372,7 @@ def options_of(task: Task) -> Mapping[str, Any]:
 
 
 def as_run(task: Task) -> Run:
-    tokenizers = {"tokenizer": task.tokenizer}
+    tokenizers: dict[str, Any] = {"tokenizer": task.tokenizer}
     if (target := getattr(task, "target_tokenizer", task.tokenizer)) is not task.tokenizer:
         tokenizers["target_tokenizer"] = target
     settings = {name: getattr(task, name) for name in ("max_length", *task._traits.settings)}

@@ -194,7 +194,7 @@ def test_a_diverged_run_has_a_way_on(labeled, tmp_path, monkeypatch):
     run = {**RUN, "epochs": 99, "folder": tmp_path}
     with pytest.raises(FloatingPointError, match=r"diverged too. Start anew.*rate below 100\."):
         new(T.TextClassifier, labeled).fit(labeled, learning_rate=100, **run)
-    with pytest.raises(ValueError, match="have diverged. Start anew, with `--overwrite`"):
+    with pytest.raises(ValueError, match=r"have diverged. Start anew, with `--overwrite`"):
         resume(tmp_path, labeled, learning_rate=1e-3)
     history = new(T.TextClassifier, labeled).fit(labeled, overwrite=True, **{**run, "epochs": 2})
     assert history.history["loss"][-1] < 1

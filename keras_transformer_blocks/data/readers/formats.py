@@ -15,7 +15,7 @@ from keras_transformer_blocks.data.readers.workbook import sheet_rows
 from keras_transformer_blocks.errors import UsageError, invalid
 
 _BY_BEGINNING = {
-    "XLIFF": r"(?s)\s*(<\?xml.*?)?<(\w+:)?xliff\b",
+    "XLIFF": r"(?s)\s*(<[?!].*?)?<(\w+:)?xliff\b",
     "TMX": r"\s*<(\?xml|tmx|!DOCTYPE\s+tmx)\b",
     "PO": r'(\s*\n)?(#.*\n\s*)*msg(id|ctxt) +"',
     "JSON": r'\s*\[\s*\{\s*"',

@@ -74,7 +74,7 @@ def test_parquet_classes_have_their_names(tmp_path):
     records = [{"text": "a", "label": n, "tokens": ["a"], "ner_tags": [1]} for n in (1, -1)]
     features = {"label": classes, "ner_tags": {"_type": "Sequence", "feature": classes}}
     as_parquet(path := tmp_path / "a.parquet", records, features)
-    assert ktb.data.read_conll(path) == [(["a"], ["B-x"])] * 2
+    assert ktb.data.read_conll(path, columns=["tokens", "ner_tags"]) == [(["a"], ["B-x"])] * 2
     with pytest.warns(UserWarning, match=r"1 without a label \(first at record 2"):
         assert ktb.data.read_labeled(path) == [("a", "B-x")]
 
