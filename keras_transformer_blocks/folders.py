@@ -42,13 +42,17 @@ def draft_in(parent: Path, prefix: str) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def lock_in(folder: Path, prefix: str) -> Path:
+    return folder / f"{prefix}.keras-transformer-blocks.lock"
+
+
 @contextlib.contextmanager
 def locked(folder: Path, prefix: str, wait: bool = False) -> Iterator[None]:
     """Make and hold a folder, and clear the drafts of a killed process. If it stays empty, it goes.
 
     The thread that holds it may enter again.
     """
-    path = Path(os.path.realpath(folder), f"{prefix}.keras-transformer-blocks.lock")
+    path = lock_in(Path(os.path.realpath(folder)), prefix)
     made = [each for each in path.parents if not os.path.lexists(each)]
     if not (nearest := path.parents[len(made)]).is_dir():
         raise NotADirectoryError(f"{nearest} is a file, so nothing can be written in it.")

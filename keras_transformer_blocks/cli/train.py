@@ -36,6 +36,7 @@ def train(arguments: argparse.Namespace) -> None:
     arguments.start = arguments.start and str(Path(arguments.start))
     if arguments.tensorboard is not None:
         require("tensorboard", "tensorboard", "`--tensorboard`")
+        Path(arguments.tensorboard).mkdir(parents=True, exist_ok=True)
 
     def prepare(start: Checkpoint | None, status: Status) -> Job:
         if arguments.seed is not None:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import warnings
 import zipfile
 import zlib
@@ -28,7 +29,8 @@ _DRAFT = ".draft"
 @contextlib.contextmanager
 def claimed(folder: Path, overwrite: bool) -> Iterator[None]:
     """Hold the folder for writing. It raises now, rather than after hours of training."""
-    if links := [path for path in folder.glob(".*lock") if path.is_symlink()]:
+    locks = (folder / ".lock", folders.lock_in(folder, _DRAFT))  # the first release's, and today's
+    if links := [path for path in locks if path.is_symlink()]:
         raise UsageError(f"{links[0]} is a link, which no run's lock is. Choose another folder.")
     with folders.locked(folder, _DRAFT):
         taken = [name for name in FILES if os.path.lexists(folder / name)]
@@ -74,10 +76,12 @@ def put_in_place(draft: Path, names: Collection[str], outdated: Collection[str] 
 def _was_written_here(path: Path) -> bool:
     with contextlib.suppress(*DAMAGE):
         if path.name == CHECKPOINT:
-            return path.is_file() and zipfile.Path(path, RECORD).exists()
+            record = json.loads(zipfile.Path(path, RECORD).read_bytes()) if path.is_file() else {}
+            return {"format_version", "task", "position"} <= record.keys()
         checksums = json_in(path.with_name(MANIFEST))["crc32"]
         if path.name == HISTORY:
-            return {"step" in dict(record) for record in json_in(path)} == {True}
+            keys = {re.sub("^val_.*", "loss", key) for record in json_in(path) for key in record}
+            return keys - {"learning_rate"} == {"step", "loss"}
         return path.name == MANIFEST or (path.is_file() and crc32(path) == checksums[path.name])
     return False
 

@@ -56,6 +56,17 @@ def test_a_whole_run_deletes_nothing_that_it_did_not_write(tmp_path):
     assert files_in(tmp_path) == before - {"checkpoint.zip"}
 
 
+def test_files_that_only_look_like_a_runs_are_kept(stored):
+    (stored / "history.json").write_text('[{"step": 1, "note": "mine"}]')
+    with zipfile.ZipFile(stored / "checkpoint.zip", "w") as archive:
+        archive.writestr("checkpoint.json", '{"epoch": 3}')
+    (stored / ".uv.lock").symlink_to("elsewhere")
+    task, before = ktb.load(stored), files_in(stored)
+    task.history = []
+    task.save(stored, overwrite=True)
+    assert files_in(stored) == before
+
+
 def test_the_draft_of_a_killed_process_is_cleared(stored):
     before, draft = files_in(stored), folders.new_working_folder(stored, ".draft")
     (draft / "model.keras").write_text("half")

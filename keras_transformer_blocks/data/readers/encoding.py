@@ -28,6 +28,9 @@ def find_encoding(source: Source, named: str | None) -> str:
     sample = _telling_bytes(source)
     codec = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"] or "utf-8"
     if not (is_xml or sample.isascii() or codec.lower().startswith("utf")):
+        letters = re.sub("[\0-\x7f]", "", sample.decode(errors="replace"))
+        if 2 * letters.count("\ufffd") < len(letters):
+            return "utf-8"  # with a damaged line, which is refused; a guess would spoil all others
         words = re.split(r"[\s,;]", sample.decode(codec, "ignore"))
         shown = " ".join([word[:30] for word in words if not word.isascii()][:5])
         warnings.warn(

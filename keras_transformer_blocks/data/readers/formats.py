@@ -18,10 +18,9 @@ _BY_BEGINNING = {
     "XLIFF": r"(?s)\s*(<[?!].*?)?<(\w+:)?xliff\b",
     "TMX": r"\s*<(\?xml|tmx|!DOCTYPE\s+tmx)\b",
     "PO": r'(\s*\n)?(#.*\n\s*)*msg(id|ctxt) +"',
-    "JSON": r'\s*\[\s*\{\s*"',
 }
 _BY_ENDING = {"tmx": "TMX", "xlf": "XLIFF", "xliff": "XLIFF", "po": "PO", "pot": "PO"}
-_UNITS = {"Parquet": "record", "JSON": "record", "a workbook": "row"}
+_UNITS = {"Parquet": "record", "JSON": "record", "JSON rows": "row", "a workbook": "row"}
 
 
 class DataFile:
@@ -37,11 +36,11 @@ class DataFile:
             return "Parquet"
         if self._source.is_workbook:
             return "a workbook"
-        head = next(self.text.text())[:50_000].replace("\r", "\n")
+        head, ending = next(self.text.text()), self.text.ending
         for name, pattern in _BY_BEGINNING.items():
-            if re.match(pattern, head):
+            if re.match(pattern, head[:50_000].replace("\r", "\n")):
                 return name
-        return _BY_ENDING.get(self.text.ending) or json_file.format_of(self.text) or "text"
+        return _BY_ENDING.get(ending) or json_file.format_of(head, ending) or "text"
 
     @functools.cached_property
     def text(self) -> TextFile:
@@ -54,10 +53,10 @@ class DataFile:
         """Those that are not empty, without spaces around their cells."""
         if self.format == "text":
             return read_rows(self.text, delimiter, is_header)
-        if self.format != "a workbook":
+        if self.format not in ("a workbook", "JSON rows"):
             raise UsageError(f"{self.name} is XML or PO, which holds pairs to translate or embed.")
         self._refuse_delimiter(delimiter)
-        return sheet_rows(self._source)
+        return json_file.rows(self.text) if self.format == "JSON rows" else sheet_rows(self._source)
 
     def records(self, delimiter: str | None = None) -> Records:
         self._refuse_delimiter(delimiter)

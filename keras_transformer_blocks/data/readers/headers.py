@@ -21,7 +21,11 @@ _NAME = re.compile(r"[^\W\d][\w#-]{0,30}|")
 
 
 def is_title(row: Row) -> bool:
-    return sum(map(bool, row.cells)) < 2
+    return _width(row) < 2
+
+
+def _width(row: Row) -> int:
+    return sum(map(bool, row.cells))
 
 
 def is_known_header(cells: list[str], columns: Columns, place: str) -> bool:
@@ -45,12 +49,17 @@ def find_header(
     # A title may have several cells. It ends at a blank line, or at the languages' whole names.
     gaps = [row for before, row in itertools.pairwise(rows[:6]) if row.line > before.line + 1]
     named = [r for r in rows if any(len(r.cells[n]) > 3 for n in columns.language_places(r.cells))]
-    for row in (each for each in (rows[0], *gaps[:1], *named[:1]) if each not in data):
+    later = [] if _keeps_row(rows[0].cells, columns) else [*gaps[:1], *named[:1]]
+    # Two rows as wide as a later one are no title, but the beginning of a word list.
+    unsure = [r for r in later if [*map(_width, rows[: rows.index(r)])].count(_width(r)) > 1]
+    for row in (each for each in (rows[0], *later) if each not in data and each not in unsure):
         if places := _places_under(file, row, rows[rows.index(row) + 1 :], columns):
             return row, places
     if columns.named and not columns.numbers:
         raise columns.not_found(file.at(rows[0].line), rows[0].cells)
-    if doubt := _doubt(rows, columns, has_gap=gaps == rows[1:2], has_tags=bool(data)):
+    if headers := [row for row in unsure if columns.language_places(row.cells)]:
+        warnings.warn(f"{file.at(headers[0].line)}: {_as_example(headers[0].cells)}", stacklevel=2)
+    elif doubt := _doubt(rows, columns, has_gap=gaps == rows[1:2], has_tags=bool(data)):
         warnings.warn(f"{file.at(rows[0].line)}: {doubt}", stacklevel=2)
     return None, columns.numbers or (0, 1)
 
@@ -100,13 +109,17 @@ def _heads_numbers(cells: list[str], below: list[Row]) -> bool:
     return has_numbers and all(map(_NAME.fullmatch, cells))
 
 
+def _as_example(cells: list[str]) -> str:
+    return (
+        f"{[cell[:30] for cell in cells[:10]]} is read as an example. If it is a header, name two "
+        "of its cells with `--columns`; if it is a title, remove it."
+    )
+
+
 def _doubt(rows: list[Row], columns: Columns, has_gap: bool, has_tags: bool) -> str | None:
     """Of a table that is read without a header."""
     first, below = rows[0].cells, [row.cells for row in rows[1:]]
-    as_example = (
-        f"{[cell[:30] for cell in first[:10]]} is read as an example. If it is a header, name two "
-        "of its cells with `--columns`; if it is a title, remove it."
-    )
+    as_example = _as_example(first)
     if _keeps_row(first, columns):
         return as_example if _names_columns(first) else None
     if columns.languages is not None and not has_tags:

@@ -1,9 +1,11 @@
 """The records of JSON Lines, or of one JSON array."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from keras_transformer_blocks.data.readers.cells import Row
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.errors import UsageError
 
@@ -14,11 +16,16 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def format_of(file: TextFile) -> str | None:
-    first, *others = next(file.text()).strip().split("\n", 1)
-    if file.ending == "json" and not (others and record_in(first)):
-        return "JSON"
-    return "JSON Lines" if file.ending in ("jsonl", "ndjson") or record_in(first) else None
+def format_of(head: str, ending: str) -> str | None:
+    first, *others = head.strip().split("\n", 1)
+    if ending == "json" and not (others and record_in(first)):
+        return "JSON rows" if re.match(r"\s*\[\s*\[", head) else "JSON"
+    if re.match(r'\s*\[\s*\{\s*"', head):
+        try:  # a line of text may begin with an array too
+            return None if head.strip()[_DECODER.raw_decode(head.strip())[1] :] else "JSON"
+        except (ValueError, RecursionError):
+            return "JSON"
+    return "JSON Lines" if ending in ("jsonl", "ndjson") or record_in(first) else None
 
 
 def record_in(line: str) -> dict[str, Any] | None:
@@ -39,14 +46,24 @@ def lines(file: TextFile) -> Records:
 
 
 def array_records(file: TextFile) -> Records:
-    """The array may be an object's `data`. A list in it has numbers as its keys."""
+    for number, record in enumerate(_array(file), 1):
+        yield number, record if isinstance(record, dict) else {"text": record}
+
+
+def rows(file: TextFile) -> Iterator[Row]:
+    for number, row in enumerate(_array(file), 1):
+        if not isinstance(row, list) or not all(isinstance(cell, str | None) for cell in row):
+            raise UsageError(f"{file.name}, row {number}: it must be a list of strings or numbers.")
+        if any(cells := [(cell or "").strip() for cell in row]):
+            yield Row(number, cells)
+
+
+def _array(file: TextFile) -> list[Any]:
+    """It may be an object's `data`."""
     try:
         value = _DECODER.decode("".join(file.text()))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file.name} is not valid JSON: {error}.") from None
     if isinstance(value, dict) and isinstance(value.get("data"), list):
-        value = value["data"]
-    for number, record in enumerate(value if isinstance(value, list) else [value], 1):
-        if isinstance(record, list):
-            record = {str(place): cell for place, cell in enumerate(record, 1)}
-        yield number, record if isinstance(record, dict) else {"text": record}
+        return value["data"]
+    return value if isinstance(value, list) else [value]

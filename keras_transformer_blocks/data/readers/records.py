@@ -39,7 +39,7 @@ def picked(
         if places is not None:
             has_found = True
             yield number, [(keys[place], record[keys[place]]) for place in places]
-        elif has_found:
+        elif has_found or record.get(_NESTED, "") is None:
             skips.add("without one of the two keys", number)
         else:  # the order of keys says nothing of which language is the source
             raise columns.not_found(file.at(number), keys)

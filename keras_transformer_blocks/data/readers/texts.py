@@ -28,7 +28,7 @@ def read_text(
 ) -> Any:
     """Read a whole file to one string, plain or compressed, with every line end as `\\n`.
 
-    Of a table, it gives the texts of `read_documents` with a blank line between them.
+    Of JSON, Parquet or .xlsx, it gives the texts of `read_documents` with a blank line between.
 
     Args:
         encoding: By default as the bytes show.
@@ -39,7 +39,8 @@ def read_text(
         >>> ktb.data.read_text("play.txt")
         'To be,\\nor not'
     """
-    texts = texts_in(path, encoding=encoding)
+    file = DataFile(path, encoding)
+    texts = _texts(file, None, None) if _is_table(file) else _whole(file)
     if not isinstance(texts, SpooledText):
         texts = SpooledText(f"\n\n{text}" if n else text for n, text in enumerate(texts))
     return texts if stream else str(texts)
@@ -77,35 +78,49 @@ def texts_in(
     delimiter: str | None = None,
     encoding: str | None = None,
 ) -> SpooledText | Spool[str]:
-    file, name = DataFile(path, encoding), column or "text"
-    is_table = bool(column or delimiter) or file.format in ("Parquet", "a workbook")
-    is_table = is_table or file.text.ending in ("json", "jsonl", "ndjson")
-    keys: list[str] = []
-    if is_table or file.has_records or file.text.ending in ("csv", "tsv"):
-        try:
-            records = file.records(delimiter) if file.has_records else _rows(file, name, delimiter)
-            first = list(itertools.islice(records, 1))
-        except UsageError:
-            if is_table:
-                raise
-            first = []
-        keys = [key for _, record in first for key in record]
-        if found := [key for key in keys if key.lower() == name.lower()]:
-            skips = Skips(file.name, file.unit)
-            entries = _entries(file, itertools.chain(first, records), found[0])
-            return Spool(entry.cells[0] for entry in skips.complete(entries, ("text",)))
+    return _texts(DataFile(path, encoding), column, delimiter)
+
+
+def _is_table(file: DataFile) -> bool:
+    """CSV, and JSON under another name, may also be meant as plain text."""
+    is_binary = file.format in ("Parquet", "a workbook")
+    return is_binary or file.text.ending in ("json", "jsonl", "ndjson")
+
+
+def _whole(file: DataFile) -> SpooledText:
+    if not any(part.strip() for part in file.text.parts()):
+        raise UsageError(f"There is no text in {file.name}.")
+    return SpooledText(file.text.text())
+
+
+def _texts(file: DataFile, column: str | None, delimiter: str | None) -> SpooledText | Spool[str]:
+    name, is_table = column or "text", bool(column or delimiter) or _is_table(file)
+    if not (is_table or file.format != "text" or file.text.ending in ("csv", "tsv")):
+        return _whole(file)
+    try:
+        records = file.records(delimiter) if file.has_records else _rows(file, name, delimiter)
+        first = list(itertools.islice(records, 1))
+    except UsageError:
+        if is_table:
+            raise
+        first = []
+    keys = [key for _, record in first for key in record]
+    if found := [key for key in keys if key.lower() == name.lower()]:
+        skips = Skips(file.name, file.unit)
+        below = itertools.chain(first if file.has_records else (), records)
+        entries = skips.complete(_entries(file, below, found[0]), ("text",))
+        return Spool(entry.cells[0] for entry in entries)
     lack = f"{file.name} has no column `{name}`{f' among {keys[:30]}' if keys else ''}"
     remedy = "Name the one to read with `--column` (in Python, `read_documents(column=)`)"
     if is_table:
         raise mistake("column", f"{lack}. {remedy}. To read JSON as it is, name the file .txt.")
-    if not any(part.strip() for part in file.text.parts()):
-        raise UsageError(f"There is no text in {file.name}.")
-    if file.format != "text" or file.text.ending in ("csv", "tsv"):
-        warnings.warn(f"{lack}, so all of it is read as plain text. {remedy}.", stacklevel=3)
-    return SpooledText(file.text.text())
+    warnings.warn(f"{lack}, so all of it is read as plain text. {remedy}.", stacklevel=4)
+    return _whole(file)
 
 
 def _rows(file: DataFile, name: str, delimiter: str | None) -> Records:
+    """The header comes first."""
+
     def is_header(cells: list[str]) -> bool:
         return name.lower() in (cell.strip('" ').lower() for cell in cells)
 
@@ -113,12 +128,15 @@ def _rows(file: DataFile, name: str, delimiter: str | None) -> Records:
         delimiter = "," if file.text.ending == "csv" else "\t"  # there is only one column
     rows = file.rows(delimiter, lambda cells: len(cells) > 1 and is_header(cells))
     top = list(itertools.islice(rows, TOP_ROWS))
-    header = next(iter([row for row in top if is_header(row.cells)] or top), None)
-    for line, cells in itertools.chain(top, rows):
-        if header and line > header.line:
-            if any(cells[len(header.cells) :]) and file.format == "text":
-                raise UsageError(f"{file.at(line)}: it has more cells than the header.")
-            yield line, dict(itertools.zip_longest(header.cells, cells[: len(header.cells)]))
+    start = next((place for place, row in enumerate(top) if is_header(row.cells)), 0)
+    for line, cells in itertools.chain(top[start:], rows):
+        header = top[start].cells
+        if any(cells[len(header) :]) and file.format == "text":
+            raise UsageError(
+                f"{file.at(line)}: it has more cells than the header. Put quotation marks around "
+                "a cell that holds the divider."
+            )
+        yield line, dict(itertools.zip_longest(header, cells[: len(header)]))
 
 
 def _entries(file: DataFile, records: Records, key: str) -> Iterator[Entry]:

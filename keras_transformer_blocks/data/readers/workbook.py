@@ -1,6 +1,7 @@
 """The rows of one sheet of an .xlsx workbook."""
 
 import datetime
+import itertools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,12 @@ def sheet_rows(source: Source) -> Iterator[Row]:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
         used = {each.title: each for each in book.worksheets if next(_rows(each, source), None)}
         names = list(used) if source.sheet is None else [source.sheet]
+        tables = [name for name in names if name in used and _has_columns(used[name], source)]
+        if len(names) > len(tables) == 1:  # the others are notes
+            warnings.warn(
+                f"{source.name}: of the sheets {names}, only {tables} is read.", stacklevel=2
+            )
+            names = tables
         if len(names) > 1 or not {*names} <= {*used}:
             raise UsageError(
                 f"{source.name} has text in the sheets {list(used)}. Name one as if the workbook "
@@ -27,6 +34,10 @@ def sheet_rows(source: Source) -> Iterator[Row]:
             )
         for name in names:
             yield from _rows(used[name], source)
+
+
+def _has_columns(sheet: Any, source: Source) -> bool:
+    return any(len(row.cells) > 1 for row in itertools.islice(_rows(sheet, source), 20))
 
 
 def _rows(sheet: Any, source: Source) -> Iterator[Row]:

@@ -77,6 +77,14 @@ def test_a_header_that_gives_no_direction_is_refused(tmp_path, header):
     assert read(tmp_path, "a.csv", text, ktb.data.read_pairs, columns=header.split(",")) == PAIRS
 
 
+@pytest.mark.parametrize("later", ["Thai,Malay", "\nit,es"])
+def test_languages_inside_a_word_list_are_no_header(tmp_path, later):
+    text = f"dog,chien\ncat,chat\n{later}\ncow,vache"
+    with pytest.warns(UserWarning, match="is read as an example.*--columns"):
+        assert len(read(tmp_path, "a.csv", text, ktb.data.read_pairs)) == 4
+    assert len(read(tmp_path, "a.csv", text, ktb.data.read_pairs, columns=["1", "2"])) == 4
+
+
 def test_a_first_row_that_stands_out_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match=r"line 1: \['foo', 'bar'\] is read as an example"):
         read(tmp_path, "a.csv", f"foo,bar\n{table(PAIRS)}", ktb.data.read_pairs)

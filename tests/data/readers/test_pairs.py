@@ -90,6 +90,8 @@ def test_a_line_in_another_encoding_is_found(tmp_path):
     good, bad = "a\tTür\n".encode(), "b\tTür".encode("cp1252")
     with pytest.raises(ValueError, match=r"line 9001: the text is not utf-8.*--encoding"):
         read(tmp_path, good * 9000 + bad)
+    with pytest.raises(ValueError, match="line 101: the text is not utf-8"):
+        read(tmp_path, good * 100 + bad)
     with pytest.warns(UserWarning, match="not valid UTF-8.*TÃ¼r.*--encoding"):
         read(tmp_path, good + bad)
     with pytest.raises(ValueError, match="line 2: the text is not utf-8"):

@@ -124,4 +124,32 @@ def test_a_csv_gives_its_texts_and_plain_text_stays_whole(tmp_path):
     assert ktb.data.read_documents(path.rename(tmp_path / "a.txt")) == ['id,Text\n1,"a, b"\n2,c\n']
     path.write_text("id,body\n1,a\n")
     with pytest.warns(UserWarning, match="no column `text`.*read as plain text.*--column"):
-        assert ktb.data.read_text(path) == "id,body\n1,a\n"
+        assert ktb.data.read_documents(path) == ["id,body\n1,a\n"]
+    path.write_text("text\nHello, world\nBye")
+    with pytest.raises(ValueError, match="line 2: it has more cells"):
+        ktb.data.read_documents(path)
+    assert ktb.data.read_text(path) == "text\nHello, world\nBye"
+
+
+def test_json_rows_are_a_table(tmp_path):
+    for rows in ('[["target", "source"], ["b", 1]]', '[[1, "b"]]'):
+        (path := tmp_path / "a.json").write_text(rows)
+        assert ktb.data.read_pairs(path) == [("1", "b")]
+
+
+def test_lines_that_begin_with_an_array_are_text(tmp_path):
+    (path := tmp_path / "a.txt").write_text('[{"call": 1}]\tone\n[{"call": 2}]\ttwo')
+    assert ktb.data.read_pairs(path) == [('[{"call": 1}]', "one"), ('[{"call": 2}]', "two")]
+
+
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    as_workbook(path := tmp_path / "a.xlsx", notes=[["From May"]], words=[["dog", "Hund"]])
+    with pytest.warns(UserWarning, match=r"only \['words'\] is read"):
+        assert ktb.data.read_pairs(path) == [("dog", "Hund")]
+
+
+def test_a_first_record_may_lack_its_translation(tmp_path):
+    records = [{"translation": None}, {"translation": {"en": "dog", "de": "Hund"}}]
+    with pytest.warns(UserWarning, match="skipped 1"):
+        pairs = ktb.data.read_pairs(saved(tmp_path, "parquet", records), languages=["en", "de"])
+    assert pairs == [("dog", "Hund")]
