@@ -34,7 +34,7 @@ class _Parser(argparse.ArgumentParser):
         for word in own[: own.index("--") if "--" in own else None]:
             name = word.partition("=")[0]
             if re.fullmatch(r"--?[a-zA-Z]\S*", word) and name not in ("-h", *flags):
-                close = "".join(difflib.get_close_matches(name, flags, n=1))
+                close = "".join(difflib.get_close_matches(name, flags, n=1, cutoff=0.81))
                 self.error(f"there is no flag {name}{close and f' (did you mean {close}?)'}")
         names = {flag[2:].replace("-", "_"): flag for flag in flags}
         self.set_defaults(flags={**names, **_OTHER_NAMES})

@@ -13,7 +13,7 @@ from keras_transformer_blocks.decoding.options import (
     check_value,
     given_options,
 )
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 
 NO_TOKEN = -1
@@ -68,7 +68,7 @@ def _as_tensor(name: str, value: Any, batch: Tensor | int) -> Tensor:
     if shape and not (option.per_row and checks.shapes_match(shape, (batch,))):
         rows = f" of the {batch} rows" if isinstance(batch, int) else " row"
         each = f", or one for each{rows}" if option.per_row else ""
-        raise UsageError(f"`{name}` must be one number{each}; got shape {shape}.")
+        raise invalid(name, f"must be one number{each}; got shape {shape}.")
     if known is None:
         return ops.cast(value, option.dtype)
     for number in known.ravel().tolist():

@@ -23,7 +23,7 @@ from keras_transformer_blocks.decoding.request import (
 )
 from keras_transformer_blocks.decoding.results import no_results, results
 from keras_transformer_blocks.decoding.state import Step, caches_in
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.layers import checks
 
 
@@ -102,7 +102,9 @@ def check_special_ids(vocabulary_size: int, **ids: Any) -> None:
     for name, value in ids.items():
         known = None if value is None else known_option(value)
         if known is not None and known >= vocabulary_size:
-            raise UsageError(f"`{name}={known}` is outside a vocabulary of {vocabulary_size} ids.")
+            raise mistake(
+                name, f"`{name}={known}` is outside a vocabulary of {vocabulary_size} ids."
+            )
 
 
 def beams_of(given: Mapping[str, Any]) -> Any:
@@ -122,8 +124,9 @@ def most_steps(given: Mapping[str, Any], default: int, *bounds: int) -> int:
     if known is not None:
         return min([int(known.max(initial=1)), *bounds])
     if has_fixed_shapes() and not bounds:
-        raise UsageError(
-            "Here `max_new_tokens` sizes the buffers, so `jax.jit` must take it as static."
+        raise mistake(
+            "max_new_tokens",
+            "Here `max_new_tokens` sizes the buffers, so `jax.jit` must take it as static.",
         )
     return min(bounds, default=0)
 
@@ -132,7 +135,7 @@ def _for_each_row(state: Any, start_ids: Any) -> Tensor:
     """`start_ids` as a tensor, if each tensor of `state` has a row for each of them."""
     ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
     if len(ids.shape) != 1:
-        raise UsageError(f"`start_ids` must have shape (batch,); got {tuple(ids.shape)}.")
+        raise invalid("start_ids", f"must have shape (batch,); got {tuple(ids.shape)}.")
     for leaf in keras.tree.flatten(state):
         shape = tuple(getattr(leaf, "shape", ()))
         rule = "The first axis of each tensor in `state` must be the rows, one for each start id"
@@ -142,7 +145,9 @@ def _for_each_row(state: Any, start_ids: Any) -> Tensor:
                 if hasattr(leaf, "shape")
                 else f"the {type(leaf).__name__} {leaf!r}"
             )
-            raise UsageError(f"{rule}. `start_ids` has {ids.shape[0]}, but `state` has {found}.")
+            raise mistake(
+                "state", f"{rule}. `start_ids` has {ids.shape[0]}, but `state` has {found}."
+            )
         if leaf is not None and None in (shape[0], ids.shape[0]):
             ids = asserted(ids, ops.equal(ops.shape(leaf)[0], ops.shape(ids)[0]), f"{rule}.")
     return ids

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_traced
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.beam_cache import for_beams
 from keras_transformer_blocks.layers.cache import Cache
@@ -55,17 +55,20 @@ class Stepper:
         leaves = [None if field is None else next(sources[field]) for field in self._fields]
         result = self._step(ids, keras.tree.pack_sequence_as(self._nest, leaves))
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise UsageError("`step(ids, state)` must return a pair, `(logits, state)`.")
+            raise mistake("step", "`step(ids, state)` must return a pair, `(logits, state)`.")
         logits, rows = ops.cast(ops.convert_to_tensor(result[0]), "float32"), ids.shape[0]
         if not checks.shapes_match(logits.shape, (rows, None)):
-            raise UsageError(
+            raise mistake(
+                "step",
                 f"`step` must return logits of shape (rows, vocabulary), one row for each of its "
-                f"`ids`; got {tuple(logits.shape)} for {rows or 'some'} ids."
+                f"`ids`; got {tuple(logits.shape)} for {rows or 'some'} ids.",
             )
         try:
             keras.tree.assert_same_structure(self._nest, result[1])
         except (TypeError, ValueError):
-            raise UsageError("`step` must return a state of the structure that it got.") from None
+            raise mistake(
+                "step", "`step` must return a state of the structure that it got."
+            ) from None
         following = self._split(result[1])
         for old, new in zip(state.own, following.own, strict=True):
             _check_follows(old, new, rows)
@@ -91,13 +94,15 @@ def _field(leaf: Any) -> str | None:
 
 def _check_follows(old: Tensor, new: Tensor, rows: int | None) -> None:
     if not len(new.shape) or not checks.shapes_match(new.shape[:1], (rows,)):
-        raise UsageError(
+        raise mistake(
+            "step",
             f"`step` got {rows or 'some'} rows, but returned a state with a tensor of shape "
-            f"{tuple(new.shape)}. The first axis of each must be the rows, which a search reorders."
+            f"{tuple(new.shape)}. Each needs the rows on its first axis, for a search to reorder.",
         )
     is_alike = checks.shapes_match(old.shape[1:], new.shape[1:]) and dtype_of(old) == dtype_of(new)
     if is_traced(new) and not is_alike:
-        raise UsageError(
+        raise mistake(
+            "step",
             f"In a compiled search, a state keeps its shapes and dtypes. `step` turned "
-            f"{dtype_of(old)} {tuple(old.shape)} into {dtype_of(new)} {tuple(new.shape)}."
+            f"{dtype_of(old)} {tuple(old.shape)} into {dtype_of(new)} {tuple(new.shape)}.",
         )

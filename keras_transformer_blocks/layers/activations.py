@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
 Activation = str | Callable[..., Any] | None
@@ -29,9 +29,10 @@ def get_activation(activation: Activation | dict[str, Any]) -> Any:
     try:
         return keras.activations.get(activation)
     except (TypeError, ValueError):
-        raise UsageError(
-            "`activation` must be a function, the name of a Keras activation such as 'relu' or "
-            f"'gelu', or one of {['gelu_approximate', *GATED_ACTIVATIONS]}; got {activation!r}."
+        raise invalid(
+            "activation",
+            "must be a function, the name of a Keras activation such as 'relu' or "
+            f"'gelu', or one of {['gelu_approximate', *GATED_ACTIVATIONS]}; got {activation!r}.",
         ) from None
 
 

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.choices import NORM_PLACEMENTS
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
@@ -69,7 +69,7 @@ class AddNorm(SequenceLayer):
     ) -> None:
         super().__init__(**kwargs)
         if sublayer is not None and not isinstance(sublayer, keras.Layer):
-            raise UsageError(f"`sublayer` must be a Keras layer; got {sublayer!r}.")
+            raise invalid("sublayer", f"must be a Keras layer; got {sublayer!r}.")
         self.sublayer = sublayer
         self._gave_sublayer_input = False
         self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
@@ -134,8 +134,8 @@ class AddNorm(SequenceLayer):
                 "or the sublayer, as in `AddNorm(sublayer)(x)`."
             )
         if context is not None and not _takes_context(self.sublayer):
-            raise UsageError(
-                "`context` is for a sublayer with one: `AddNorm(CrossAttention(4))(x, context)`."
+            raise invalid(
+                "context", "is for a sublayer with one: `AddNorm(CrossAttention(4))(x, context)`."
             )
         if self.sublayer is not None:
             normalized = self(inputs, _before_sublayer=True, padding_mask=padding_mask)

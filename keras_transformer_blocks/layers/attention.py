@@ -54,8 +54,9 @@ class Attention(SequenceLayer):
         )
         self._key_heads = self.num_key_value_heads or self.num_heads
         if self.num_heads % self._key_heads:
-            raise UsageError(
-                f"`num_key_value_heads={num_key_value_heads}` must divide `num_heads={num_heads}`."
+            raise mistake(
+                "num_key_value_heads",
+                f"`num_key_value_heads={num_key_value_heads}` must divide `num_heads={num_heads}`.",
             )
         self.attention_scale = checks.check_optional_positive("attention_scale", attention_scale)
         self.dropout = checks.check_rate("dropout", dropout)
@@ -164,9 +165,10 @@ class SelfAttention(Attention):
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
         self.position = position_option.get(position, self.dtype_policy, max_wavelength)
         if isinstance(self.position, AddedPositions):
-            raise UsageError(
+            raise mistake(
+                "position",
                 "Sinusoidal and learned positions are added to the embeddings once, not inside "
-                "attention. Give that `position` to a stack or a model, or put its layer in front."
+                "attention. Give that `position` to a stack or a model, or put its layer in front.",
             )
         self.sliding_window = checks.check_optional_count("sliding_window", sliding_window)
 
@@ -318,7 +320,9 @@ class CrossAttention(Attention):
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
         width = checks.check_sequence(self, inputs_shape)
         if context_shape is None:
-            raise UsageError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
+            raise mistake(
+                "context", "CrossAttention needs a context: call it as `layer(inputs, context)`."
+            )
         self._build_projections(width, checks.check_sequence(self, context_shape, None, "context"))
 
     @takes_keras_masks
@@ -360,14 +364,17 @@ class CrossAttention(Attention):
         self, inputs: Tensor, context: Tensor, segment_ids: Tensor, context_segment_ids: Tensor
     ) -> None:
         if context is None:
-            raise UsageError("CrossAttention needs a context: call it as `layer(inputs, context)`.")
+            raise mistake(
+                "context", "CrossAttention needs a context: call it as `layer(inputs, context)`."
+            )
         checks.check_sequence(self, inputs.shape, self._width)
         checks.check_per_token("segment_ids", segment_ids, inputs)
         self._check_context(context, context_segment_ids=context_segment_ids)
         if (segment_ids is None) != (context_segment_ids is None):
             raise UsageError("Give both `segment_ids` and `context_segment_ids`, or neither.")
         if not checks.shapes_match(inputs.shape[:1], context.shape[:1]):
-            raise UsageError(
+            raise mistake(
+                "context",
                 "`inputs` and `context` must have the same batch size; "
-                f"got {inputs.shape[0]} and {context.shape[0]}."
+                f"got {inputs.shape[0]} and {context.shape[0]}.",
             )

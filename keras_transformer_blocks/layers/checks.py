@@ -13,7 +13,7 @@ from keras_transformer_blocks.backend.tensors import (
     is_float,
     known_values,
 )
-from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.layers.base import Shape, Tensor
 
 
@@ -53,12 +53,15 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def check_context(needed: bool, given: bool, how: str) -> None:
     if needed and not given:
-        raise UsageError(
+        raise mistake(
+            "context",
             f"A decoder needs a context: call it as {how}. For a decoder-only model, construct it "
-            "with `cross_attention=False`."
+            "with `cross_attention=False`.",
         )
     if given and not needed:
-        raise UsageError("This decoder has `cross_attention=False`, so it takes no context.")
+        raise mistake(
+            "context", "This decoder has `cross_attention=False`, so it takes no context."
+        )
 
 
 def check_features(
@@ -67,14 +70,16 @@ def check_features(
     """Return the size of the last axis, which must be known, and be `width` if that is given."""
     found = shape[-1] if _is_one_shape(shape) and len(shape) >= 2 else None
     if found is None:
-        raise UsageError(
+        raise mistake(
+            argument,
             f"{type(layer).__name__} needs `{argument}` to be one tensor with a batch axis and a "
-            f"known number of features on its last axis; got shape {shape}."
+            f"known number of features on its last axis; got shape {shape}.",
         )
     if width is not None and found != width:
-        raise UsageError(
+        raise mistake(
+            argument,
             f"{type(layer).__name__} was built for `{argument}` with {width} features; "
-            f"got {found}, in shape {tuple(shape)}."
+            f"got {found}, in shape {tuple(shape)}.",
         )
     return found
 
@@ -84,15 +89,17 @@ def check_sequence(
 ) -> int:
     """As `check_features`, for a tensor that must be (batch, length, features)."""
     if not _is_one_shape(shape):
-        raise UsageError(
+        raise mistake(
+            argument,
             f"{type(layer).__name__} needs `{argument}` to be one tensor, not a list or a dict. "
-            "Pass a second sequence as its own argument: `layer(inputs, context)`."
+            "Pass a second sequence as its own argument: `layer(inputs, context)`.",
         )
     if len(shape) != 3:
         hint = " Token ids go through TokenEmbedding first." if len(shape) == 2 else ""
-        raise UsageError(
+        raise mistake(
+            argument,
             f"{type(layer).__name__} needs `{argument}` of shape (batch, length, features); "
-            f"got {tuple(shape)}.{hint}"
+            f"got {tuple(shape)}.{hint}",
         )
     return check_features(layer, shape, width, argument)
 
@@ -105,9 +112,10 @@ def check_per_token(name: str, values: Tensor, sequence: Tensor) -> None:
     if len(values.shape) == 2 and values.shape[0] == 1:
         batch = 1  # one row serves the whole batch
     if not shapes_match(values.shape, (batch, length)):
-        raise UsageError(
-            f"`{name}` must have shape (batch, length) = {tuple(sequence.shape[:2])}, like the "
-            f"sequence that it describes; got {tuple(values.shape)}."
+        raise invalid(
+            name,
+            f"must have shape (batch, length) = {tuple(sequence.shape[:2])}, like the "
+            f"sequence that it describes; got {tuple(values.shape)}.",
         )
 
 

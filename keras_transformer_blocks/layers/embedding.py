@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import is_ragged, known_values
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
 
@@ -49,7 +49,9 @@ class TokenEmbedding(keras.layers.Layer):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if is_ragged(inputs):
             if self.padding_id is None:
-                raise UsageError("Ragged ids are padded, so TokenEmbedding needs a `padding_id`.")
+                raise mistake(
+                    "padding_id", "Ragged ids are padded, so TokenEmbedding needs a `padding_id`."
+                )
             inputs = inputs.to_tensor(self.padding_id)
         return super().__call__(inputs, *args, **kwargs)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import dtype_of, known_values
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import Tensor
 
@@ -81,9 +81,10 @@ def may_attend(
 def _check_not_additive(mask: Tensor) -> None:
     values = None if dtype_of(mask) == "bool" else known_values(mask)
     if values is not None and (values < 0).any():
-        raise UsageError(
-            "`attention_mask` has negative values, so it seems meant to be added to the scores. "
-            "Give True (or 1) where a query may attend: `attention_mask == 0`."
+        raise invalid(
+            "attention_mask",
+            "has negative values, so it seems meant to be added to the scores. "
+            "Give True (or 1) where a query may attend: `attention_mask == 0`.",
         )
 
 
@@ -91,10 +92,11 @@ def _with_four_axes(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
     lengths = (queries.shape[1], keys.shape[1])
     found = tuple(None if size == 1 else size for size in mask.shape[-2:])
     if len(mask.shape) > 4 or not checks.shapes_match(found, lengths):
-        raise UsageError(
-            "`attention_mask` must be (queries, keys), (batch, queries, keys) or (batch, heads, "
+        raise invalid(
+            "attention_mask",
+            "must be (queries, keys), (batch, queries, keys) or (batch, heads, "
             f"queries, keys), with (queries, keys) = {lengths}; got {tuple(mask.shape)}. "
-            "A (batch, length) mask goes in `padding_mask`."
+            "A (batch, length) mask goes in `padding_mask`.",
         )
     if len(mask.shape) == 2:
         return ops.expand_dims(mask, (0, 1))

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.position_biases import (
     ALiBiBias,
@@ -53,7 +53,7 @@ def get(position: Any, dtype: Any, max_wavelength: float, max_length: int = 512)
 
 def _check_agrees(position: Any, name: str, value: float, default: float) -> None:
     if value not in (default, getattr(position, name, value)):
-        raise UsageError(f"`position` is a layer, so give `{name}` to its constructor instead.")
+        raise invalid("position", f"is a layer, so give `{name}` to its constructor instead.")
 
 
 def serialize(position: Any) -> Any:

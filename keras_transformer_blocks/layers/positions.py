@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
 from keras_transformer_blocks.layers.embedding import rows_or_nan
@@ -172,9 +172,10 @@ class RotaryPositionalEncoding(SequenceLayer):
     def _check_width(self, shape: Shape) -> int:
         width = checks.check_sequence(self, (*shape[:2], shape[3]) if len(shape) == 4 else shape)
         if width % 2:
-            raise UsageError(
+            raise mistake(
+                "head_dim",
                 f"Rotary positions turn pairs of features, so the width (in attention, `head_dim`) "
-                f"must be even; got {width}."
+                f"must be even; got {width}.",
             )
         return width
 

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.compiling import without_autograph
 from keras_transformer_blocks.backend.tensors import Tensor, asserted, known_values
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import carried_mask, with_mask
 from keras_transformer_blocks.layers.cache import Cache, Context, Past, Slots
@@ -50,7 +50,7 @@ class Stepping(keras.layers.Layer):
         rows, slots = _size("batch_size", batch_size, 0), _size("max_length", max_length, 1)
         checks.check_context(bool(cross), context is not None, "`new_cache(..., context=context)`")
         if context is None and context_padding_mask is not None:
-            raise UsageError("`context_padding_mask` needs a `context`.")
+            raise invalid("context_padding_mask", "needs a `context`.")
         by_row, by_slot = ops.zeros((rows,), "int32"), ops.zeros((rows, slots), "int32")
         empty = ops.zeros(own[0]._slots_shape(rows, slots), own[0].compute_dtype)
         blocks = (KeysValues(empty, empty),) * len(own)
@@ -76,9 +76,10 @@ class Stepping(keras.layers.Layer):
         """
         own, cross = self._steppable_attentions()
         if not isinstance(cache, Cache):
-            raise UsageError(
-                f"`cache` must come from `new_cache` or `step`; got {type(cache).__name__}. The "
-                "call is `y, cache = layer.step(x, cache)`."
+            raise invalid(
+                "cache",
+                f"must come from `new_cache` or `step`; got {type(cache).__name__}. The "
+                "call is `y, cache = layer.step(x, cache)`.",
             )
         _check_concrete(inputs)
         if padding_mask is None:
@@ -116,7 +117,7 @@ class Stepping(keras.layers.Layer):
 
 def _size(name: str, value: Any, minimum: int) -> Any:
     if value is None:
-        raise UsageError(f"`{name}` is None. For a size that varies, use `keras.ops.shape(x)`.")
+        raise invalid(name, "is None. For a size that varies, use `keras.ops.shape(x)`.")
     if isinstance(value, numbers.Number | str):
         return checks.check_count(name, value, minimum)
     # JAX infers shapes with sizes that are neither tensors nor numbers.

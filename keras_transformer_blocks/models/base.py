@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
 from keras_transformer_blocks.backend.tensors import Tensor, is_float, on_tensorflow
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
@@ -82,7 +82,9 @@ class BaseModel(ComposedModel):
     @staticmethod
     def _check_special_id(name: str, value: int, vocabulary_size: int) -> int:
         if checks.check_count(name, value, minimum=0) >= vocabulary_size:
-            raise UsageError(f"`{name}={value}` is outside a vocabulary of {vocabulary_size} ids.")
+            raise mistake(
+                name, f"`{name}={value}` is outside a vocabulary of {vocabulary_size} ids."
+            )
         return int(value)
 
     def _new_embedding(self, vocabulary_size: int, name: str) -> TokenEmbedding:

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, padded
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid, mistake
 
 
 class Preparation(NamedTuple):
@@ -23,11 +23,12 @@ class Preparation(NamedTuple):
         if self.class_weights is None:
             return x, y, padded(sample_weight, 0)
         if sample_weight is not None:
-            raise UsageError("Give `class_weight` or `sample_weight`, not both.")
+            raise mistake("class_weight", "Give `class_weight` or `sample_weight`, not both.")
         if y is None:
-            raise UsageError(
-                "`class_weight` needs labels, in arrays, a `tf.data.Dataset` or a `PyDataset`. "
-                "Other data can yield a weight for each token: `(inputs, labels, weights)`."
+            raise invalid(
+                "class_weight",
+                "needs labels, in arrays, a `tf.data.Dataset` or a `PyDataset`. "
+                "Other data can yield a weight for each token: `(inputs, labels, weights)`.",
             )
         return x, y, _looked_up(self.class_weights, y)
 

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers.base import serializable
 from keras_transformer_blocks.layers.stacks import Decoder
 from keras_transformer_blocks.models import generation
@@ -53,7 +53,7 @@ class CausalLM(BaseModel):
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
         if start_id == self.padding_id:
-            raise UsageError("`start_id` must differ from `padding_id`, which attention hides.")
+            raise invalid("start_id", "must differ from `padding_id`, which attention hides.")
         decoder = self._new_stack(Decoder, num_layers, "decoder", cross_attention=False)
         self.decoder = self._built_stack(decoder)
         self._add_output(vocabulary_size, tie_embeddings, start_id, end_id)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from keras import ops
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
@@ -80,9 +80,10 @@ class SequenceClassifier(EncoderOnly):
     def _new_objective(self, compiled: Compiled) -> Objective:
         if compiled.loss is None:
             if self.num_classes == 1:
-                raise UsageError(
+                raise mistake(
+                    "loss",
                     "With `num_classes=1` there is no default loss. For two classes use 2, or give "
-                    "`compile()` a loss for one logit."
+                    "`compile()` a loss for one logit.",
                 )
             metrics = ["accuracy"] if compiled.metrics is None else compiled.metrics
             compiled = compiled._replace(loss="sparse_categorical_crossentropy", metrics=metrics)
@@ -137,9 +138,10 @@ class TokenClassifier(EncoderOnly):
         backbone = backbone_of(self)
         real = backbone.tokens.is_real(backbone.side(inputs))
         if not checks.shapes_match(labels.shape, real.shape):
-            raise UsageError(
-                f"`labels` must hold a class number for each id, in shape {tuple(real.shape)}; "
-                f"got {tuple(labels.shape)}."
+            raise invalid(
+                "labels",
+                f"must hold a class number for each id, in shape {tuple(real.shape)}; "
+                f"got {tuple(labels.shape)}.",
             )
         return ops.where(real, labels, IGNORED_LABEL)
 

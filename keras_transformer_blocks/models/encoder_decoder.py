@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of
 from keras_transformer_blocks.decoding.options import takes_search_options
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.base import serializable
 from keras_transformer_blocks.layers.stacks import Decoder
 from keras_transformer_blocks.models import generation
@@ -62,7 +62,7 @@ class EncoderDecoder(BaseModel):
         **options: Any,
     ) -> None:
         if not isinstance(encoder, keras.Layer):
-            raise UsageError(f"`encoder` must be a Keras layer or model; got {encoder!r}.")
+            raise invalid("encoder", f"must be a Keras layer or model; got {encoder!r}.")
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         # The encoder casts its inputs to its own precision, which may be higher.
         super().__init__(*size, **{"autocast": False, **options})

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, TypeVar
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import serializable
@@ -109,7 +109,9 @@ class TextEncoder(EncoderOnly):
         if compiled.loss is not None:
             return Objective(compiled)
         if self.pooling is None:
-            raise UsageError("Without `pooling` there is no default loss. Give `compile()` one.")
+            raise mistake(
+                "loss", "Without `pooling` there is no default loss. Give `compile()` one."
+            )
         return Objective(compiled._replace(loss=ContrastiveLoss()))
 
     def get_config(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.activations import (
     Activation,
     get_activation,
@@ -148,7 +148,7 @@ def hidden_layer(width: int, activation: Activation, dtype: Any) -> keras.Layer 
         return None
     function = get_activation(activation)
     if isinstance(function, str):
-        raise UsageError(f"`head_activation` cannot be a gated one; got {activation!r}.")
+        raise invalid("head_activation", f"cannot be a gated one; got {activation!r}.")
     dense = Projection(width, function, dtype=dtype, name="head_hidden")
     dense.build((None, width))
     return dense

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import padded
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
 
@@ -94,7 +94,7 @@ def id_matrix(rows: Any, padding_id: int) -> Tensor:
 
 def check_id_matrix(name: str, ids: Tensor) -> None:
     if len(ids.shape) != 2:
-        raise UsageError(f"`{name}` must have shape (batch, length); got {tuple(ids.shape)}.")
+        raise invalid(name, f"must have shape (batch, length); got {tuple(ids.shape)}.")
 
 
 def _side(inputs: Mapping[str, Tensor], name: str) -> Side:

@@ -49,7 +49,7 @@ def attention(
     """
     pyplot()
     if not hasattr(task, "attention_scores") or not hasattr(task, "tokenizer"):
-        raise UsageError(f"`task` must be a task, as from `ktb.load(folder)`; got {task!r}.")
+        raise invalid("task", f"must be a task, as from `ktb.load(folder)`; got {task!r}.")
     found, rows = task.attention_scores(text, target), []
     for name in found if kind is None else [checks.check_choice("kind", kind, found)]:
         for layer, of_layer in _chosen("layer", layers, found[name]["scores"]):

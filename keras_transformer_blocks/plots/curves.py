@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, number_whole
 
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ def _records(run: Any) -> tuple[str, list[dict[str, float]]]:
     elif isinstance(records := getattr(run, "history", run), list):
         clock = "step"
     else:
-        raise UsageError(
-            f"`run` must be a run folder, a task or the result of `fit()`; got {run!r:.60}."
+        raise invalid(
+            "run", f"must be a run folder, a task or the result of `fit()`; got {run!r:.60}."
         )
     if not records:
         raise UsageError("This run has no history: `ktb train` or a task's `fit` records one.")

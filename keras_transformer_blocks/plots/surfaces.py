@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 from tqdm import tqdm
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, pyplot
 
@@ -51,9 +51,10 @@ def landscape(
     pyplot()
     models = dict(model) if isinstance(model, Mapping) else {"": model}
     if not models or not all(getattr(each, "compiled", False) for each in models.values()):
-        raise UsageError(
-            "`model` must be a Keras model with a loss. Call its `compile()` first; for a task, "
-            "compile and give `task.model`."
+        raise invalid(
+            "model",
+            "must be a Keras model with a loss. Call its `compile()` first; for a task, "
+            "compile and give `task.model`.",
         )
     radius, seed = checks.check_positive("radius", radius), checks.check_count("seed", seed, 0)
     offsets = np.linspace(-radius, radius, checks.check_count("points", points, minimum=3))

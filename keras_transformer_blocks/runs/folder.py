@@ -35,8 +35,9 @@ def claimed(folder: Path, overwrite: bool) -> Iterator[None]:
     with folders.locked(folder, _DRAFT):
         taken = [name for name in FILES if os.path.lexists(folder / name)]
         if taken and not overwrite:
-            held = {MANIFEST: "a run", CHECKPOINT: "an unfinished run"}.get(taken[0], taken[0])
-            go_on = ", train it on with `--resume`" if CHECKPOINT in taken else ""
+            ours = [name for name in (MANIFEST, CHECKPOINT) if _was_written_here(folder / name)]
+            held = "a run" if MANIFEST in ours else "an unfinished run" if ours else taken[0]
+            go_on = ", train it on with `--resume`" if CHECKPOINT in ours else ""
             raise FileExistsError(
                 f"{folder} already holds {held}. Choose another folder{go_on}, or replace it with "
                 "`--overwrite` (in Python, `overwrite=True`)."
@@ -111,5 +112,8 @@ def naming_damage(place: Path) -> Iterator[None]:
     try:
         yield
     except DAMAGE as error:
-        cause = f"{error} is missing." if isinstance(error, KeyError) else error
-        raise UsageError(f"The run in {place} is damaged: {cause}") from error
+        cause = f"{error} is missing" if re.fullmatch("'[^ ]*'", str(error)) else str(error)
+        raise UsageError(
+            f"The run in {place} is damaged: {cause.strip('.')}. Restore it from a copy, or train "
+            "it again; `--resume` does that from a sound checkpoint."
+        ) from error

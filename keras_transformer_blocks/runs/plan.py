@@ -41,6 +41,10 @@ class Recipe:
     evaluated: tuple[str, ...] = ()  # scores of the task's `evaluate` that each validation adds
     compares_rows: bool = False  # in its loss, so that a batch cannot be split
 
+    def rate(self, model: BaseModel, optimizer: str) -> float:
+        pace, uses_muon = pace_of(model), optimizer == "muon" and self.prefers_muon
+        return self.rate_factor * (pace.muon_rate if uses_muon else pace.peak_rate)
+
     def for_model(self, model: BaseModel) -> "Recipe":
         if model.fine_tuning_rate is None and model.hidden_dim <= _WIDEST_TUNED:
             return self
@@ -92,11 +96,8 @@ class Plan:
                 f"{spelled('batch_tokens')} instead.",
             )
         usual = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
-        uses_muon = choices.get("optimizer", usual) == "muon" and recipe.prefers_muon
-        peak = pace_of(model).muon_rate if uses_muon else pace_of(model).peak_rate
-        plan = cls(
-            usual, recipe.rate_factor * peak, recipe.batch_tokens, 1, seed_for_batches(model)
-        )
+        rate = recipe.rate(model, choices.get("optimizer", usual))
+        plan = cls(usual, rate, recipe.batch_tokens, 1, seed_for_batches(model))
         return dataclasses.replace(plan, **choices)
 
     @property

@@ -1,22 +1,59 @@
 """Whether a run may go on from its checkpoint, and whether all workers have the same run."""
 
+import contextlib
 import dataclasses
 import json
+import tempfile
 import zlib
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
 
 import keras
 
 from keras_transformer_blocks.backend.workers import Workers
-from keras_transformer_blocks.errors import UsageError, mistake, spelled
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled
 from keras_transformer_blocks.runs.checkpoint import Checkpoint, Position
+from keras_transformer_blocks.runs.folder import CHECKPOINT, MANIFEST, claimed
 from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import Plan
-from keras_transformer_blocks.runs.token_cache import digest_of
+from keras_transformer_blocks.runs.token_cache import digest_of, remove_cache
 
 _FIXED_IN_A_RUN = ("optimizer", "batch_tokens", "accumulate", "seed")
 _BLOWN_UP = 100  # times a run's first loss
-_ANEW = "Start anew, with `--overwrite` (in Python, `overwrite=True`) in place of `--resume`"
+_ANEW = "Start anew, with `--overwrite` (in Python, `overwrite=True`) and without `--resume`"
+
+
+@contextlib.contextmanager
+def opened(
+    folder: Path | None, resume: bool, overwrite: bool, workers: Workers
+) -> Iterator[Checkpoint | None]:
+    """Hold the folder, and give all workers its checkpoint if that is to be resumed."""
+    if folder is None:
+        yield None
+        return
+    if resume and overwrite:
+        raise invalid("resume", f"and {spelled('overwrite')} contradict. Give one, not both.")
+    path = folder / CHECKPOINT
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes] | None = None
+        with workers.failing_together():
+            if workers.is_chief:
+                if resume and not path.is_file() and (folder / MANIFEST).exists():
+                    raise FileExistsError(
+                        f"The run in {folder} has no checkpoint to resume. Train a copy of it "
+                        f"further with `--from {folder}`, or replace it with `--overwrite`."
+                    )
+                resume = resume and path.is_file()
+                stack.enter_context(claimed(folder, overwrite or resume))
+                stack.callback(lambda: None if path.exists() else remove_cache(folder))
+                file = stack.enter_context(path.open("rb")) if resume else None
+        if not workers.from_chief(file is not None):
+            yield None
+            return
+        file = file or stack.enter_context(tempfile.TemporaryFile())
+        workers.copy_from_chief(file)  # so the workers need no shared disk
+        yield Checkpoint(file, path)
 
 
 def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
@@ -45,7 +82,7 @@ def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
             "from `ktb.load` of the checkpoint's file."
         )
     is_rescue = choices.get("learning_rate", plan.learning_rate) < plan.learning_rate
-    if is_rescue and _has_blown_up(start.position):
+    if is_rescue and _has_blown_up(start.position.history):
         raise mistake("resume", f"The weights in {start.path} have diverged. {_ANEW}.")
     for name in ("training", "validation"):
         digest = digest_of(job.examples[name]()) if name in job.examples else ""
@@ -58,20 +95,25 @@ def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
     return dataclasses.replace(plan, **choices)
 
 
-def way_on(plan: Plan, start: Checkpoint | None, saved: Position | None) -> str:
+def way_on(plan: Plan, usual_rate: float, start: Checkpoint | None, saved: Position | None) -> str:
     """What to do after a loss that is not finite. Weights diverge long before they overflow."""
-    lower = f"a learning rate below {plan.learning_rate:g}"
+    lower = f"a learning rate below {plan.learning_rate:g} (the default is {usual_rate:.2g})"
     if saved is None:
         return f"Use {lower}."
-    if _has_blown_up(saved) or (start and plan.learning_rate < start.plan.learning_rate):
+    if _has_blown_up(saved.history) or (start and plan.learning_rate < start.plan.learning_rate):
         return f"The checkpoint's weights have diverged too. {_ANEW}, and with {lower}."
     return f"Go on from step {saved.steps:,} with `--resume` and {lower}."
 
 
-def _has_blown_up(position: Position) -> bool:
-    losses = [
-        each[name] for each in position.history for name in ("loss", "val_loss") if name in each
-    ]
+def check_has_not_diverged(history: list[dict[str, float]]) -> None:
+    """A run ends with its best weights, so one sound validation is enough."""
+    validations = [each for each in history if "val_loss" in each] or history[-1:]
+    if validations and all(_has_blown_up([history[0], each]) for each in validations):
+        raise FloatingPointError(f"Training diverged: the loss rose over {_BLOWN_UP}-fold.")
+
+
+def _has_blown_up(history: list[dict[str, float]]) -> bool:
+    losses = [each[name] for each in history for name in ("loss", "val_loss") if name in each]
     return bool(losses) and losses[-1] > _BLOWN_UP * max(losses[0], 1)
 
 

@@ -79,7 +79,10 @@ class FinishedRun:
                 f"{path} is not a run folder: {reason}. Give the folder that training wrote. A "
                 "Hugging Face model needs `ktb import` first (in Python, `ktb.pretrained.load`)."
             )
-        self.path, self.record = path, checked_manifest((path / MANIFEST).read_bytes(), path)
+        self.path, self.record = (
+            path,
+            checked_manifest((path / MANIFEST).read_bytes(), path / MANIFEST),
+        )
 
     def run(self, dtype: str) -> Run:
         """The model is in float32, as it was saved."""

@@ -1,24 +1,23 @@
 """A run from its examples to its folder. `ktb train` and a task's `fit` are calls of `train`."""
 
 import contextlib
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_transformer_blocks.backend.workers import Workers, workers_in
+from keras_transformer_blocks.backend.workers import workers_in
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
-from keras_transformer_blocks.errors import invalid, spelled
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.models.base import dropouts_of, pace_of
 from keras_transformer_blocks.models.composed import can_split_batches
 from keras_transformer_blocks.runs import datasets, resuming, token_cache
 from keras_transformer_blocks.runs.autosave import Autosave
 from keras_transformer_blocks.runs.checkpoint import Checkpoint, write_checkpoint
-from keras_transformer_blocks.runs.folder import CHECKPOINT, MANIFEST, claimed
+from keras_transformer_blocks.runs.folder import CHECKPOINT
 from keras_transformer_blocks.runs.job import Job, Trainee
 from keras_transformer_blocks.runs.plan import Plan
 from keras_transformer_blocks.runs.state import RunState
@@ -41,7 +40,7 @@ def train(
     own_folder = folder if workers.is_chief else None  # only the chief writes
     with contextlib.ExitStack() as stack:
         status = stack.enter_context(Status(verbose))
-        start = stack.enter_context(_opened(folder, resume, overwrite, workers)) if folder else None
+        start = stack.enter_context(resuming.opened(folder, resume, overwrite, workers))
         job = prepare(start, status)
         task, model = job.task, job.task.model
 
@@ -113,6 +112,7 @@ def train(
                 _go_on_from(start, state, batches, status)
             _fit_the_rest(state, batches, validation, every)
             every.end({name: values[-1] for name, values in state.history.history.items()})
+            resuming.check_has_not_diverged(task.history)
             if folder:
                 status.doing = "Writing the run folder."
                 finished = job.as_finished_run()  # all workers make a mirrored copy
@@ -123,7 +123,8 @@ def train(
                 saved = None
                 autosave.stop_if_signaled()
         except FloatingPointError as error:
-            raise FloatingPointError(f"{error} {resuming.way_on(plan, start, saved)}") from error
+            way_on = resuming.way_on(plan, job.recipe.rate(model, plan.optimizer), start, saved)
+            raise FloatingPointError(f"{error} {way_on}") from error
         except BaseException:
             if saved and own_folder:
                 warnings.warn(
@@ -134,35 +135,6 @@ def train(
             raise
     model.history = state.history
     return state.history
-
-
-@contextlib.contextmanager
-def _opened(
-    folder: Path, resume: bool, overwrite: bool, workers: Workers
-) -> Iterator[Checkpoint | None]:
-    """Hold the folder, and give all workers its checkpoint if that is to be resumed."""
-    if resume and overwrite:
-        raise invalid("resume", f"and {spelled('overwrite')} contradict. Give one, not both.")
-    path = folder / CHECKPOINT
-    with contextlib.ExitStack() as stack:
-        file: IO[bytes] | None = None
-        with workers.failing_together():
-            if workers.is_chief:
-                if resume and not path.is_file() and (folder / MANIFEST).exists():
-                    raise FileExistsError(
-                        f"The run in {folder} has no checkpoint to resume. Train a copy of it "
-                        f"further with `--from {folder}`, or replace it with `--overwrite`."
-                    )
-                resume = resume and path.is_file()
-                stack.enter_context(claimed(folder, overwrite or resume))
-                stack.callback(lambda: None if path.exists() else token_cache.remove_cache(folder))
-                file = stack.enter_context(path.open("rb")) if resume else None
-        if not workers.from_chief(file is not None):
-            yield None
-            return
-        file = file or stack.enter_context(tempfile.TemporaryFile())
-        workers.copy_from_chief(file)  # so the workers need no shared disk
-        yield Checkpoint(file, path)
 
 
 @contextlib.contextmanager

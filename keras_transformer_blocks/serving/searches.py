@@ -17,7 +17,7 @@ from keras_transformer_blocks.decoding.options import (
     given_options,
     takes_search_options,
 )
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.serving.export import Signature, export_version
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 
@@ -52,9 +52,10 @@ def export_search(
     """
     check_tensorflow_backend("`export_search`")
     if not isinstance(model, keras.Layer) or not callable(getattr(model, "generate", None)):
-        raise UsageError(
+        raise mistake(
+            "model",
             "`export_search` needs a Keras model with a `generate(inputs, **options)`, such as an "
-            f"EncoderDecoder; got {type(model).__name__}."
+            f"EncoderDecoder; got {type(model).__name__}.",
         )
     options = {"max_new_tokens": DEFAULT_NEW_TOKENS, **given_options("`export_search`", options)}
     for name, value in options.items():
@@ -80,9 +81,10 @@ def export_search(
 def _tensor_spec(name: str, spec: Any) -> tf.TensorSpec:
     shape = getattr(spec, "shape", None)
     if shape is None or not len(shape) or shape[0] is not None:
-        raise UsageError(
-            "`input_spec` must have a `shape` that begins with None, for the batch, as in "
-            f'`keras.InputSpec(shape=(None, None, 80), dtype="float32")`; got {spec!r}.'
+        raise invalid(
+            "input_spec",
+            "must have a `shape` that begins with None, for the batch, as in "
+            f'`keras.InputSpec(shape=(None, None, 80), dtype="float32")`; got {spec!r}.',
         )
     return tf.TensorSpec(shape, spec.dtype or "float32", name)
 

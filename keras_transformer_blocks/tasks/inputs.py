@@ -7,12 +7,12 @@ import numpy as np
 
 from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.data.spool import Spool, Text
-from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 
 
 def as_list(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str | bytes):
-        raise UsageError("Give a list of texts, even for one: `[text]`.")
+        raise mistake("texts", "Give a list of texts, even for one: `[text]`.")
     return [as_text(text, index) for index, text in enumerate(texts)]
 
 
@@ -33,7 +33,9 @@ def at_least_one(examples: Any) -> Iterator[Any]:
         is_empty = False
         yield example
     if is_empty:
-        raise UsageError("There are no examples. An iterator such as `zip` can be read only once.")
+        raise mistake(
+            "examples", "There are no examples. An iterator such as `zip` can be read only once."
+        )
 
 
 def documents(examples: Any) -> Iterator[Text]:
@@ -44,9 +46,10 @@ def documents(examples: Any) -> Iterator[Text]:
 def pairs(examples: Iterable[Any], form: str) -> Iterator[tuple[Any, Any]]:
     for row, pair in enumerate(examples):
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
-            raise UsageError(
+            raise mistake(
+                "examples",
                 f"Row {row} is not a `{form}` pair. From two lists, make pairs with "
-                "`zip(first, second, strict=True)`."
+                "`zip(first, second, strict=True)`.",
             )
         yield pair[0], pair[1]
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.tasks.task import Arguments, Task
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -30,11 +30,12 @@ class LabelingTask(Task):
         super().__init__(model, tokenizer, max_length=max_length)
         self.labels = label_names(labels)
         if len(set(self.labels)) < len(self.labels):
-            raise UsageError("`labels` must name each class once, as `sorted(set(labels))` does.")
+            raise invalid("labels", "must name each class once, as `sorted(set(labels))` does.")
         if len(self.labels) != model.num_classes:
-            raise UsageError(
+            raise mistake(
+                "labels",
                 f"There are {len(self.labels)} labels but the model has `num_classes="
-                f"{model.num_classes}`."
+                f"{model.num_classes}`.",
             )
 
     @classmethod

@@ -98,9 +98,10 @@ class Task(abc.ABC):
     def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
         check_tensorflow_backend(type(self).__name__)
         if not isinstance(model, self._traits.model):
-            raise UsageError(
+            raise mistake(
+                "model",
                 f"{type(self).__name__} needs a {self._traits.model.__name__} as its `model`; got "
-                f"{type(model).__name__}."
+                f"{type(model).__name__}.",
             )
         self.model: Any = model
         self.tokenizer = tokenizer
@@ -178,7 +179,7 @@ class Task(abc.ABC):
             **model_options: Changes that keep the weights' meaning, such as `dropout` or `dtype`.
         """
         if not isinstance(start, Task):
-            raise UsageError(f"`start` must be a task, as from `ktb.load(folder)`; got {start!r}.")
+            raise invalid("start", f"must be a task, as from `ktb.load(folder)`; got {start!r}.")
         changes = fine_tuning_options(start.model, model_options, lora_rank is not None)
         length, old = start.max_length if max_length is None else max_length, as_run(start)
         options, settings = cls._arguments_for(cls._checked_examples(examples), length)
@@ -201,14 +202,17 @@ class Task(abc.ABC):
 
     def _check_tokenizer(self, tokenizer: Tokenizer, size: int, side: str) -> None:
         if tokenizer.vocabulary_size != size:
-            raise UsageError(
+            raise mistake(
+                "tokenizer",
                 f"The model has {size} {side} ids but the tokenizer has "
                 f"{tokenizer.vocabulary_size}. Take the model's size from "
-                "`tokenizer.vocabulary_size`, which is smaller than asked for a small corpus."
+                "`tokenizer.vocabulary_size`, which is smaller than asked for a small corpus.",
             )
         for name in ("padding_id", "start_id", "end_id"):
             if getattr(self.model, name, None) not in (None, getattr(tokenizer, name)):
-                raise UsageError(f"The model and the {side} tokenizer differ in `{name}`.")
+                raise mistake(
+                    "tokenizer", f"The model and the {side} tokenizer differ in `{name}`."
+                )
 
     def dataset(
         self,

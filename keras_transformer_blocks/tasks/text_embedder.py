@@ -10,7 +10,7 @@ from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.readers.pairs import Pair
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import mistake
 from keras_transformer_blocks.models import TextEncoder
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
@@ -61,7 +61,9 @@ class TextEmbedder(Task):
         super().__init__(model, tokenizer, max_length=max_length)
         self.prefix = inputs.check_string("prefix", prefix)
         if model.pooling is None:
-            raise UsageError('For one vector a text, the model needs `pooling`, such as "mean".')
+            raise mistake(
+                "model", 'For one vector a text, the model needs `pooling`, such as "mean".'
+            )
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Pair]:

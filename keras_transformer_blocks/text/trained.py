@@ -7,7 +7,7 @@ from pathlib import Path
 import sentencepiece
 import tensorflow as tf
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.text.subwords import SentencePiece
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import ESCAPES, SPACE_MARK, learn_vocabulary
@@ -79,9 +79,10 @@ def _parse(model: bytes) -> sentencepiece.SentencePieceProcessor:
     try:
         processor.LoadFromSerializedProto(model)
     except (RuntimeError, TypeError, ValueError, OSError):
-        raise UsageError(
+        raise mistake(
+            "model",
             "This is not a SentencePiece model. Make a tokenizer with "
-            "`SentencePieceTokenizer.train(texts)` or `SentencePieceTokenizer.load(path)`."
+            "`SentencePieceTokenizer.train(texts)` or `SentencePieceTokenizer.load(path)`.",
         ) from None
     if min(processor.pad_id(), processor.bos_id(), processor.eos_id()) < 0:
         raise UsageError("This SentencePiece model lacks a padding, start or end piece.")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import sentencepiece
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 
 SPACE_MARK = "\u2581"  # SentencePiece's sign for a space
@@ -69,10 +69,10 @@ def learn_vocabulary(
 
 def _chunks(texts: Iterable[str]) -> Iterator[str]:
     if isinstance(texts, str):
-        raise UsageError("`texts` must be a list of strings, not one string.")
+        raise invalid("texts", "must be a list of strings, not one string.")
     for text in texts:
         if not isinstance(text, str):
-            raise UsageError(f"`texts` must hold strings; got {text!r}.")
+            raise invalid("texts", f"must hold strings; got {text!r}.")
         for start in range(0, len(text), _CHUNK_CHARACTERS):
             yield text[start : start + _CHUNK_CHARACTERS]
 

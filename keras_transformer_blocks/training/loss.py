@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend import strategies
 from keras_transformer_blocks.backend.tensors import known_values
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
@@ -23,9 +23,10 @@ def check_labels(labels: Tensor, classes: int) -> None:
     """Refuse a label outside the classes, where the values are known."""
     values = known_values(labels)
     if values is not None and ((values < 0) | (values >= classes)).any():
-        raise UsageError(
-            f"`labels` holds an id outside the model's range, which is 0 to {classes - 1}. Its "
-            f"lowest and highest are {values.min()} and {values.max()}."
+        raise invalid(
+            "labels",
+            f"holds an id outside the model's range, which is 0 to {classes - 1}. Its "
+            f"lowest and highest are {values.min()} and {values.max()}.",
         )
 
 

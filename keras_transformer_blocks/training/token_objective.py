@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend import strategies
 from keras_transformer_blocks.backend.tensors import Tensor
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.training.loss import TokenCrossEntropy, label_ids, token_weights
 from keras_transformer_blocks.training.metrics import (
@@ -105,13 +105,13 @@ class TokenObjective(Objective):
         """Keras would take a row of labels for one one-hot label."""
         table, count = np.ones(self._labels.classes, "float32"), self._labels.classes
         if not isinstance(class_weight, Mapping):
-            raise UsageError(
-                f"`class_weight` must map each class to its weight; got {class_weight!r}."
+            raise invalid(
+                "class_weight", f"must map each class to its weight; got {class_weight!r}."
             )
         for label, weight in class_weight.items():
             if not str(label).isdecimal() or int(label) >= count:
-                raise UsageError(
-                    f"`class_weight` has the key {label!r}, but classes run from 0 to {count - 1}."
+                raise invalid(
+                    "class_weight", f"has the key {label!r}, but classes run from 0 to {count - 1}."
                 )
             table[int(label)] = weight
         return table
@@ -180,9 +180,10 @@ class TokenObjective(Objective):
                 "There are no labels. Call `fit(inputs, labels)`, or give a dataset of such pairs."
             )
         if not checks.shapes_match(labels.shape[:2], outputs.shape[:2]):
-            raise UsageError(
-                f"`labels` must have the shape of `target_ids` (or `ids`), "
-                f"{tuple(outputs.shape[:2])}; got {tuple(labels.shape)}."
+            raise invalid(
+                "labels",
+                f"must have the shape of `target_ids` (or `ids`), "
+                f"{tuple(outputs.shape[:2])}; got {tuple(labels.shape)}.",
             )
         return token_weights(self._without_ignore_class(labels), self.ignored_label, sample_weight)
 
@@ -219,5 +220,7 @@ def _as_list(value: Any) -> list[Any]:
 def _only(value: Any, name: str) -> Any:
     values = _as_list(value)
     if len(values) > 1:
-        raise UsageError(f"The model has one output, so `{name}` takes one value; got {value!r}.")
+        raise mistake(
+            name, f"The model has one output, so `{name}` takes one value; got {value!r}."
+        )
     return values[0] if values else None

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
-from keras_transformer_blocks.runs.best_weights import BestWeights
+from keras_transformer_blocks.runs.state import RunState
 
 KTB = Path(sys.executable).with_name("ktb")
 SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
@@ -81,7 +81,7 @@ def test_the_installed_command_trains_for_some_minutes_without_noise(pairs):
 def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypatch, capsys):
     command = f"train translate --train test.tsv --out run --epochs 2 {SMALL}"
     with monkeypatch.context() as patch:
-        patch.setattr(BestWeights, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(RunState, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGINT))
         assert call(f"{command} --overwrite") == 130
     assert "run/checkpoint.zip holds the run up to step" in capsys.readouterr().err
     with pytest.warns(UserWarning, match="A later one is unfinished"):

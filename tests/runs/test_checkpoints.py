@@ -192,12 +192,22 @@ def test_a_full_disk_or_a_nan_leaves_the_last_checkpoint(
 def test_a_diverged_run_has_a_way_on(labeled, tmp_path, monkeypatch):
     monkeypatch.setattr(autosave, "_LARGEST_SHARE", 1e9)
     run = {**RUN, "epochs": 99, "folder": tmp_path}
-    with pytest.raises(FloatingPointError, match=r"diverged too. Start anew.*rate below 100\."):
+    with pytest.raises(
+        FloatingPointError, match=r"diverged too. Start anew.*rate below 100 \(the default is 0"
+    ):
         new(T.TextClassifier, labeled).fit(labeled, learning_rate=100, **run)
     with pytest.raises(ValueError, match=r"have diverged. Start anew, with `--overwrite`"):
         resume(tmp_path, labeled, learning_rate=1e-3)
     history = new(T.TextClassifier, labeled).fit(labeled, overwrite=True, **{**run, "epochs": 2})
     assert history.history["loss"][-1] < 1
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_run_whose_loss_blows_up_is_not_finished(labeled, tmp_path):
+    with pytest.raises(FloatingPointError, match=r"diverged.*rate below 100"):
+        new(T.TextClassifier, labeled).fit(labeled, learning_rate=100, folder=tmp_path, **RUN)
+    assert not (tmp_path / "model.keras").exists()
 
 
 @slow

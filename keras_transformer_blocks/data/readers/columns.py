@@ -60,8 +60,8 @@ class Columns:
             both = [header[index] for index in sorted({*found[0], *found[1]})]
             raise mistake(
                 "columns",
-                f"{place}: it is not clear which of {both} to read. Name two with `--columns A B`, "
-                "or number them, as in `--columns 1 2`.",
+                f"{place}: it is not clear which of {both} to read. Name two with `--columns A B`"
+                f"{', or number them, as in `--columns 1 2`' * (len({*both}) < len(both))}.",
             )
         return found[0][0], found[1][0]
 

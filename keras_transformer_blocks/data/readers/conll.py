@@ -10,6 +10,7 @@ from typing import Any, Literal, overload
 from keras_transformer_blocks.data.readers.cells import Row
 from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
+from keras_transformer_blocks.data.readers.headers import NUMBER
 from keras_transformer_blocks.data.readers.records import as_text, picked
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.word_rows import word_rows
@@ -20,6 +21,7 @@ Sentence = tuple[list[str], list[str]]
 _NAMES = ("words", "labels")
 _SAMPLE = 1000  # words
 _SENTENCE_COLUMN = re.compile(r"sent(ence)?[ _]?(id|idx|index|no|num|number|#)?", re.IGNORECASE)
+_LIST = re.compile(r"\[['\"].*\]$")
 _ENTITY_TAG = re.compile(r"O|[BIESLU][-_].+")
 
 
@@ -87,6 +89,13 @@ def _of_rows(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entry]:
         if row.cells:
             skips.add("above the header", row.line)
     top = top[top.index(header) + 1 :] if header else top
+    full = [row.cells for row in top if len(row.cells) > max(word, label, 1)]
+    has_texts = 2 * len(full) <= sum(cells[label if header else word].count(" ") for cells in full)
+    if full and ((has_texts and not columns.numbers) or all(_LIST.match(c[word]) for c in full)):
+        raise UsageError(
+            f"{file.name} has whole texts in its rows, not one word a line. Save it as CoNLL, or "
+            "as JSON Lines with a list of `words` and one of `labels`."
+        )
     if header is None and columns.named is None:
         _check_words_come_first(file, [row for row in top if row.cells])
     group = _sentence_column(header, top, word)
@@ -137,13 +146,13 @@ def _check_words_come_first(file: DataFile, rows: list[Row]) -> None:
     if not rows or min(len(row.cells) for row in rows) < 2:
         return  # which has its own error
     firsts, lasts = ([row.cells[side] for row in rows] for side in (0, -1))
-    are_tags = [all(map(_ENTITY_TAG.fullmatch, side[len(side) > 1 :])) for side in (firsts, lasts)]
-    if len(rows[0].cells) > 2 and all(map(str.isdecimal, firsts[len(firsts) > 2 :])):
+    are_tags = [_has_tags(rows, side) for side in (0, -1)]
+    if len(rows[0].cells) > 2 and all(map(NUMBER.fullmatch, firsts[len(firsts) > 2 :])):
         cause = "numbers the words or the sentences"
     elif not are_tags[1] and (are_tags[0] or 4 * len({*firsts}) < len({*lasts})):
         cause = "seems to hold the labels"
-    elif " ".join(firsts).count(" ") >= 2 * len(rows):
-        raise UsageError(f"{file.name} has whole texts in its first column, not one word a line.")
+    elif len(rows[0].cells) > 2 and all(map(NUMBER.fullmatch, lasts)) and _has_tags(rows, -2):
+        cause = "may be the word, but the last has numbers and not the labels"
     else:
         if are_tags[1] and not _ENTITY_TAG.fullmatch(lasts[0]) and len({*lasts}) > 2:
             doubt = f"{rows[0].cells} is read as a word. If it is a header, name two `--columns`."
@@ -154,6 +163,10 @@ def _check_words_come_first(file: DataFile, rows: list[Row]) -> None:
         f"{file.at(rows[0].line)}: the first column {cause}. Give the columns of the word and its "
         "label, as in `--columns 2 1`, or `--columns 2 4` for CoNLL-U's parts of speech.",
     )
+
+
+def _has_tags(rows: list[Row], place: int) -> bool:
+    return all(_ENTITY_TAG.fullmatch(row.cells[place]) for row in rows[len(rows) > 1 :])
 
 
 def _sentence_column(header: Row | None, top: list[Row], word: int) -> int | None:

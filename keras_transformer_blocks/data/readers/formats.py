@@ -19,7 +19,7 @@ _BY_BEGINNING = {
     "TMX": r"\s*<(\?xml|tmx|!DOCTYPE\s+tmx)\b",
     "PO": r'(\s*\n)?(#.*\n\s*)*msg(id|ctxt) +"',
 }
-_BY_ENDING = {"tmx": "TMX", "xlf": "XLIFF", "xliff": "XLIFF", "po": "PO", "pot": "PO"}
+BY_ENDING = {"tmx": "TMX", "xlf": "XLIFF", "xliff": "XLIFF", "po": "PO", "pot": "PO"}
 _UNITS = {"Parquet": "record", "JSON": "record", "JSON rows": "row", "a workbook": "row"}
 
 
@@ -40,7 +40,7 @@ class DataFile:
         for name, pattern in _BY_BEGINNING.items():
             if re.match(pattern, head[:50_000].replace("\r", "\n")):
                 return name
-        return _BY_ENDING.get(ending) or json_file.format_of(head, ending) or "text"
+        return BY_ENDING.get(ending) or json_file.format_of(head, ending) or "text"
 
     @functools.cached_property
     def text(self) -> TextFile:

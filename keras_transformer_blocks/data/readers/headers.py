@@ -14,9 +14,10 @@ _HEADER_WORD = re.compile(
     r"(source|target|src|tgt|trg|input|output|text|label|sentence|translation|original|question"
     r"|answer|query|review|sentiment|category|class|word|phrase|id|prompt|completion|response"
     r"|reference|article|document|summary|anchor|tweet|comment|rating|col|column|segment|quelle"
-    r"|ziel)s?(text|sentence|string|lang|language)?",
+    r"|ziel|translated|v)s?(text|sentence|string|lang|language)?",
     re.IGNORECASE,
 )
+NUMBER = re.compile(r"[A-Za-z_]*-?\d[\d.]*")  # or an id, such as `doc7`
 _NAME = re.compile(r"[^\W\d][\w#-]{0,30}|")
 
 
@@ -70,15 +71,16 @@ def _places_under(
     """None if the row is no header. It raises where it may be one that does not say enough."""
     cells, place = row.cells, file.at(row.line)
     languages, usual = columns.language_places(cells), {*columns.usual} & {*columns.as_usual(cells)}
+    is_pandas = cells in (["0", "1"], ["", "0", "1"])
     if columns.numbers:
-        is_likely = _names_columns(cells) or _heads_numbers(cells, below)
+        is_likely = is_pandas or _names_columns(cells) or _heads_numbers(cells, below)
         is_header = languages or len(usual) == 2 or (is_likely and not _keeps_row(cells, columns))
         return columns.numbers if is_header else None
     if len(languages) == 2 and columns.named is None and columns.languages is None:
         return languages[0], languages[1]
     if languages:
         raise columns.not_found(place, cells)
-    if columns.named is None and (usual or cells == ["0", "1"] or _names_columns(cells)):
+    if columns.named is None and (usual or is_pandas or _names_columns(cells)):
         hint = " If that line is no header, number them: `--columns 1 2`."
         raise columns.not_found(place, cells, hint=hint)
     return None
@@ -129,10 +131,6 @@ def _doubt(rows: list[Row], columns: Columns, has_gap: bool, has_tags: bool) -> 
         )
     if len(below) < 2:
         return None
-    if not columns.numbers and [row[0] for row in below] in (
-        [str(start + place) for place in range(len(below))] for start in (0, 1, 2)
-    ):
-        return "the first column seems to number the rows. If it is text, give `--columns 1 2`."
     stands_out = all(map(_NAME.fullmatch, first)) and all(" " in "".join(row) for row in below)
     has_codes = any(columns.language_places(row) for row in below[:2]) and not has_tags
     return as_example if has_gap or has_codes or (stands_out and columns.has_languages) else None

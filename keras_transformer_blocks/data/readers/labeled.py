@@ -87,7 +87,7 @@ def _if_read_as_meant(file: DataFile, rows: Iterable[Entry], is_guessed: bool) -
         is_sure = is_guessed
         doubt = (
             f"no other row has the label {first_label!r}. If this is a header, name the text's and "
-            "the label's column with `--columns`; if not, give `--columns 1 2`."
+            f"the label's column with `--columns`{'; if not, give `--columns 1 2`' * is_guessed}."
         )
     else:
         return

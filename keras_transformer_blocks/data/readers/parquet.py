@@ -13,7 +13,7 @@ _AT_ONCE = 256  # records
 def parquet_records(source: Source) -> Records:
     parquet, arrow = (require(m, "tables", source.name) for m in ("pyarrow.parquet", "pyarrow"))
     with source.open(arrow.ArrowException, LookupError, TypeError, AttributeError) as stream:
-        file = parquet.ParquetFile(stream)
+        file = parquet.ParquetFile(stream, pre_buffer=False)  # its threads may outlive Python
         classes = _class_names(file.schema_arrow.metadata or {})
         batches = file.iter_batches(_AT_ONCE, use_threads=False)
         for number, record in enumerate((r for each in batches for r in each.to_pylist()), 1):

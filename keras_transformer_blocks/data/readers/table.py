@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Iterator
 
 from keras_transformer_blocks.data.readers import headers
@@ -36,6 +37,19 @@ class _Table:
         self._first_line = next((row.line for row in top if not headers.is_title(row)), 0)
         self.header, self._places = headers.find_header(file, top, columns)
         self._is_guessed = self.header is None and columns.numbers is None
+        if columns.named is None:
+            self._warn_of_numbers([row.cells for row in top[1:]])
+
+    def _warn_of_numbers(self, rows: list[list[str]]) -> None:
+        """A label may be a number. Over numbers, `id` and `no` are not languages."""
+        for place in self._places[: 1 + self._columns.has_languages]:
+            cells = [cells[place] for cells in rows if len(cells) > max(self._places)]
+            if len({*cells}) > 1 and all(map(headers.NUMBER.fullmatch, cells)):
+                warnings.warn(
+                    f"{self._file.name}: column {place + 1} seems to number the rows or score "
+                    f"them, as {cells[0]!r} does. Give the numbers of two to `--columns`.",
+                    stacklevel=2,
+                )
 
     def entries(self, rows: Iterator[Row], skips: Skips) -> Iterator[Entry]:
         (first, second), header = self._places, self.header

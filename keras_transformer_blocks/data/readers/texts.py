@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, overload
 
-from keras_transformer_blocks.data.readers.formats import DataFile
+from keras_transformer_blocks.data.readers.formats import BY_ENDING, DataFile
 from keras_transformer_blocks.data.readers.headers import TOP_ROWS
 from keras_transformer_blocks.data.readers.json_file import Records
 from keras_transformer_blocks.data.readers.records import as_text
@@ -95,7 +95,8 @@ def _whole(file: DataFile) -> SpooledText:
 
 def _texts(file: DataFile, column: str | None, delimiter: str | None) -> SpooledText | Spool[str]:
     name, is_table = column or "text", bool(column or delimiter) or _is_table(file)
-    if not (is_table or file.format != "text" or file.text.ending in ("csv", "tsv")):
+    is_table = is_table or (file.format != "text" and file.text.ending in BY_ENDING)  # it raises
+    if not (is_table or file.has_records or file.text.ending in ("csv", "tsv")):
         return _whole(file)
     try:
         records = file.records(delimiter) if file.has_records else _rows(file, name, delimiter)
@@ -113,7 +114,8 @@ def _texts(file: DataFile, column: str | None, delimiter: str | None) -> Spooled
     lack = f"{file.name} has no column `{name}`{f' among {keys[:30]}' if keys else ''}"
     remedy = "Name the one to read with `--column` (in Python, `read_documents(column=)`)"
     if is_table:
-        raise mistake("column", f"{lack}. {remedy}. To read JSON as it is, name the file .txt.")
+        hint = " To read it as plain text, name the file .txt." * ("JSON" in file.format)
+        raise mistake("column", f"{lack}. {remedy}.{hint}")
     warnings.warn(f"{lack}, so all of it is read as plain text. {remedy}.", stacklevel=4)
     return _whole(file)
 

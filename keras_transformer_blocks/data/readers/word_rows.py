@@ -22,7 +22,8 @@ def word_rows(file: DataFile, columns: Columns) -> Iterator[Row]:
     if file.format == "text":
         top = "\n".join(file.text.first_lines(20))
         has_commas = any(is_header(re.split("[,;]", line)) for line in top.split("\n"))
-        if "\t" in top or not (has_commas or (file.text.ending == "csv" and " " not in top)):
+        is_csv = file.text.ending == "csv" and " " not in top.partition("\n")[0]
+        if "\t" in top or not (has_commas or is_csv):
             return _lines(file.text, is_numbered=(columns.numbers or (0,))[0] > 0)
     return _with_gaps(file.rows(None, is_header))
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.pretrained import generation, writers
+from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
@@ -64,7 +64,7 @@ def model_with_blocks(
     """With all weights but those of the positions and the input's norm."""
     bias = weights.take("final_logits_bias") if "final_logits_bias" in weights else np.zeros(1)
     options = {**options, "output_bias": bool(bias.any())}
-    model = writers.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
+    model = assembly.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
     weights.fill_blocks(model.encoder, _ENCODER_BLOCK, "encoder.layers")
     weights.fill_blocks(model.decoder, _DECODER_BLOCK, "decoder.layers")
     if model.head_bias is not None:
@@ -78,7 +78,7 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     config.expect(normalize_embedding=True, static_position_embeddings=False)
     length = config.get("max_position_embeddings", 1024)
     own = {"position": "learned", "max_length": length, "normalize_input": True}
-    options, ids = {**shared_options(config), **own}, writers.sequence_to_sequence_ids(checkpoint)
+    options, ids = {**shared_options(config), **own}, assembly.sequence_to_sequence_ids(checkpoint)
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"], **ids)
     defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=True)
     weights = checkpoint.weights("model.")

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.pretrained import assembly, generation, writers
+from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.weights import Weights
@@ -52,10 +52,10 @@ def _fill_projections(weights: Weights, attention: keras.Layer, name: str) -> No
 
 def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     assembly.refuse_prefix(prefix, TextGenerator.kind)
-    options, tokenizer = _options(checkpoint.config), writers.decoder_only_tokenizer(checkpoint)
+    options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
     defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=False)
     weights = checkpoint.weights("transformer.")
-    model = writers.writing_model(CausalLM, options, tokenizer, weights, ["wte.weight"])
+    model = assembly.writing_model(CausalLM, options, tokenizer, weights, ["wte.weight"])
     weights.fill(model.decoder, {"added_positions": "wpe", "final_norm": "ln_f"})
     weights.fill_blocks(model.decoder, _BLOCK, "h", transposed=False)
     for index, block in enumerate(model.decoder.blocks):

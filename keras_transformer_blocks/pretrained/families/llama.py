@@ -3,7 +3,7 @@
 from typing import Any
 
 from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.pretrained import assembly, generation, writers
+from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.tasks import TextGenerator
@@ -56,10 +56,10 @@ def _options(config: Settings) -> dict[str, Any]:
 
 def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     assembly.refuse_prefix(prefix, TextGenerator.kind)
-    options, tokenizer = _options(checkpoint.config), writers.decoder_only_tokenizer(checkpoint)
+    options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
     defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=False)
     weights = checkpoint.weights("model.")
-    model = writers.writing_model(CausalLM, options, tokenizer, weights, ["embed_tokens.weight"])
+    model = assembly.writing_model(CausalLM, options, tokenizer, weights, ["embed_tokens.weight"])
     weights.fill_blocks(model.decoder, _BLOCK, "layers")
     weights.fill(model.decoder, {"final_norm": "norm"})
     weights.finish(model, unused=[_STORED_FREQUENCIES])

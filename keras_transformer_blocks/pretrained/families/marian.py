@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_transformer_blocks.errors import UsageError, spelled
 from keras_transformer_blocks.layers import SinusoidalPositionalEncoding
-from keras_transformer_blocks.pretrained import generation, writers
+from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.families import bart
 from keras_transformer_blocks.pretrained.subword_models import parse_sentencepiece
@@ -30,7 +30,7 @@ def _tokenizer(checkpoint: Checkpoint, file: str) -> ImportedTokenizer:
     ids = table.values
     added = added_tokens(checkpoint, ids)
     added += [{"id": ids[piece], "content": piece} for piece in filter(_LANGUAGE.fullmatch, ids)]
-    special = writers.sequence_to_sequence_ids(checkpoint)
+    special = assembly.sequence_to_sequence_ids(checkpoint)
     return new_tokenizer(
         checkpoint,
         checkpoint.config["vocab_size"],
@@ -85,6 +85,6 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
         target,
         max_length=config.get("max_position_embeddings", 512),
         prefix=prefix or "",
-        trained_length=writers.SENTENCE_LENGTH,
+        trained_length=assembly.SENTENCE_LENGTH,
         default_options=defaults,
     )

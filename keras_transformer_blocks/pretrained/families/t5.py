@@ -7,7 +7,7 @@ from keras_transformer_blocks.errors import spelled
 from keras_transformer_blocks.layers import RelativePositionBias
 from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.pretrained import assembly, generation, writers
+from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
@@ -69,14 +69,14 @@ def _block_names(is_decoder: bool, is_gated: bool) -> dict[str, str]:
 
 def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     config = checkpoint.config
-    options, ids = _options(config), writers.sequence_to_sequence_ids(checkpoint)
+    options, ids = _options(config), assembly.sequence_to_sequence_ids(checkpoint)
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"], **ids)
     own = _settings_for(prefix, config)
     defaults = generation.default_options(
         checkpoint, ids["padding_id"], has_encoder=True, changes=own
     )
     weights = checkpoint.weights()
-    model = writers.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
+    model = assembly.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
     is_gated = "glu" in options["activation"]
     for name in ("encoder", "decoder"):
         stack = getattr(model, name)
@@ -92,7 +92,7 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
         tokenizer,
         max_length=config.get("n_positions", 512),
         prefix=prefix or "",
-        trained_length=writers.SENTENCE_LENGTH if translates else None,
+        trained_length=assembly.SENTENCE_LENGTH if translates else None,
         # A summary or an answer needs its whole text, and an instruction in it would be lost.
         default_options={**defaults, "split_sentences": "auto" if translates else "never"},
     )

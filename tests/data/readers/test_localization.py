@@ -84,6 +84,16 @@ def test_po_gives_plurals_and_counts_what_is_not_reviewed(tmp_path):
     assert pairs == [('a "dog"\nruns', "Hund"), ("cat", "Katze"), ("cats", "Katzen")]
 
 
+def test_a_unit_of_marked_segments_gives_those_that_are_translated(tmp_path):
+    marks = '<mrk mtype="seg" mid="1">{}</mrk> <mrk mtype="seg" mid="2">{}</mrk>'.format
+    sides = f"<seg-source>{marks('Hi.', 'Bye.')}</seg-source><target>{marks('Hallo.', '')}</target>"
+    (path := tmp_path / "a").write_text(
+        xliff(f"<trans-unit><source>Hi. Bye.</source>{sides}</trans-unit>")
+    )
+    with pytest.warns(UserWarning, match="1 without a target"):
+        assert ktb.data.read_pairs(path) == [("Hi.", "Hallo.")]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [

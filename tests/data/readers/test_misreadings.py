@@ -97,6 +97,28 @@ def test_a_header_above_numbered_columns_is_no_class(tmp_path, header):
     assert rows == [("A fine film", "good"), ("A dull film", "bad")]
 
 
+@pytest.mark.parametrize(
+    "rows", ["id,en\n1,A dog.\n2,A cat.", "a,0.5\nb,0.25\nc,1", "s1,a\ns2,b\ns3,c"]
+)
+def test_a_column_of_numbers_is_doubted(tmp_path, rows):
+    with pytest.warns(UserWarning, match="seems to number the rows or score them.*--columns"):
+        read(tmp_path, "a.csv", rows, ktb.data.read_pairs)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "tokens,ner_tags\n\"['Al', 'runs']\",\"[1, 0]\"", "whole texts"),
+        ("a.csv", "text,labels\nAl runs very fast today,B-PER O O O O", "whole texts"),
+        ("a.tsv", "doc0\tAl\tB-PER\ndoc0\truns\tO", "numbers the words or the sentences"),
+        ("a.tsv", "Al\tB-PER\t0.9\nruns\tO\t0.3", "the last has numbers"),
+    ],
+)
+def test_other_layouts_are_not_read_as_words_and_labels(tmp_path, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, name, text, ktb.data.read_conll)
+
+
 def test_a_file_of_returns_has_empty_lines(tmp_path):
     text = "a\tb" + "\r" * 1_000_000 + "c\td"
     assert read(tmp_path, "a", text, ktb.data.read_pairs) == [("a", "b"), ("c", "d")]
