@@ -11,6 +11,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+_BACKENDS = ("tensorflow", "jax", "torch")
+
 
 @contextlib.contextmanager
 def _quiet_unless_it_fails() -> Iterator[None]:
@@ -29,21 +31,34 @@ def _quiet_unless_it_fails() -> Iterator[None]:
             os.close(screen)
 
 
-def _start_tensorflow() -> None:
-    os.environ["KERAS_BACKEND"] = "tensorflow"
+def _choose_backend() -> str:
+    """The one in KERAS_BACKEND, or else the first that is installed. An export is TensorFlow's."""
+    asked = None if sys.argv[1] == "export" else os.environ.get("KERAS_BACKEND")
+    installed = [name for name in _BACKENDS if importlib.util.find_spec(name)]
+    if not installed:
+        raise SystemExit("ktb: error: Keras needs a backend. Install tensorflow, jax or torch.")
+    if asked in _BACKENDS and asked not in installed:
+        print(
+            f"ktb: warning: {asked} is not installed, so {installed[0]} is used.", file=sys.stderr
+        )
+    return asked if asked in installed else installed[0]
+
+
+def _start_backend() -> None:
+    os.environ["KERAS_BACKEND"] = backend = _choose_backend()
     # Whoever sets a log level wants to see the log, for example to learn why no GPU was found.
     wants_log = "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "3"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with contextlib.nullcontext() if wants_log else _quiet_unless_it_fails():
-        import tensorflow as tf
-
         from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
+        from keras_transformer_blocks.backend.text_ops import HAS_TEXT_OPS, tf
 
-        if sys.argv[1:2] not in (["train"], ["demo"]):
+        if backend == "tensorflow" and sys.argv[1] in ("train", "demo"):
+            if not os.environ.get("TF_CONFIG"):  # a cluster has to start TensorFlow itself
+                reuse_cpu_memory()
+        elif HAS_TEXT_OPS:
             tf.config.list_logical_devices()
-        elif not os.environ.get("TF_CONFIG"):  # a cluster has to start TensorFlow itself
-            reuse_cpu_memory()
-    if not wants_log:
+    if HAS_TEXT_OPS and not wants_log:
         tf.get_logger().setLevel("ERROR")
 
 
@@ -54,7 +69,7 @@ def main() -> None:
         sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
     from keras_transformer_blocks.cli.main import run
 
-    sys.exit(run(sys.argv[1:], _start_tensorflow))
+    sys.exit(run(sys.argv[1:], _start_backend))
 
 
 if __name__ == "__main__":

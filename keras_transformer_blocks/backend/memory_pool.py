@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from keras_transformer_blocks.backend.devices import has_gpu
+from keras_transformer_blocks.backend.tensors import on_tensorflow
 
 # The pool's own limit is 64 GB.
 _POOL = {"TF_CPU_ALLOCATOR_USE_BFC": "1", "TF_CPU_BFC_MEM_LIMIT_IN_MB": str(2**24)}
@@ -15,6 +16,8 @@ def reuse_cpu_memory() -> None:
 
     Otherwise each step gets its large buffers from the system anew, and faults in every page.
     """
+    if not on_tensorflow():
+        return
     import tensorflow as tf
 
     with starting_with_a_pool():

@@ -1,10 +1,49 @@
-"""Sums and rows of all replicas, inside a step under `tf.distribute`."""
+"""Several devices: their number, and the sums and rows of all replicas under `tf.distribute`."""
 
+import contextlib
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
+
+
+def current_strategy() -> Any:
+    """None on JAX and PyTorch."""
+    if not on_tensorflow():
+        return None
+    import tensorflow as tf
+
+    return tf.distribute.get_strategy()
+
+
+def scope_of(model: keras.Model) -> contextlib.AbstractContextManager:
+    return model.distribute_strategy.scope() if on_tensorflow() else contextlib.nullcontext()
+
+
+def replicas_of(model: keras.Model) -> int:
+    """Those that each run a step on their own rows. On JAX, one step spans all devices."""
+    return model.distribute_strategy.num_replicas_in_sync if on_tensorflow() else 1
+
+
+def row_shards() -> int:
+    """The equal shares in which `keras.distribution` needs a batch's rows."""
+    distribution = keras.distribution.distribution()
+    if distribution is None or on_tensorflow():
+        return 1
+    mesh = distribution.device_mesh
+    return dict(zip(mesh.axis_names, mesh.shape, strict=True)).get(distribution.batch_dim_name, 1)
+
+
+def iterations_of(optimizer: keras.Optimizer) -> Tensor:
+    """The updates so far, also inside a compiled step."""
+    if keras.backend.backend() == "jax":
+        from keras_transformer_blocks.backend import jax_step
+
+        if (traced := jax_step.iterations()) is not None:
+            return traced
+    return ops.convert_to_tensor(optimizer.iterations)
 
 
 def replica_context() -> Any:

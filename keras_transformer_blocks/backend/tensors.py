@@ -1,5 +1,8 @@
 """Tensors of whichever backend Keras runs on, and checks of values that may still be unknown."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import keras
@@ -8,6 +11,7 @@ import numpy as np
 from keras_transformer_blocks.errors import UsageError
 
 Tensor: TypeAlias = Any
+_are_unknown = contextvars.ContextVar("are_unknown", default=False)
 
 
 def on_tensorflow() -> bool:
@@ -45,9 +49,19 @@ def padded(nest: Any, value: float) -> Any:
 def known_values(tensor: Tensor) -> np.ndarray | None:
     """The tensor's values, or None while it is being traced."""
     try:
-        return keras.ops.convert_to_numpy(tensor)
+        return None if _are_unknown.get() else keras.ops.convert_to_numpy(tensor)
     except (TypeError, NotImplementedError, AttributeError):
         return None
+
+
+@contextlib.contextmanager
+def values_unknown() -> Iterator[None]:
+    """Checks then behave as in a graph, and read nothing back from the device."""
+    token = _are_unknown.set(True)
+    try:
+        yield
+    finally:
+        _are_unknown.reset(token)
 
 
 def is_traced(tensor: Tensor) -> bool:

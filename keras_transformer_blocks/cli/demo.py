@@ -6,8 +6,8 @@ from pathlib import Path
 
 import keras
 import sacrebleu
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
@@ -21,6 +21,7 @@ _TRAINING, _HELD_OUT, _SHOWN = 12_000, 200, 6
 
 
 def demo(arguments: argparse.Namespace) -> None:
+    check_text_ops()
     with (
         tempfile.TemporaryDirectory() as scratch,
         claimed(folder := Path(arguments.out or scratch), arguments.overwrite),

@@ -15,7 +15,7 @@ from keras_transformer_blocks.errors import FLAGS, MissingPackageError, UsageErr
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 
 
-def run(argv: Sequence[str], start_tensorflow: Callable[[], None] = lambda: None) -> int:
+def run(argv: Sequence[str], start_backend: Callable[[], None] = lambda: None) -> int:
     arguments = build_parser().parse_args(argv)
     context = contextvars.copy_context()
     context.run(FLAGS.set, arguments.flags)
@@ -24,12 +24,12 @@ def run(argv: Sequence[str], start_tensorflow: Callable[[], None] = lambda: None
         try:
             if argv[0] != "preview":
                 _check_files_exist(arguments)
-                start_tensorflow()
+                start_backend()
             context.run(arguments.command, arguments)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the exit's flush
             return _PIPE_CLOSED
-        except (UsageError, MissingPackageError, OSError, FloatingPointError) as error:
+        except (UsageError, MissingPackageError, OSError, FloatingPointError, MemoryError) as error:
             say(f"ktb: error: {_one_line(error)}")
             return 2
         except KeyboardInterrupt:
@@ -55,4 +55,4 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def _one_line(problem: Exception | str) -> str:
     if isinstance(problem, OSError) and problem.filename is not None:
         return f"{problem.filename}: {problem.strerror}. Check the path."
-    return " ".join(map(str.strip, str(problem).splitlines()))
+    return " ".join(map(str.strip, str(problem).splitlines())) or "Out of memory."

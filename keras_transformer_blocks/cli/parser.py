@@ -189,6 +189,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--accumulate", type=int, metavar="N", help="update once for N batches (default: 1)")
+    flag("--precision", choices=choices.PRECISIONS, help="to compute in (default: by the device)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
     flag("--tensorboard", metavar="DIR", help="also log each validation there")
 

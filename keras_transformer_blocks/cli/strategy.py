@@ -4,34 +4,42 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-import tensorflow as tf
+import keras
 
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.memory_pool import starting_with_a_pool
+from keras_transformer_blocks.backend.tensors import check_tensorflow_backend, on_tensorflow
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.errors import UsageError
 
-_LOST_WORKER = (
-    tf.errors.UnavailableError,
-    tf.errors.AbortedError,
-    tf.errors.CancelledError,
-    tf.errors.DeadlineExceededError,
-)
+
+def strategy_scope() -> contextlib.AbstractContextManager:
+    """The workers in TF_CONFIG, or else all visible GPUs. PyTorch uses one."""
+    if on_tensorflow():
+        return _in_strategy()
+    if os.environ.get("TF_CONFIG"):
+        check_tensorflow_backend("The cluster in TF_CONFIG")
+    if keras.backend.backend() == "jax" and len(keras.distribution.list_devices()) > 1:
+        return keras.distribution.DataParallel().scope()
+    return contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def strategy_scope() -> Iterator[tf.distribute.Strategy]:
-    """The workers in TF_CONFIG, or else all visible GPUs."""
+def _in_strategy() -> Iterator[None]:
     strategy = tf.distribute.get_strategy() if tf.distribute.has_strategy() else _new_strategy()
+    kinds = ("Unavailable", "Aborted", "Cancelled", "DeadlineExceeded")
     try:
         with strategy.scope():
-            yield strategy
-    except _LOST_WORKER as error:
+            yield
+    except tuple(getattr(tf.errors, f"{kind}Error") for kind in kinds) as error:
         raise ConnectionError(
             "A worker died or cannot be reached. Start all of them again, with `--resume`."
         ) from error
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError(error.message) from error
 
 
-def _new_strategy() -> tf.distribute.Strategy:
+def _new_strategy() -> "tf.distribute.Strategy":
     with starting_with_a_pool():
         if _has_cluster():
             return tf.distribute.MultiWorkerMirroredStrategy()

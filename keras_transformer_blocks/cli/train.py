@@ -9,6 +9,8 @@ from typing import Any
 import keras
 
 from keras_transformer_blocks.backend.devices import has_gpu
+from keras_transformer_blocks.backend.strategies import current_strategy, replicas_of, row_shards
+from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in, workers_of
 from keras_transformer_blocks.cli.console import given, say
 from keras_transformer_blocks.cli.examples import first_example, read_examples
@@ -49,7 +51,8 @@ def train(arguments: argparse.Namespace) -> None:
             else:
                 used, held = examples, read_examples(kind, arguments.valid, arguments)
         status.doing = "Making the tokenizer and the model."
-        task = task_in(start, preferred_dtype()) if start else _new_task(examples, arguments)
+        dtype = _dtype(arguments, start)
+        task = task_in(start, dtype) if start else _new_task(examples, arguments, dtype)
         sizes = f"{corpus.count(used):,} {corpus.unit} and validating on {corpus.count(held):,}"
         callbacks = [
             keras.callbacks.LambdaCallback(
@@ -63,19 +66,31 @@ def train(arguments: argparse.Namespace) -> None:
         job.greeting = first_example(kind, examples)
         return job
 
-    with strategy_scope() as strategy:
-        workers = workers_in(strategy)
+    with strategy_scope():
+        workers = workers_in(current_strategy())
         training.train(prepare, choices, out, arguments.resume, arguments.overwrite)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
 
 
+def _dtype(arguments: argparse.Namespace, start: Checkpoint | None) -> str:
+    """Weights that were trained in a wider range may overflow in float16, on any one input."""
+    if arguments.precision is not None:
+        return "float32" if arguments.precision == "float32" else f"mixed_{arguments.precision}"
+    is_safe = arguments.start is None
+    if start is not None:
+        is_safe = "mixed_float16" in str(start.record["model"]["config"].get("dtype"))
+    return "float32" if preferred_dtype() == "mixed_float16" and not is_safe else preferred_dtype()
+
+
 def _set_up(task: Task) -> str:
     model, optimizer = task.model, inner_optimizer(task.model.optimizer)
-    kind, devices = "GPU" if has_gpu() else "CPU", model.distribute_strategy.num_replicas_in_sync
+    kind, devices = "GPU" if has_gpu() else "CPU", replicas_of(model) * row_shards()
     place = f"the {kind}" if devices == 1 else f"{devices} {kind}s"
     if (workers := workers_of(model).count) > 1:
         place += f" of {workers} workers"
+    if not on_tensorflow():
+        place += f", with {keras.backend.backend()}"
     return (
         f"{task.tokenizer.vocabulary_size:,} pieces, {_weights(model)}; "
         f"{model.dtype_policy.name} on {place}; {type(optimizer).__name__} at a rate of up to "
@@ -89,9 +104,9 @@ def _weights(model: keras.Model) -> str:
     return f"{of_all}{model.count_params():,} weights"
 
 
-def _new_task(examples: Any, arguments: argparse.Namespace) -> Task:
+def _new_task(examples: Any, arguments: argparse.Namespace, dtype: str) -> Task:
     kind, shape = TASKS[arguments.task].load(), given(arguments, *_SHAPE)
-    options = {"dtype": preferred_dtype(), **given(arguments, "max_length", "dropout")}
+    options = {"dtype": dtype, **given(arguments, "max_length", "dropout")}
     if arguments.start is None:
         if arguments.lora_rank is not None:
             raise invalid("lora_rank", "adapts a trained model. Name its run with `--from RUN`.")

@@ -1,16 +1,17 @@
 """A file that is written once from start to end, and then read at any place."""
 
 import contextlib
+import os
 import tempfile
 import threading
 import weakref
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 
 class Storage:
-    """Not a memory map, whose pages would count as the process's memory."""
-
     def __init__(self, file: IO[bytes], remedy: str = "") -> None:
         self._file, self._remedy = file, remedy
         self._lock = threading.Lock()
@@ -33,6 +34,11 @@ class Storage:
         except OSError as error:
             message = f"Cannot keep the corpus on disk: {error.strerror}. {self._remedy}"
             raise OSError(message) from error
+
+    def mapped(self, dtype: str) -> np.ndarray:
+        """Its pages are the system's cache, which gives way when memory is short."""
+        is_empty = not self._file.seek(0, os.SEEK_END)
+        return np.zeros(0, dtype) if is_empty else np.asarray(np.memmap(self._file, dtype, "r"))
 
     def read(self, start: int, size: int) -> bytes:
         with self._lock:

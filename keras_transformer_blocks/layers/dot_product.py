@@ -1,14 +1,15 @@
-"""Scaled dot-product attention: whole, and block by block for long inputs."""
+"""Scaled dot-product attention: whole, fused, and block by block for long inputs."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from keras_transformer_blocks.backend import hashing
+from keras_transformer_blocks.backend.devices import has_fused_attention, has_gpu
 from keras_transformer_blocks.backend.loops import map_for_inference
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.layers.dropout import drop_out
@@ -16,7 +17,7 @@ from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_
 from keras_transformer_blocks.layers.position_biases import PositionBias, offsets
 from keras_transformer_blocks.layers.recompute import as_argument
 
-_LARGEST_BLOCK = 128
+_LARGEST_BLOCK, _LARGEST_BLOCK_ON_GPU = 128, 1024
 _LARGEST_FLOAT16 = 65504.0
 
 
@@ -84,12 +85,15 @@ class DotProduct:
         """The attended values, (batch, heads, queries, head_dim)."""
 
         def whole() -> Tensor:
-            return self.with_scores(queries, memory)[0]
+            return self._values(self.queries, queries, *memory, *self._bias_weights())
 
+        if self._fuses(queries) and self._needs_no_mask():  # which is linear at any length
+            return self._fused(queries, *memory, is_causal=self.causal)
         # An `attention_mask` is itself quadratic in the length.
         if self.blockwise_threshold is None or self.attention_mask is not None:
             return whole()
-        size, length = min(self.blockwise_threshold, _LARGEST_BLOCK), ops.shape(queries)[2]
+        largest = _LARGEST_BLOCK_ON_GPU if has_gpu() else _LARGEST_BLOCK
+        size, length = min(self.blockwise_threshold, largest), ops.shape(queries)[2]
         blockwise = functools.partial(self._blockwise, size, queries, memory)
         if ops.is_tensor(length):
             return ops.cond(length > self.blockwise_threshold, blockwise, whole)
@@ -108,6 +112,30 @@ class DotProduct:
     def _bias_weights(self) -> list[Tensor]:
         return [] if self.bias is None else list(map(as_argument, self.bias.weights))
 
+    def _fuses(self, queries: Tensor) -> bool:
+        """Keras's function has no dropout, and would round a position bias to 16 bits."""
+        return not self.dropout and self.bias is None and has_fused_attention(queries)
+
+    def _needs_no_mask(self) -> bool:
+        limits = (self.keys.padding_mask, self.keys.segment_ids, self.window, self.attention_mask)
+        return all(each is None for each in limits) and (
+            self.queries is self.keys or not self.causal
+        )
+
+    def _values(self, places: Places, queries: Tensor, *rest: Tensor) -> Tensor:
+        visible = self._visible(places) if self._fuses(queries) else None
+        if visible is None:
+            return self._attend(places, queries, *rest)[0]
+        has_key = ops.any(visible, axis=-1, keepdims=True)
+        shape = (*ops.shape(visible)[:2], ops.shape(queries)[2], ops.shape(rest[0])[2])
+        mask = ops.broadcast_to(ops.logical_or(visible, ops.logical_not(has_key)), shape)
+        return self._fused(queries, *rest, mask=mask) * ops.cast(has_key, queries.dtype)
+
+    def _fused(self, *heads: Tensor, **limits: Any) -> Tensor:
+        by_token = (ops.transpose(each, (0, 2, 1, 3)) for each in heads)
+        attended = ops.dot_product_attention(*by_token, scale=self.scale, **limits)
+        return ops.transpose(attended, (0, 2, 1, 3))
+
     def _attend(
         self, places: Places, queries: Tensor, keys: Tensor, values: Tensor, *bias_weights: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -120,15 +148,17 @@ class DotProduct:
         scores = attention_scores(queries, keys, self.scale, mask, self.group_size)
         return _product(self._drop_out(scores, places), values, self.group_size), scores
 
-    def _mask(self, places: Places, heads: int, *bias_weights: Tensor) -> AdditiveMask:
-        visible = may_attend(
+    def _visible(self, places: Places) -> Tensor:
+        return may_attend(
             places,
             self.keys,
             causal=self.causal,
             window=self.window,
             attention_mask=self.attention_mask,
         )
-        bias = None
+
+    def _mask(self, places: Places, heads: int, *bias_weights: Tensor) -> AdditiveMask:
+        visible, bias = self._visible(places), None
         if self.bias is not None:
             distances = offsets(places.positions, self.keys.positions)
             bias = self.bias._bias(distances, heads, self.causal, *bias_weights)
@@ -158,7 +188,7 @@ class DotProduct:
             places = self.queries.take(index)
 
             def attend(queries: Tensor, *rest: Tensor) -> Tensor:
-                return self._attend(places, ops.take(queries, index, axis=2), *rest)[0]
+                return self._values(places, ops.take(queries, index, axis=2), *rest)
 
             return (attend if self.inference else keras.remat(attend))(*inputs)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from keras_transformer_blocks.backend.devices import for_device
 from keras_transformer_blocks.backend.tensors import dtype_of, known_values
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks, position_values
@@ -44,11 +45,11 @@ def count_positions(padding_mask: Tensor) -> Tensor:
 # These two, and the rest of a forward pass, add no axis by indexing, which LiteRT cannot convert.
 def by_query(values: Tensor) -> Tensor:
     """From (batch, queries), to broadcast to (batch, heads, queries, keys)."""
-    return ops.expand_dims(values, (1, 3))
+    return ops.expand_dims(for_device(values), (1, 3))
 
 
 def by_key(values: Tensor) -> Tensor:
-    return ops.expand_dims(values, (1, 2))
+    return ops.expand_dims(for_device(values), (1, 2))
 
 
 def may_attend(

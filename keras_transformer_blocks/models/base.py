@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
-from keras_transformer_blocks.backend.tensors import Tensor, is_float, on_tensorflow
+from keras_transformer_blocks.backend.tensors import Tensor, is_float
 from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.dense import Projection
@@ -46,8 +46,7 @@ class BaseModel(ComposedModel):
         fine_tuning_rate: float | None = None,
         **options: Any,
     ) -> None:
-        if on_tensorflow():
-            reuse_cpu_memory()
+        reuse_cpu_memory()
         options.setdefault("position", "sinusoidal")
         block_options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, options)
         super().__init__(**kwargs)

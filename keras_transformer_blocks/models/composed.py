@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.devices import has_gpu
-from keras_transformer_blocks.backend.strategies import replica_context
+from keras_transformer_blocks.backend.strategies import replica_context, replicas_of
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.errors import UsageError
@@ -136,10 +136,14 @@ class ComposedModel(keras.Model):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        if keras.backend.backend() == "torch":  # TensorFlow checks in its step, and JAX gives NaN
+        self._check_labels(x, y)
+        return self._compiled.compute_loss(self, x, y, y_pred, sample_weight, training)
+
+    def _check_labels(self, x: Any, y: Tensor) -> None:
+        """TensorFlow checks in its step, JAX gives NaN, and a GPU's kernel fails by itself."""
+        if keras.backend.backend() == "torch" and not has_gpu():
             for _, labels, size in self._compiled.id_labels(x, y):
                 check_labels(labels, size)
-        return self._compiled.compute_loss(self, x, y, y_pred, sample_weight, training)
 
     def compute_metrics(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
@@ -167,24 +171,40 @@ class ComposedModel(keras.Model):
         return batches.call_prepared(super().test_on_batch, self._preparation, args, kwargs)
 
     def train_step(self, *args: Any) -> Any:
-        if not on_tensorflow():
-            return super().train_step(*args)
-        from keras_transformer_blocks.backend import tensorflow_step
+        sums = functools.partial(self._sums, training=True)
+        is_ours = can_split_batches(self) and bool(self.trainable_weights or on_tensorflow())
+        if keras.backend.backend() == "jax":
+            from keras_transformer_blocks.backend import jax_step
+
+            state, data = args
+            with jax_step.counting(self.optimizer, state[2]):
+                if is_ours:
+                    return jax_step.minimize(self, sums, state, data, self.batch_parts)
+                return super().train_step(state, data)
+        if on_tensorflow():
+            from keras_transformer_blocks.backend.tensorflow_step import minimize, with_xla_if_fixed
+        else:
+            from keras_transformer_blocks.backend.torch_step import is_one_process, minimize
+
+            is_ours = is_ours and is_one_process()
 
         def in_parts(data: Any) -> dict[str, Tensor]:
-            sums = functools.partial(self._sums, training=True)
-            tensorflow_step.minimize(self, sums, data, self.batch_parts)
+            minimize(self, sums, data, self.batch_parts)
             return self.get_metrics_result()
 
-        data = self._checked(*args)
-        step = in_parts if can_split_batches(self) else super().train_step
-        return (tensorflow_step.with_xla_if_fixed(step, data) if self._gains_by_xla() else step)(
-            data
-        )
+        data, step = self._checked(*args), in_parts if is_ours else super().train_step
+        if on_tensorflow() and self._gains_by_xla():
+            step = with_xla_if_fixed(step, data)
+        return step(data)
 
     def test_step(self, *args: Any) -> Any:
-        if not on_tensorflow():
-            return super().test_step(*args)
+        if keras.backend.backend() == "jax":
+            from keras_transformer_blocks.backend import jax_step
+
+            sums = functools.partial(self._sums, training=False)
+            return (
+                jax_step.evaluate(self, sums, *args) if self._fuses() else super().test_step(*args)
+            )
         data = self._checked(*args)
         if not self._fuses():
             return super().test_step(data)
@@ -217,7 +237,10 @@ class ComposedModel(keras.Model):
         return objective.sums(self, inputs, labels, self(inputs, training=training), weights)
 
     def _checked(self, data: Any) -> Any:
-        """A batch on TensorFlow, available once its ids are known to be in their vocabularies."""
+        """A batch, available once its ids are known to be in their vocabularies."""
+        if not on_tensorflow():
+            self._check_labels(*keras.utils.unpack_x_y_sample_weight(data)[:2])
+            return data
         from keras_transformer_blocks.backend.tensorflow_step import after_checking_ids
 
         data = self._preparation().of_batch(data)  # a generator's may be ragged
@@ -240,8 +263,7 @@ class ComposedModel(keras.Model):
         To learn the shapes, it averages a batch over the replicas. That fails for several workers,
         and for replicas with unequally many rows. One replica's share has the same information.
         """
-        replicas = self.distribute_strategy.num_replicas_in_sync if on_tensorflow() else 1
-        if iterator is not None and replicas > 1:
+        if iterator is not None and replicas_of(self) > 1:
             *_, shares = next(iter(iterator))
             data_batch = self.distribute_strategy.experimental_local_results(next(shares))[0]
             iterator = None

@@ -1,6 +1,5 @@
 """`generate()`: a search over a model's backbone and head."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,6 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend import compiling
-from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding.beam import Finished, beam_search
 from keras_transformer_blocks.decoding.options import takes_search_options
@@ -23,11 +21,11 @@ from keras_transformer_blocks.models.composed import (
     is_being_called,
     overrides,
 )
+from keras_transformer_blocks.models.inference import compiled_for
 from keras_transformer_blocks.models.uncached import through_call
 
-_FEWEST_STEPS = (
-    64  # that JAX compiles a search for. It doubles from there, so new limits seldom do.
-)
+# That JAX compiles a search for. It doubles from there, so new limits seldom do.
+_FEWEST_STEPS = 64
 _UNLIMITED = 2**30
 
 
@@ -81,7 +79,7 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
             if own := through_call(self, ids if isinstance(source, dict) else source, request):
                 return beam_search(*own, request)
         sizes = {"beams": beams, "steps": max(2 ** (steps - 1).bit_length(), _FEWEST_STEPS)}
-        return _compiled_search(self)((source, tensors), sizes)
+        return compiled_for(self, _cached_search)((source, tensors), sizes)
 
     return compiling.for_inference(
         lambda: results(run(), given.get("n_best"), self.end_id, self.padding_id)
@@ -90,24 +88,6 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
 
 def output_config(model: BaseModel) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("tie_embeddings", "start_id", "end_id")}
-
-
-class _KeptSearch:
-    """A compiled search, and what it was traced for. Keras does not look inside a plain object."""
-
-    def __init__(self, model: BaseModel, key: Any) -> None:
-        self.key, self._weights = key, model.weights  # which keeps their ids from being reused
-        self.search = compiling.compiled(functools.partial(_cached_search, model), model.weights)
-
-
-def _compiled_search(model: BaseModel) -> compiling.Function:
-    """One for all calls, until LoRA, quantization or the like changes what the model computes."""
-    special = (model.start_id, model.end_id, model.padding_id)
-    key = (tuple(map(id, model.weights)), special, head_of(model).scale, has_gpu())
-    kept = getattr(model, "_kept_search", None)
-    if kept is None or kept.key != key:
-        kept = model._kept_search = _KeptSearch(model, key)
-    return kept.search
 
 
 def _cached_search(model: BaseModel, tensors: Any, sizes: Mapping[str, Any]) -> Finished:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
+from keras_transformer_blocks.backend.text_ops import check_text_ops
 from keras_transformer_blocks.errors import require
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.families import (
@@ -54,7 +54,7 @@ def load(
         >>> task.predict(["The house is wonderful."])  # doctest: +SKIP
         ['Das Haus ist wunderbar.']
     """
-    check_tensorflow_backend("`ktb.pretrained.load`")
+    check_text_ops()
     for module in ("huggingface_hub", "safetensors"):
         require(module, "pretrained", "Importing")
     if prefix is not None:

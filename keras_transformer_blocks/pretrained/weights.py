@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.errors import UsageError
 
 _FLOATS = ("F16", "BF16", "F32", "F64")
@@ -98,6 +99,8 @@ class Weights:
         for name in self._present(names):
             with self._stored(name) as tensor:
                 self._claim(variable, tensor.get_shape(), name)
+        if not on_tensorflow():  # whose variables alone can be assigned in parts
+            return variable.assign(self.take(*names))
         for start in range(0, variable.shape[0], _ROWS_AT_ONCE):
             rows = slice(start, min(start + _ROWS_AT_ONCE, variable.shape[0]))
             variable.value[rows].assign(self.take(*names, rows=rows))

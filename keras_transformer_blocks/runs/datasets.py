@@ -1,21 +1,26 @@
-"""NumPy batches as a `tf.data.Dataset`, which a distribution strategy can share out."""
+"""NumPy batches for `fit()`: on TensorFlow a `tf.data.Dataset`, which a strategy can share out."""
 
 import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import tensorflow as tf
+import keras
 
 from keras_transformer_blocks.backend.devices import has_gpu
-from keras_transformer_blocks.data.batches.batching import Batches
+from keras_transformer_blocks.backend.tensors import on_tensorflow
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.data.batches.batching import Batch, Batches
 
 _AHEAD = 2  # batches
 
 
-def by_pass(batches: Batches) -> tf.data.Dataset:
+def by_pass(batches: Batches) -> Any:
     """Each iteration over it is the next pass."""
     passes = itertools.count(step=batches.per_pass if batches.batching.shuffle else 0)
+    if not on_tensorflow():
+        return _Steps(batches, passes.__next__, batches.per_pass)
 
-    def next_pass(_: tf.Tensor) -> tf.data.Dataset:
+    def next_pass(_: tf.Tensor) -> "tf.data.Dataset":
         first = tf.ensure_shape(tf.numpy_function(passes.__next__, [], tf.int64), ())
         return tf.data.Dataset.range(first, first + batches.per_pass)
 
@@ -23,12 +28,40 @@ def by_pass(batches: Batches) -> tf.data.Dataset:
     return _at(batches, steps.apply(tf.data.experimental.assert_cardinality(batches.per_pass)))
 
 
-def from_step(batches: Batches, step: int) -> tf.data.Dataset:
-    """Pass after pass, without end."""
-    return _at(batches, tf.data.Dataset.counter(step))
+def from_step(batches: Batches, step: Callable[[], int], count: int) -> Any:
+    """For epochs of `count` batches. `step` tells how many the run has had."""
+    if on_tensorflow():
+        return _at(batches, tf.data.Dataset.counter(step()))
+    return _Steps(batches, step, count)
 
 
-def _at(batches: Batches, steps: tf.data.Dataset) -> tf.data.Dataset:
+class _Steps(keras.utils.PyDataset):
+    """JAX and PyTorch do not wait for a device, so a batch is built while the last one runs."""
+
+    def __init__(self, batches: Batches, first_step: Callable[[], int], count: int) -> None:
+        super().__init__()
+        self._batches, self._batch, self._first_step = batches, batches.by_step(), first_step
+        self._first, self._count = 0, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> Batch:
+        return self._batch(self._first + range(self._count)[index])
+
+    def __iter__(self) -> Iterator[Batch]:
+        self.on_epoch_begin()
+        return map(self.__getitem__, range(self._count))
+
+    def on_epoch_begin(self) -> None:
+        self._first = self._first_step()
+
+    def take(self, count: int) -> "_Steps":
+        """The first pass's first batches, the same each time."""
+        return _Steps(self._batches, lambda: 0, min(count, self._count))
+
+
+def _at(batches: Batches, steps: "tf.data.Dataset") -> "tf.data.Dataset":
     batch = batches.by_step()
     arrays = tf.nest.flatten(sample := batch(0))
     shapes = [each.shape if batches.shapes == 1 else [None] * each.ndim for each in arrays]

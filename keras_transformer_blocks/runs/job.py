@@ -46,5 +46,5 @@ class Job:
         shaping = [run.settings.get(name) for name in ("max_length", "prefix", "labels")]
         digest = hashlib.sha256(json.dumps([run.task, *shaping]).encode())
         for tokenizer in run.tokenizers.values():
-            digest.update(b"\0".join(tokenizer.pieces.numpy()))
+            digest.update(b"\0".join(tokenizer.piece_bytes.all))
         return digest.hexdigest()

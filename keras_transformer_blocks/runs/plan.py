@@ -7,6 +7,9 @@ from typing import Any
 
 import keras
 
+from keras_transformer_blocks.backend.devices import batch_factor, has_gpu
+from keras_transformer_blocks.backend.loops import has_fixed_shapes
+from keras_transformer_blocks.backend.strategies import row_shards
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.choices import OPTIMIZERS
 from keras_transformer_blocks.data.batches.batching import Batching
@@ -19,6 +22,7 @@ from keras_transformer_blocks.training import optimizers
 _DEFAULT_MINUTES = 10.0
 # A timed run validates after each pass over the data, but within these numbers of steps.
 _FEWEST_STEPS, _MOST_STEPS = 50, 500
+_RARER_ON_GPU = 10  # whose pass may take less time than a validation and a checkpoint
 _ENDLESS = 10**9
 # Muon and rising dropout were tuned at this width. Muon's share of a step grows with the width.
 _WIDEST_TUNED = 128
@@ -55,6 +59,10 @@ class Recipe:
         return dataclasses.replace(plain, batch_tokens=tokens, rate_factor=1.0, decay_passes=None)
 
 
+def batching_here(tokens: int, shuffle: bool, seed: int, parts: int = 1) -> Batching:
+    return Batching(tokens, shuffle, seed, parts, row_shards(), has_fixed_shapes())
+
+
 def seed_for_batches(model: BaseModel) -> int:
     return workers_of(model).from_chief(random.randrange(2**31))
 
@@ -88,7 +96,8 @@ class Plan:
     epochs: int | None = None
 
     @classmethod
-    def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel) -> "Plan":
+    def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel, tokens: int) -> "Plan":
+        """`tokens` are those of one side of a pass."""
         if recipe.compares_rows and choices.get("accumulate", 1) > 1:
             raise invalid(
                 "accumulate",
@@ -96,13 +105,17 @@ class Plan:
                 f"{spelled('batch_tokens')} instead.",
             )
         usual = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
+        # A GPU gets larger batches, as far as a pass keeps enough steps.
+        factor = min(batch_factor(), max(tokens // (recipe.batch_tokens * _FEWEST_STEPS), 1))
+        factor = 1 if "batch_tokens" in choices else factor
         rate = recipe.rate(model, choices.get("optimizer", usual))
-        plan = cls(usual, rate, recipe.batch_tokens, 1, seed_for_batches(model))
+        rate = optimizers.rate_for_larger_batch(rate, factor)
+        plan = cls(usual, rate, recipe.batch_tokens * factor, 1, seed_for_batches(model))
         return dataclasses.replace(plan, **choices)
 
     @property
     def batching(self) -> Batching:
-        return Batching(self.batch_tokens, True, self.seed, self.accumulate)
+        return batching_here(self.batch_tokens, True, self.seed, self.accumulate)
 
     @property
     def time_limit(self) -> float | None:
@@ -116,7 +129,7 @@ class Plan:
         steps = min(at_least, _MOST_STEPS)
         if self.minutes is None and recipe.most_passes is not None:
             return math.ceil(recipe.most_passes * at_least / steps), steps
-        return _ENDLESS, steps
+        return _ENDLESS, steps * (_RARER_ON_GPU if has_gpu() else 1)
 
     def new_optimizer(
         self, recipe: Recipe, model: BaseModel, steps_per_pass: int

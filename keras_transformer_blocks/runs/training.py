@@ -1,30 +1,39 @@
 """A run from its examples to its folder. `ktb train` and a task's `fit` are calls of `train`."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import keras
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.devices import is_out_of_memory
+from keras_transformer_blocks.backend.strategies import current_strategy
+from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in
-from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.models.base import dropouts_of, pace_of
 from keras_transformer_blocks.models.composed import can_split_batches
 from keras_transformer_blocks.runs import datasets, resuming, token_cache
 from keras_transformer_blocks.runs.autosave import Autosave
+from keras_transformer_blocks.runs.callbacks import RunCallbacks
 from keras_transformer_blocks.runs.checkpoint import Checkpoint, write_checkpoint
 from keras_transformer_blocks.runs.folder import CHECKPOINT
 from keras_transformer_blocks.runs.job import Job, Trainee
-from keras_transformer_blocks.runs.plan import Plan
+from keras_transformer_blocks.runs.plan import Plan, batching_here
 from keras_transformer_blocks.runs.state import RunState
 from keras_transformer_blocks.runs.stored import write_run
 from keras_transformer_blocks.training.progress import ProgressBar, Status
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 from keras_transformer_blocks.training.schedules import BudgetScheduler
+
+_IN_FLOAT16 = (
+    "The model may overflow in float16: use `--precision bfloat16` or `--precision float32` (in "
+    "Python, another `dtype`)."
+)
 
 
 def train(
@@ -36,7 +45,7 @@ def train(
     verbose: bool = True,
 ) -> keras.callbacks.History:
     """`prepare` gives the job, from any checkpoint to resume. All workers call it."""
-    workers = workers_in(tf.distribute.get_strategy())
+    workers = workers_in(current_strategy())
     own_folder = folder if workers.is_chief else None  # only the chief writes
     with contextlib.ExitStack() as stack:
         status = stack.enter_context(Status(verbose))
@@ -44,14 +53,12 @@ def train(
         job = prepare(start, status)
         task, model = job.task, job.task.model
 
-        # The plan is new, or the checkpoint's if this is the same run.
+        # A checkpoint must be of this same run, and then gives the plan.
         status.doing = "Tokenizing the examples."
-        if start is None:
-            plan = Plan.new(choices, job.recipe, model)
-            if resume:
-                anew = f"{folder} has no checkpoint yet, so training starts from the beginning."
-                warnings.warn(anew, stacklevel=3)
-        else:
+        if resume and start is None:
+            anew = f"{folder} has no checkpoint yet, so training starts from the beginning."
+            warnings.warn(anew, stacklevel=3)
+        if start is not None:
             with workers.failing_together():
                 plan = resuming.resumed_plan(start, job, choices)
             task.made_with, task.rising_dropout = start.record["made_with"], None
@@ -63,7 +70,7 @@ def train(
 
         # Examples become ids, once, and ids become batches.
         with workers.failing_together():
-            ids, held, validation = None, None, None
+            ids, held = None, None
             if start and own_folder:
                 digest = start.record["examples"]["training"]
                 ids = token_cache.cached_in(own_folder, job.tokenizing, digest)
@@ -71,8 +78,10 @@ def train(
             ids = ids or token_cache.tokenized(examples, job.encode, own_folder, job.tokenizing)
             if "validation" in job.examples:
                 held = token_cache.tokenized(job.examples["validation"](), job.encode)
-                in_order = Batching(plan.batch_tokens, shuffle=False, seed=0)
-                validation = datasets.by_pass(job.batches(held.columns, in_order))
+        if start is None:
+            plan = Plan.new(choices, job.recipe, model, int(ids.columns[0].lengths.sum()))
+        in_order = batching_here(plan.batch_tokens, shuffle=False, seed=0)
+        validation = datasets.by_pass(job.batches(held.columns, in_order)) if held else None
         digests = {"training": ids.digest, "validation": held.digest if held else ""}
         record = {"plan": vars(plan), "examples": digests, "tokenizing": job.tokenizing}
         resuming.check_workers_agree(workers, model, [record, folder is None])
@@ -97,14 +106,15 @@ def train(
             saved = position
 
         autosave = Autosave(save, workers)
-        callbacks = [schedule, *stack.enter_context(_step_options(task, plan, batches))]
+        schedule.steps = saved.steps if saved else 0
+        callbacks = [schedule, *stack.enter_context(_step_options(task, plan, batches, schedule))]
         callbacks += [*job.callbacks, *state.keepers()]
         callbacks += [ProgressBar(status, schedule, batches.per_pass)] if verbose else []
         if folder:
             callbacks.append(autosave)  # last, when all the state of a step or a round is in place
             stack.enter_context(autosave.catching_signals())
         rounds, steps = plan.rounds(job.recipe, batches.per_pass)
-        every = _AcrossFits(callbacks, model=model, epochs=rounds, steps=steps, verbose=0)
+        every = RunCallbacks(callbacks, schedule, job.callbacks, model, rounds, steps)
 
         try:
             every.begin()
@@ -124,21 +134,27 @@ def train(
                 autosave.stop_if_signaled()
         except FloatingPointError as error:
             way_on = resuming.way_on(plan, job.recipe.rate(model, plan.optimizer), start, saved)
+            if model.compute_dtype == "float16":
+                way_on = f"{_IN_FLOAT16} Otherwise: {way_on}"
             raise FloatingPointError(f"{error} {way_on}") from error
-        except BaseException:
+        except BaseException as error:
             if saved and own_folder:
                 warnings.warn(
                     f"{own_folder / CHECKPOINT} holds the run up to step {saved.steps:,}. Go on "
                     "from there with `--resume` (in Python, `resume=True`).",
                     stacklevel=3,
                 )
+            if is_out_of_memory(error):
+                raise _with_remedy(error, plan) from error
             raise
     model.history = state.history
     return state.history
 
 
 @contextlib.contextmanager
-def _step_options(task: Trainee, plan: Plan, batches: Batches) -> Iterator[list[Any]]:
+def _step_options(
+    task: Trainee, plan: Plan, batches: Batches, schedule: BudgetScheduler
+) -> Iterator[list[Any]]:
     """Accumulation and rising dropout, and the callbacks that they need."""
     model, tokens = task.model, plan.batch_tokens * plan.accumulate
     if plan.accumulate > 1 and not can_split_batches(model):
@@ -148,29 +164,23 @@ def _step_options(task: Trainee, plan: Plan, batches: Batches) -> Iterator[list[
         if task.rising_dropout is None:
             yield []
         else:
-            with task.rising_dropout.during_fit(batches.per_pass, tokens) as rising:
+            steps = functools.partial(getattr, schedule, "steps")
+            with task.rising_dropout.during_fit(batches.per_pass, tokens, steps) as rising:
                 yield [rising]
     finally:
         model.batch_parts = 1
         model.make_train_function(force=True)  # the traced one has these options in it
 
 
-class _AcrossFits(keras.callbacks.CallbackList):
-    """Keras starts only at a whole epoch, so a broken one takes a `fit()` of its own.
-
-    The callbacks see one run all the same.
-    """
-
-    def begin(self) -> None:
-        super().on_train_begin()
-
-    def end(self, logs: Any) -> None:
-        super().on_train_end(logs)
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        pass
-
-    on_train_end = on_train_begin
+def _with_remedy(error: BaseException, plan: Plan) -> Exception:
+    half, twice = plan.batch_tokens // 2, 2 * plan.accumulate
+    message = (
+        f"The device ran out of memory. Start anew with `--batch-tokens {half} --accumulate "
+        f"{twice}`, which takes the same steps in less (in Python, `batch_tokens=` and "
+        "`accumulate=`)."
+    )
+    is_tensorflows = type(error).__name__ == "ResourceExhaustedError"  # which a caller may catch
+    return cast(Any, type(error))(None, None, message) if is_tensorflows else MemoryError(message)
 
 
 def _go_on_from(start: Checkpoint, state: RunState, batches: Batches, status: Status) -> None:
@@ -182,21 +192,22 @@ def _go_on_from(start: Checkpoint, state: RunState, batches: Batches, status: St
         status.say(
             f"Resuming after step {schedule.steps:,}, at {schedule.progress:.0%} of the run."
         )
-        # XLA compiles the first shape that it meets, which must be the one it was before.
-        first = datasets.from_step(batches, 0).take(schedule.compiling_steps)
-        state.model.fit(first, shuffle=False, verbose=0)
+        if on_tensorflow():  # XLA compiles only the first shape, which must be what it was before
+            first = datasets.by_pass(batches).take(schedule.compiling_steps)
+            state.model.fit(first, shuffle=False, verbose=0)
     state.restore_variables(start)
 
 
-def _fit_the_rest(state: RunState, batches: Batches, validation: Any, every: _AcrossFits) -> None:
+def _fit_the_rest(state: RunState, batches: Batches, validation: Any, every: RunCallbacks) -> None:
     model, rounds, round_steps = state.model, state.params["epochs"], state.params["steps"]
 
     def fit(last_round: int, steps: int) -> None:
+        every.steps_in_epoch = steps
         model.fit(
-            datasets.from_step(batches, state.schedule.steps),
+            datasets.from_step(batches, lambda: state.schedule.steps, steps),
             initial_epoch=state.rounds,
             epochs=last_round,
-            steps_per_epoch=steps,
+            steps_per_epoch=steps if on_tensorflow() else None,
             validation_data=validation,
             callbacks=every,
             shuffle=False,  # the dataset does

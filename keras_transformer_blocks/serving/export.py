@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import tensorflow as tf
 
 from keras_transformer_blocks import folders
 from keras_transformer_blocks.backend.devices import tracing_for_cpu
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.requests import in_slices, within_limit
@@ -61,7 +61,7 @@ def export_version(
         return draft.rename(directory / str(_latest_version(directory) + 1))
 
 
-def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
+def _trace(signature: Signature) -> "tf.types.experimental.ConcreteFunction":
     specs = signature.specs or {
         name: tf.TensorSpec([None], tf.constant(rows).dtype, name=name)
         for name, rows in signature.example.items()

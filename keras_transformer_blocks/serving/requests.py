@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import tensorflow as tf
+from keras_transformer_blocks.backend.devices import batch_factor
+from keras_transformer_blocks.backend.text_ops import tf
 
 MOST_ROWS = 10_000
 _ROWS_AT_ONCE, _BEAMS_AT_ONCE = 64, 512
@@ -11,7 +12,7 @@ Tensors = Mapping[str, tf.Tensor]
 
 
 def rows_at_once(beams: int = 1) -> int:
-    return min(_ROWS_AT_ONCE, _BEAMS_AT_ONCE // beams)
+    return min(_ROWS_AT_ONCE, _BEAMS_AT_ONCE // beams) * batch_factor()
 
 
 def finite(scores: tf.Tensor) -> tf.Tensor:

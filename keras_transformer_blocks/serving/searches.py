@@ -8,9 +8,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.decoding.options import (
     DEFAULT_NEW_TOKENS,
     check_value,

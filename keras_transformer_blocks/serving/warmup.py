@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-from tensorflow_serving.apis import prediction_log_pb2
+from keras_transformer_blocks.backend.text_ops import tf
 
 
 def write_warmup_requests(
     folder: Path, requests: Mapping[str, Mapping[str, Sequence[Any]]]
 ) -> None:
     """`requests` has, for each signature, the rows of each of its inputs."""
+    from tensorflow_serving.apis import prediction_log_pb2
+
     path = folder / "assets.extra" / "tf_serving_warmup_requests"
     path.parent.mkdir()
     with tf.io.TFRecordWriter(str(path)) as writer:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from keras import ops
 
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models.base import BaseModel
@@ -22,6 +23,10 @@ def with_tokens(model: BaseModel, max_length: int, *sides: Input) -> dict[str, d
     first, last = tokens[0], tokens[-1]
     axes = {"encoder": (first, first), "masked": (last, last), "cross": (last, first)}
     return {
-        kind: {"scores": values[0].numpy(), "queries": axes[kind][0], "keys": axes[kind][1]}
+        kind: {
+            "scores": ops.convert_to_numpy(values[0]),
+            "queries": axes[kind][0],
+            "keys": axes[kind][1],
+        }
         for kind, values in scores.items()
     }

@@ -6,13 +6,12 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.sequences import IdColumns
 from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.errors import UsageError, spelled
 from keras_transformer_blocks.text import framing
-from keras_transformer_blocks.text.framing import as_sentences
 from keras_transformer_blocks.text.strings import as_strings
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -45,13 +44,9 @@ class SentenceEncoder:
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         """An over-long text has `max_length + 1` ids, so that it shows."""
-        tokenizer, length = self._tokenizer, self.max_length + 1
-
-        def tokenize(part: tf.Tensor) -> tf.RaggedTensor:
-            ids = tokenizer.tokenize(as_sentences(part, self._prefix))
-            return framing.framed(tokenizer, ids, length)[0]
-
-        sequences = tokenize_all(tokenize, texts)
+        tokenizer = self._tokenizer
+        rows = framing.encode_sentences(tokenizer, texts, self.max_length + 1, self._prefix)
+        sequences = [np.array(ids, "int32") for ids in rows]
         self._texts += len(texts)
         if tokenizer.unknown_id is not None:
             for text, ids in zip(texts, sequences, strict=True):
@@ -70,7 +65,7 @@ class SentenceEncoder:
     def warn(self) -> None:
         if self._lossy:
             seen = sorted(self._suspects)
-            alone = zip(seen, tokenize_all(self._tokenizer.tokenize, seen), strict=True)
+            alone = zip(seen, self._tokenizer.encode(seen), strict=True)
             unknown = [each for each, ids in alone if self._tokenizer.unknown_id in ids]
             examples = f", such as those with {' '.join(unknown[:12])}" if unknown else ""
             _warn(

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
-import tensorflow as tf
-
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.decoding.options import (
     OPTIONS,
     ROW_OPTIONS,

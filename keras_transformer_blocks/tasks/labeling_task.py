@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.tasks.task import Arguments, Task
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8

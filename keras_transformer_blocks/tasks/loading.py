@@ -6,7 +6,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
 from keras_transformer_blocks.runs.folder import CHECKPOINT, DAMAGE, MANIFEST, naming_damage
@@ -24,7 +23,6 @@ def load(folder: str | os.PathLike[str]) -> Any:
         >>> ktb.load("runs/en-de").predict(["A dog runs."])  # doctest: +SKIP
         ['Ein Hund rennt.']
     """
-    check_tensorflow_backend("`ktb.load`")
     path = Path(folder)
     if not (path / MANIFEST).exists() and (path / CHECKPOINT).is_file():
         warnings.warn(f"The run in {path} is unfinished. Its checkpoint is read.", stacklevel=2)

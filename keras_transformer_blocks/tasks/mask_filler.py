@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.tensors import on_tensorflow
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.masking import with_hidden_tokens
 from keras_transformer_blocks.data.batches.packing import packed_sequences
@@ -17,7 +18,7 @@ from keras_transformer_blocks.models import MaskedLM
 from keras_transformer_blocks.models.composed import backbone_of, head_of, overrides
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import inputs
+from keras_transformer_blocks.tasks import bridge, inputs
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
 from keras_transformer_blocks.tasks.task import Outputs, Task, Traits
 from keras_transformer_blocks.text import framing
@@ -25,7 +26,6 @@ from keras_transformer_blocks.text.framing import with_ids_around
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, rows_joined
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped
 from keras_transformer_blocks.text.tokenizer import Tokenizer
-from keras_transformer_blocks.training.loss import cross_entropy
 
 MASK = "[MASK]"
 _ANY_LENGTH = 2**30
@@ -63,6 +63,7 @@ class MaskFiller(Task):
         self, model: MaskedLM, tokenizer: Tokenizer, *, max_length: int | None = None
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length)
+        check_text_ops()
         if tokenizer.mask_id is None:
             raise UsageError("This pretrained tokenizer has no mask token.")
         self._mask_id = tokenizer.mask_id
@@ -100,10 +101,11 @@ class MaskFiller(Task):
             )
         return options
 
-    def _logits_at(self, ids: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-        if overrides(self.model, "call"):
-            return tf.gather_nd(self.model(ids, training=False), places)
-        states = backbone_of(self.model)(ids, training=False).states
+    def _logits_at(self, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
+        if overrides(self.model, "call") or not on_tensorflow():
+            return tf.gather_nd(bridge.outputs(self.model, ids), places)
+        dense = ids.to_tensor(self.model.padding_id)
+        states = backbone_of(self.model)(dense, training=False).states
         return head_of(self.model).projector(states.dtype)(tf.gather_nd(states, places))
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
@@ -114,7 +116,7 @@ class MaskFiller(Task):
         is_gap = is_gap[:, : self.max_length - self.tokenizer.frame_size]
         rows, columns = tf.unstack(tf.where(is_gap.to_tensor(False)), axis=1)
         places = tf.stack([rows, columns + len(self.tokenizer.ids_before)], axis=1)
-        logits = self._logits_at(ids.to_tensor(self.model.padding_id), places)
+        logits = self._logits_at(ids, places)
 
         begins_word = tf.gather_nd(after_space.to_tensor(False), tf.stack([rows, columns], axis=1))
         fits = tf.gather(self._candidates, tf.cast(begins_word, tf.int32))
@@ -145,9 +147,10 @@ class MaskFiller(Task):
         """`accuracy` (from 0 to 1) and `perplexity` on tokens that are hidden as in training."""
         losses, right = [], []
         for batch, labels in self.dataset(examples, shuffle=False):
-            logits, hidden = self.model(batch, training=False), labels != self.model.padding_id
-            losses += cross_entropy(labels, logits)[hidden].numpy().tolist()
-            right += (tf.argmax(logits, -1, tf.int32) == labels)[hidden].numpy().tolist()
+            hidden = np.asarray(labels) != self.model.padding_id
+            own_losses, is_right = map(np.asarray, bridge.losses(self.model, batch, labels))
+            losses += own_losses[hidden].tolist()
+            right += is_right[hidden].tolist()
         return {"accuracy": float(np.mean(right)), "perplexity": float(np.exp(np.mean(losses)))}
 
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-import tensorflow as tf
-
-from keras_transformer_blocks.backend.loops import gather, loop
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.text.ragged import lengths_of
@@ -56,12 +54,15 @@ def in_batches(
     """`translate`, on batches of like length. The results keep the sentences' order."""
     order = tf.argsort(tf.strings.length(sentences), stable=True)
 
-    def add_batch(done: Outputs) -> Outputs:
+    def add_batch(done: Outputs) -> list[Outputs]:
         batch = order[tf.size(done["text"]) :][: rows_at_once(beams)]
-        new = translate(*gather((sentences, *columns), batch))
-        return {name: tf.concat([done[name], new[name]], axis=0) for name in done}
+        new = translate(*(tf.gather(each, batch) for each in (sentences, *columns)))
+        return [{name: tf.concat([done[name], new[name]], axis=0) for name in done}]
 
     kinds = {"text": tf.string, "score": tf.float32, "truncated": tf.bool}
     nothing = {name: tf.constant([], dtype) for name, dtype in kinds.items()}
-    done = loop(lambda done: tf.size(done["text"]) < tf.size(order), add_batch, nothing)
-    return gather(done, tf.math.invert_permutation(order))
+    shapes = [dict.fromkeys(kinds, tf.TensorShape([None]))]
+    (done,) = tf.while_loop(
+        lambda done: tf.size(done["text"]) < tf.size(order), add_batch, [nothing], shapes
+    )
+    return {name: tf.gather(each, tf.math.invert_permutation(order)) for name, each in done.items()}

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-
+from keras_transformer_blocks.backend.devices import batch_factor
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.text.strings import as_strings
 
@@ -40,7 +40,7 @@ def _without_padding(row: dict[str, Any]) -> dict[str, Any]:
 def _batches_by_length(lengths: Sequence[int], most_rows: int) -> list[list[int]]:
     batches: list[list[int]] = []
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        room = min(most_rows, _MOST_CHARACTERS // max(lengths[index], 1))
+        room = min(most_rows, _MOST_CHARACTERS * batch_factor() // max(lengths[index], 1))
         if not batches or len(batches[-1]) >= room:
             batches.append([])
         batches[-1].append(index)

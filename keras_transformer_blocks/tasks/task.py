@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import keras
-import tensorflow as tf
 
-from keras_transformer_blocks.backend.tensors import check_tensorflow_backend
+from keras_transformer_blocks.backend.devices import tracing_for_cpu
+from keras_transformer_blocks.backend.strategies import scope_of
+from keras_transformer_blocks.backend.tensors import on_tensorflow
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.errors import (
@@ -30,7 +32,12 @@ from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.runs import datasets
 from keras_transformer_blocks.runs.folder import claimed
 from keras_transformer_blocks.runs.job import Job
-from keras_transformer_blocks.runs.plan import Recipe, checked_choices, seed_for_batches
+from keras_transformer_blocks.runs.plan import (
+    Recipe,
+    batching_here,
+    checked_choices,
+    seed_for_batches,
+)
 from keras_transformer_blocks.runs.stored import Run, write_run
 from keras_transformer_blocks.runs.token_cache import tokenized
 from keras_transformer_blocks.runs.training import train
@@ -38,6 +45,7 @@ from keras_transformer_blocks.serving.export import Signature, export_version
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
+from keras_transformer_blocks.tasks.exporting import export_on_tensorflow
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import learn_vocabulary
@@ -96,7 +104,6 @@ class Task(abc.ABC):
         return {}, {}
 
     def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
-        check_tensorflow_backend(type(self).__name__)
         if not isinstance(model, self._traits.model):
             raise mistake(
                 "model",
@@ -221,8 +228,10 @@ class Task(abc.ABC):
         batch_tokens: int | None = None,
         shuffle: bool = True,
         seed: int | None = None,
-    ) -> tf.data.Dataset:
+    ) -> Any:
         """Batches for `model.fit` and `model.evaluate`. The ids are kept in a temporary file.
+
+        They are a `tf.data.Dataset` on TensorFlow, and otherwise a `keras.utils.PyDataset`.
 
         Args:
             examples: In the form that the task's class describes.
@@ -232,7 +241,7 @@ class Task(abc.ABC):
         """
         choices = checked_choices({"batch_tokens": batch_tokens, "seed": seed})
         tokens = choices.get("batch_tokens", self._traits.recipe.for_model(self.model).batch_tokens)
-        batching = Batching(tokens, shuffle, choices.get("seed", 0))
+        batching = batching_here(tokens, shuffle, choices.get("seed", 0))
         if shuffle and seed is None:
             batching = batching._replace(seed=seed_for_batches(self.model))
         columns = tokenized(self._checked_examples(examples), self._encode).columns
@@ -286,7 +295,7 @@ class Task(abc.ABC):
         examples = inputs.repeatable(examples) if resume else examples
         job = training_job(self, examples, validation_examples, callbacks)
         path = None if folder is None else Path(folder)
-        with self.model.distribute_strategy.scope():
+        with scope_of(self.model):
             return train(lambda *_: job, choices, path, resume, overwrite, verbose)
 
     def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
@@ -301,6 +310,7 @@ class Task(abc.ABC):
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
+        check_text_ops()
         options = self._checked_options(options)
         run = functools.partial(self._run, **options)
         return prediction.map_rows(run, self._as_texts(texts), beams=options.get("beams", 1))
@@ -348,9 +358,13 @@ class Task(abc.ABC):
 
         Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
         """
-        options, task = self._checked_options(options), self._in_float32()
-        tokenizers = list(as_run(self).tokenizers.values())
-        return export_version(Path(folder), task._signatures(options), task.model, tokenizers)
+        check_text_ops()
+        checked = self._checked_options(options)
+        if not on_tensorflow():
+            return export_on_tensorflow(self.save, Path(folder), options)
+        task, tokenizers = self._in_float32(), list(as_run(self).tokenizers.values())
+        with tracing_for_cpu():
+            return export_version(Path(folder), task._signatures(checked), task.model, tokenizers)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)

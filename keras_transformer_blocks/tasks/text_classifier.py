@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import tensorflow as tf
-
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks import bridge, inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.task import Outputs, Traits
@@ -71,7 +70,7 @@ class TextClassifier(LabelingTask):
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
-        logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
+        logits = bridge.outputs(self.model, ids)
         score = finite(tf.reduce_max(tf.nn.softmax(logits), axis=1))
         return {"label": self._best_labels(logits), "score": score, "truncated": was_cut}
 

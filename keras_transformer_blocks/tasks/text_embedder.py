@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
@@ -14,7 +14,7 @@ from keras_transformer_blocks.errors import mistake
 from keras_transformer_blocks.models import TextEncoder
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks import bridge, inputs, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.task import Arguments, Outputs, Task, Traits
 from keras_transformer_blocks.text.framing import tokenize_sentences
@@ -85,7 +85,7 @@ class TextEmbedder(Task):
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
-        vectors = self.model(ids.to_tensor(self.model.padding_id), training=False)
+        vectors = bridge.outputs(self.model, ids)
         return {"embedding": finite(vectors), "truncated": was_cut}
 
     def evaluate(self, examples: Iterable[Pair]) -> dict[str, float]:

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.batches.windows import overlapping_windows, stream_windows
@@ -17,14 +16,12 @@ from keras_transformer_blocks.models import CausalLM
 from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import inputs
-from keras_transformer_blocks.tasks.encoding import tokenize_all
+from keras_transformer_blocks.tasks import bridge, inputs
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
 from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.tokenizer import continuation
-from keras_transformer_blocks.training.loss import cross_entropy
 
 _SCORED_AT_ONCE = 4096  # tokens
 
@@ -101,10 +98,8 @@ class TextGenerator(GeneratingTask):
         return [example.text]
 
     def _ids_of(self, parts: list[_Part]) -> Iterator[np.ndarray]:
-        firsts, others = ([p.text for p in parts if p.is_first == each] for each in (True, False))
-        of_firsts = iter(tokenize_all(partial(framing.prompt_ids, self.tokenizer), firsts))
-        of_others = iter(tokenize_all(partial(framing.stretch_ids, self.tokenizer), others))
-        return (next(of_firsts if part.is_first else of_others) for part in parts)
+        rows = framing.encode_parts(self.tokenizer, [part[:2] for part in parts])
+        return (np.array(ids, "int32") for ids in rows)
 
     def _encode(self, chunks: Iterator[list[_Part]]) -> Iterator[IdColumns]:
         for parts in chunks:
@@ -116,8 +111,7 @@ class TextGenerator(GeneratingTask):
         return stream_windows(columns[0], length, batching, self.model.padding_id)
 
     def _ids_read(self, text: str) -> list[int]:
-        (ids,) = tokenize_all(partial(framing.prompt_ids, self.tokenizer), [text])
-        return ids.tolist() or [self.model.start_id]
+        return framing.encode_parts(self.tokenizer, [(text, True)])[0] or [self.model.start_id]
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
@@ -135,7 +129,7 @@ class TextGenerator(GeneratingTask):
             limits = tf.minimum(asked, self.max_length + 1 - kept)
         limits = tf.minimum(limits, ceiling)
         prompts = tf.gather(ids, tf.ragged.range(lengths - kept, lengths), batch_dims=1)
-        found = self.model.generate(prompts, max_new_tokens=limits, **search)
+        found = bridge.generate(self.model, prompts, max_new_tokens=limits, **search)
         return {
             "text": continuation(self.tokenizer, found["ids"]),
             "score": finite(found["log_probabilities"]),
@@ -151,7 +145,7 @@ class TextGenerator(GeneratingTask):
         of_parts = list(self._ids_of(parts))
         ends = [0, *(number for number, part in enumerate(parts, 1) if part.is_last)]
         documents = [np.concatenate(of_parts[a:b]) for a, b in itertools.pairwise(ends)]
-        if not framing.prompt_ids(self.tokenizer, tf.constant([""])).values.shape[0]:
+        if not framing.encode_parts(self.tokenizer, [("", True)])[0]:
             documents = [np.insert(ids, 0, self.model.start_id) for ids in documents]
         padding_id = self.model.padding_id
         windows = [overlapping_windows(ids, self.max_length, padding_id) for ids in documents]
@@ -159,6 +153,6 @@ class TextGenerator(GeneratingTask):
         rows, nats = max(_SCORED_AT_ONCE // self.max_length, 1), 0.0
         for start in range(0, len(ids), rows):
             batch = slice(start, start + rows)
-            losses = cross_entropy(labels[batch], self.model(ids[batch], training=False)).numpy()
+            losses = np.asarray(bridge.losses(self.model, ids[batch], labels[batch])[0])
             nats += losses[labels[batch] != padding_id].sum(dtype="float64")
         return {"nats_per_char": float(nats) / sum(len(part.text) for part in parts)}

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_sequences
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
@@ -15,7 +15,7 @@ from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
 from keras_transformer_blocks.runs.plan import Recipe
-from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks import bridge, inputs, scores
 from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.task import Outputs, Traits
@@ -126,7 +126,7 @@ class TextTagger(LabelingTask):
         pieces = self._tokenize_words(words.values)
         of_rows = rows_joined(words, pieces)
         ids, was_cut = framing.framed(self.tokenizer, of_rows, self.max_length)
-        logits = self.model(ids.to_tensor(self.model.padding_id), training=False)
+        logits = bridge.outputs(self.model, ids)
 
         starts = (
             words.with_values(pieces.row_starts() + self._label_offsets(words.values))

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import sacrebleu
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.choices import SPLIT_SENTENCES
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_pairs
@@ -18,14 +18,13 @@ from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
-from keras_transformer_blocks.tasks import attention, inputs, paragraphs, prediction
+from keras_transformer_blocks.tasks import attention, bridge, inputs, paragraphs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Traits
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.tokenizer import Tokenizer
-from keras_transformer_blocks.training.loss import cross_entropy
 
 
 class Translator(GeneratingTask):
@@ -152,7 +151,7 @@ class Translator(GeneratingTask):
         share = tf.maximum(usual, MOST_SERVED_TOKENS // counts)
         limits = tf.where(counts > 1, tf.minimum(limits, share), limits)
         limits = tf.where(blank, 1, tf.minimum(limits, ceiling))
-        found = self.model.generate(source, max_new_tokens=limits, **search)
+        found = bridge.generate(self.model, source, max_new_tokens=limits, **search)
         return {
             "text": tf.where(blank, "", self.target_tokenizer.detokenize(found["ids"])),
             "score": tf.where(blank, 0.0, finite(found["log_probabilities"])),
@@ -188,7 +187,7 @@ class Translator(GeneratingTask):
 
         padding_id = self.model.padding_id
         pair = (source_ids.to_tensor(padding_id), target_ids.to_tensor(padding_id))
-        losses = cross_entropy(labels.to_tensor(padding_id), self.model(pair, training=False))
+        losses, _ = bridge.losses(self.model, pair, labels.to_tensor(padding_id))
         real = tf.sequence_mask(labels.row_lengths(), tf.shape(losses)[1])
         totals = -tf.reduce_sum(tf.where(real, losses, 0.0), axis=1)
         blank = source_ids.row_lengths() + labels.row_lengths() == 2 * self.tokenizer.frame_size

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-import tensorflow as tf
-
-from keras_transformer_blocks.text.strings import repair_utf8, stripped
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.text.strings import SPACES, as_valid_text, repair_utf8, stripped
 from keras_transformer_blocks.text.tokenizer import Tokenizer, continuation
 
 
@@ -13,8 +12,30 @@ def as_sentences(texts: tf.Tensor, prefix: str = "") -> tf.Tensor:
     texts = stripped(texts)
     if not prefix:
         return texts
-    start = prefix if prefix[-1].isspace() else f"{prefix} "
-    return tf.where(texts == "", texts, start + texts)
+    return tf.where(texts == "", texts, _spaced(prefix) + texts)
+
+
+def _spaced(prefix: str) -> str:
+    return prefix if not prefix or prefix[-1].isspace() else f"{prefix} "
+
+
+def encode_sentences(
+    tokenizer: Tokenizer, texts: Sequence[str], max_length: int, prefix: str = ""
+) -> list[list[int]]:
+    """The ids of `tokenize_sentences` as lists, for training, which may have no TensorFlow."""
+    bare = (as_valid_text(text).strip(SPACES) for text in texts)
+    rows = tokenizer.encode([text and _spaced(prefix) + text for text in bare])
+    room = max_length - tokenizer.frame_size
+    return [[*tokenizer.ids_before, *ids[:room], *tokenizer.ids_after] for ids in rows]
+
+
+def encode_parts(tokenizer: Tokenizer, parts: Sequence[tuple[str, bool]]) -> list[list[int]]:
+    """Likewise `prompt_ids` for each text that begins a document, and `stretch_ids` for others."""
+    start = "\n" if tokenizer.is_trained_here else ""
+    rows = zip(parts, tokenizer.encode([start + text for text, _ in parts]), strict=True)
+    if tokenizer.is_trained_here:
+        return [ids[1 if is_first else 2 :] for (_, is_first), ids in rows]
+    return [[*tokenizer.ids_before * is_first, *ids] for (_, is_first), ids in rows]
 
 
 def tokenize_sentences(
@@ -77,5 +98,5 @@ def mask_candidates(tokenizer: Tokenizer) -> tf.Tensor:
 def names_of(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
     """Something to show for each id: its text, its bytes, or what it is for."""
     special = dict(zip(tokenizer.special_ids, tokenizer.special_names, strict=True))
-    both = zip(ids, tf.gather(tokenizer.pieces, ids).numpy(), strict=True)
+    both = ((each, tokenizer.piece_bytes.all[each]) for each in ids)
     return [special.get(each, piece.decode(errors="backslashreplace")) for each, piece in both]

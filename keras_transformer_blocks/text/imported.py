@@ -2,16 +2,13 @@
 
 import base64
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-import tensorflow_text
-
+from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text import subwords
 from keras_transformer_blocks.text.ragged import rows_joined, where_true
@@ -20,9 +17,9 @@ from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import SPACE_MARK
 
 _STEPS: dict[str, Callable[..., tf.Tensor]] = {
-    "replace": tf.strings.regex_replace,  # with a pattern and its rewrite
-    "unicode": tensorflow_text.normalize_utf8,  # with a form, such as "NFD"
-    "lower": functools.partial(tf.strings.lower, encoding="utf-8"),
+    "replace": lambda texts, pattern, rewrite: tf.strings.regex_replace(texts, pattern, rewrite),
+    "unicode": lambda texts, form: tensorflow_text.normalize_utf8(texts, form),  # such as "NFD"
+    "lower": lambda texts: tf.strings.lower(texts, encoding="utf-8"),
 }
 _BYTE_OF = {chr(letter): bytes([byte]) for byte, letter in enumerate(subwords.BYTE_ALPHABET)}
 # Normalizing can shrink a text: many spaces, or a long unknown word, give one token at most.

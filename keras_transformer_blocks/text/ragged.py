@@ -4,7 +4,7 @@ TensorFlow's `value_rowids` and its ragged reductions pad every row to the longe
 the rows are words, one huge word among many ordinary ones then takes gigabytes.
 """
 
-import tensorflow as tf
+from keras_transformer_blocks.backend.text_ops import tf
 
 
 def row_of_each(rows: tf.RaggedTensor) -> tf.Tensor:

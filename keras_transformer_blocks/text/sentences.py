@@ -3,8 +3,7 @@
 The rules prefer a missed boundary, which costs a translator little, to a false one.
 """
 
-import tensorflow as tf
-
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text.ragged import as_texts, row_of_each
 from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate
 

@@ -3,19 +3,21 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-import tensorflow_text
 
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tensorflow_text, tf
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.text.ragged import as_texts
 
 # For a class in a pattern
 SPACE = r"\t-\r\x85\pZ"
 LINE_BREAK = r"\n-\r\x85\x{2028}\x{2029}"
+# The characters of SPACE, for `str.strip`
+SPACES = "".join(c for c in map(chr, range(0x3001)) if c.isspace() and not "\x1c" <= c <= "\x1f")
 
 
 def as_strings(texts: Any) -> tf.Tensor:
     """A string tensor, from a tensor or from Python strings or bytes of any nesting."""
+    check_text_ops()
     if tf.is_tensor(texts):
         return texts
     return tf.constant(np.frompyfunc(_as_bytes, 1, 1)(np.array(texts, dtype=object)), tf.string)
@@ -27,6 +29,12 @@ def _as_bytes(text: Any) -> bytes:
     if isinstance(text, bytes):
         return text
     raise UsageError(f"Expected text; got {text!r}.")
+
+
+def as_valid_text(text: Any) -> str:
+    """As `repair_utf8`, without TensorFlow."""
+    is_plain = isinstance(text, str) and text.isascii()
+    return text if is_plain else _as_bytes(text).decode(errors="replace")
 
 
 def repair_utf8(texts: tf.Tensor) -> tf.Tensor:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import tensorflow as tf
-import tensorflow_text
-
+from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.text.ragged import rows_joined, where_true
 from keras_transformer_blocks.text.strings import stripped
 
@@ -45,7 +43,7 @@ class SentencePiece(tf.Module):
 class WordPiece(tf.Module):
     """Cuts each word into the longest pieces from its start. White space gives none."""
 
-    def __init__(self, table: tf.lookup.StaticHashTable, unknown: str, longest_word: int) -> None:
+    def __init__(self, table: "tf.lookup.StaticHashTable", unknown: str, longest_word: int) -> None:
         super().__init__()
         self._unknown, self._longest_word = unknown, longest_word
         self._ops = tensorflow_text.WordpieceTokenizer(

@@ -1,13 +1,25 @@
 """What tasks ask of a tokenizer, be it trained here or imported."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-import tensorflow as tf
+import numpy as np
 
 from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
-from keras_transformer_blocks.text.strings import as_strings, repair_utf8
+from keras_transformer_blocks.backend.text_ops import HAS_TEXT_OPS, tf
+from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.text.strings import as_strings, as_valid_text, repair_utf8
+
+
+class _Pieces:
+    """A plain object, whose thousands of items `tf.Module` does not walk."""
+
+    def __init__(self, pieces: Sequence[bytes]) -> None:
+        self.all = tuple(pieces)
+
+    def joined(self, ids: Iterable[int]) -> bytes:
+        return b"".join(self.all[int(each)] for each in ids)
 
 
 class Tokenizer(tf.Module):
@@ -38,7 +50,8 @@ class Tokenizer(tf.Module):
         reuse_cpu_memory()  # a tokenizer mostly runs a program's first op
         super().__init__()
         self.vocabulary_size = len(pieces)
-        self.pieces = tf.constant(pieces)
+        self.piece_bytes = _Pieces(pieces)
+        self.pieces = tf.constant(pieces) if HAS_TEXT_OPS else None
         self.bytes_per_token = max(map(len, pieces))
         self.ids_before, self.ids_after = map(tuple, frame)
         self.frame_size = len(self.ids_before) + len(self.ids_after)
@@ -50,6 +63,35 @@ class Tokenizer(tf.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         raise NotImplementedError
+
+    def encode(self, texts: Iterable[str]) -> list[list[int]]:
+        """As `tokenize`, from a list of texts to a list of ids for each.
+
+        Example:
+            >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["a dog runs"])
+            >>> tokenizer.decode(tokenizer.encode(["a dog", "runs"]))
+            ['a dog', 'runs']
+        """
+        if isinstance(texts, str | bytes):
+            raise invalid("texts", "must be a list, even for one: `[text]`.")
+        plain = list(map(as_valid_text, texts))
+        return self._encode(plain) if plain else []
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        return self.tokenize(texts).to_list()
+
+    def decode(self, ids: Any) -> list[str]:
+        """As `detokenize`, from rows of ids, such as those of `generate()`, to a list of texts."""
+        # Not sentencepiece's own, which spells out unknown ids and knows no `escapes`.
+        texts = []
+        for row in ids.tolist() if hasattr(ids, "tolist") else ids:
+            if np.ndim(row) != 1 or not all(0 <= each < self.vocabulary_size for each in row):
+                raise invalid("ids", f"must be rows of ids from 0 to {self.vocabulary_size - 1}.")
+            text = self.piece_bytes.joined(row).decode(errors="replace")
+            for character, escaped in self.escapes.items():
+                text = text.replace(escaped, character)
+            texts.append(text.removeprefix(" ") if self.puts_space_in_front else text)
+        return texts
 
     def tokenize(self, texts: Any) -> tf.RaggedTensor:
         """Strings `(batch,)` to ragged int32 ids `(batch, None)`, without start or end ids.

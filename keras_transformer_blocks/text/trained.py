@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import sentencepiece
-import tensorflow as tf
 
+from keras_transformer_blocks.backend.text_ops import HAS_TEXT_OPS, tf
 from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.text.subwords import SentencePiece
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -42,7 +42,8 @@ class SentencePieceTokenizer(Tokenizer):
         super().__init__(pieces, frame=([], [processor.eos_id()]), special_ids=names)
         self.padding_id, self.mask_id, self.start_id, self.end_id = special
         self.unknown_id = None  # bytes spell whatever has no piece, so its id is free to be a mask
-        self._subwords = SentencePiece(model, tf.int32)
+        self._model, self._processor = model, processor
+        self._subwords = SentencePiece(model, tf.int32) if HAS_TEXT_OPS else None
 
     @classmethod
     def train(
@@ -68,9 +69,13 @@ class SentencePieceTokenizer(Tokenizer):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the SentencePiece model file."""
-        Path(path).write_bytes(self._subwords.model)
+        Path(path).write_bytes(self._model)
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        return self._processor.encode(texts)
 
     def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        assert self._subwords is not None  # there would be no tensor
         return self._subwords(texts)
 
 

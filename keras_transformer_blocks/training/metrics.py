@@ -7,6 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.strategies import replicas_of
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.training.loss import cross_entropy, label_ids, token_weights
@@ -45,6 +46,8 @@ def check_takes_logits(loss_or_metric: Any) -> None:
 
 def local_value(model: keras.Model, variable: keras.Variable) -> float:
     """A metric's sum, judged by this worker's share. Reading all would wait for the others."""
+    if replicas_of(model) == 1:
+        return float(variable.numpy())
     strategy = model.distribute_strategy
     shares = strategy.experimental_local_results(variable.value)
     return sum(map(float, shares)) * strategy.num_replicas_in_sync / len(shares)

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.backend.strategies import replicas_of
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.training.metrics import check_takes_logits
 
@@ -72,10 +73,10 @@ class Objective:
     ) -> tuple[Tensor, Tensor]:
         """The summed loss, and the count of what was summed. It also updates the metrics."""
         share = ops.sum(model.compute_loss(x, y, logits, weights))
-        loss = share * model.distribute_strategy.num_replicas_in_sync  # which Keras divided by
+        loss = share * replicas_of(model)  # which Keras divided by
         rows = ops.cast(ops.shape(keras.tree.flatten(x)[0])[0], "float32")
-        model.metrics[0].update_state(loss, sample_weight=rows)
-        model.compute_metrics(x, y, logits, weights)
+        model.metrics[0].update_state(ops.stop_gradient(loss), sample_weight=rows)
+        model.compute_metrics(x, y, ops.stop_gradient(logits), weights)
         return loss * rows, rows
 
     def fused_sums(

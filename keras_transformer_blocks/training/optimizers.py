@@ -78,6 +78,11 @@ def weight_decay_over(steps: float, learning_rate: float) -> float:
     return min(max(1 / (learning_rate * steps), _WEIGHT_DECAY), _STRONGEST_DECAY)
 
 
+def rate_for_larger_batch(rate: float, factor: int) -> float:
+    """By the root of the factor, the rule for Adam (Malladi et al. 2022)."""
+    return max(min(rate * factor**0.5, _FASTEST), rate)
+
+
 def has_scaled_muon() -> bool:
     """Since Keras 3.13, Muon scales its steps to AdamW's size, which the rates here assume."""
     return "rms_rate" in inspect.signature(keras.optimizers.Muon).parameters

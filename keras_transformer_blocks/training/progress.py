@@ -65,7 +65,7 @@ class ProgressBar(keras.callbacks.Callback):
         self._counted = 0.0  # Keras resets the metrics here
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._steps += 1
+        self._steps += 1  # that were seen
         counted = local_value(self.model, self.model.metrics[0].count)
         new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress

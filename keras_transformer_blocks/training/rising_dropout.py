@@ -2,11 +2,13 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.strategies import iterations_of
+from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.layers.dropout import Dropout
 
 _HIGHEST_RATE = 0.3
@@ -25,24 +27,27 @@ class RisingDropout:
         self._model, self._layers = model, layers
         self.exposure = 0.0
 
-    @property
-    def rate(self) -> float:
-        return min(_FIRST_RATE * math.sqrt(self.exposure), _HIGHEST_RATE)
-
     @contextlib.contextmanager
     def during_fit(
-        self, steps_per_pass: int, batch_tokens: int
+        self, steps_per_pass: int, batch_tokens: int, steps: Callable[[], int]
     ) -> Iterator[keras.callbacks.Callback]:
-        """The callback for the newly compiled model, whose step must be traced anew afterwards."""
+        """The callback for the newly compiled model, whose step must be traced anew afterwards.
+
+        The step computes the rate from the optimizer's count, and so needs nothing from the host.
+        """
         weights_a_token = self._model.count_params() / (steps_per_pass * batch_tokens)
-        variable = keras.Variable(self.rate, dtype="float32", trainable=False, autocast=False)
+        a_step, optimizer = math.sqrt(weights_a_token) / steps_per_pass, self._model.optimizer
+        at_start = round(self.exposure - steps() * a_step, 9)  # the same in a resumed run
+
+        def rate() -> Tensor:
+            exposure = at_start + ops.cast(iterations_of(optimizer), "float32") * a_step
+            return ops.minimum(_FIRST_RATE * ops.sqrt(exposure), _HIGHEST_RATE)
 
         def after_step(batch: int, logs: object) -> None:
-            self.exposure += math.sqrt(weights_a_token) / steps_per_pass
-            variable.assign(self.rate)
+            self.exposure = at_start + steps() * a_step
 
         for layer in self._layers:
-            layer.scheduled_rate = lambda: ops.convert_to_tensor(variable)
+            layer.scheduled_rate = rate
         try:
             yield keras.callbacks.LambdaCallback(on_train_batch_end=after_step)
         finally:

@@ -11,6 +11,7 @@ from keras_transformer_blocks.backend import strategies
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
 from keras_transformer_blocks.training.loss import TokenCrossEntropy, label_ids, token_weights
 from keras_transformer_blocks.training.metrics import (
     TokenMean,
@@ -92,7 +93,7 @@ class TokenObjective(Objective):
     def sums(
         self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        model.compute_metrics(x, y, logits, weights)
+        model.compute_metrics(x, y, ops.stop_gradient(logits), weights)
         return self.sums_from_logits(self._counted(x, y), logits, weights, model.losses)
 
     def id_labels(self, x: Any, y: Tensor) -> list[tuple[str, Tensor, int]]:
@@ -154,8 +155,6 @@ class TokenObjective(Objective):
         penalties: Sequence[Tensor],
     ) -> tuple[Tensor, Tensor]:
         """`sums_from_logits` and `update_metrics` for the logits `hidden @ tableᵀ`."""
-        from keras_transformer_blocks.training.fused_loss import fused_cross_entropy
-
         weights = ops.reshape(self._weights(labels, hidden, sample_weight), (1, -1))
         fused = fused_cross_entropy(
             ops.reshape(hidden, (-1, hidden.shape[-1])),

@@ -17,9 +17,12 @@ class Batching(NamedTuple):
     shuffle: bool
     seed: int
     parts: int = 1  # of a batch, which the model runs one after another
+    shards: int = 1  # devices that each need equally many of a part's rows
+    has_few_shapes: bool = False  # since each is compiled
 
     def rows(self, row_length: int, available: int) -> int:
-        return min(max(self.tokens // row_length, 1), -(-available // self.parts)) * self.parts
+        rows = min(max(self.tokens // row_length, 1), -(-available // self.parts))
+        return -(-rows // self.shards) * self.shards * self.parts
 
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))

@@ -1,6 +1,6 @@
 """Batches of examples of like length, one to a row, for models that pool a row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,9 +13,8 @@ _SHORTEST_BUCKET, _GROWTH = 12, 1.4
 def bucketed(texts: Sequences, labels: Sequences, batching: Batching, padding_id: int) -> Batches:
     """Batches of `(ids, labels)`, with every example once per pass."""
 
-    def build(examples: np.ndarray, _: np.random.Generator) -> Batch:
-        ids = _padded([texts[each] for each in examples], padding_id)
-        return ids, np.concatenate([labels[each] for each in examples])
+    def build(examples: np.ndarray, width: int) -> Batch:
+        return _padded(texts, examples, width, padding_id), labels.joined(examples)[0]
 
     return _by_length(texts.lengths, batching, build)
 
@@ -25,16 +24,16 @@ def bucketed_pairs(
 ) -> Batches:
     """Batches of `(ids, labels)`, in which the two rows of a pair share a label."""
 
-    def build(examples: np.ndarray, _: np.random.Generator) -> Batch:
-        one, other = ([side[each] for each in examples] for side in (firsts, seconds))
-        return _padded([*one, *other], padding_id), np.tile(_groups(one, other), 2)
+    def build(examples: np.ndarray, width: int) -> Batch:
+        one, other = (_padded(side, examples, width, padding_id) for side in (firsts, seconds))
+        return np.concatenate([one, other]), np.tile(_groups(one, other), 2)
 
     lengths = np.maximum(firsts.lengths, seconds.lengths)
     # One pair alone would have nothing to be told apart from.
     return _by_length(lengths, batching._replace(tokens=batching.tokens // 2), build, fewest_rows=2)
 
 
-def _groups(firsts: Sequence[np.ndarray], seconds: Sequence[np.ndarray]) -> np.ndarray:
+def _groups(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
     """A pair takes the label of an earlier one with a text in common, which it must not repel."""
     label_of: dict[bytes, int] = {}
     labels = []
@@ -45,17 +44,16 @@ def _groups(firsts: Sequence[np.ndarray], seconds: Sequence[np.ndarray]) -> np.n
     return np.array(labels, "int32")
 
 
-def _padded(sequences: Sequence[np.ndarray], padding_id: int) -> np.ndarray:
-    ids = np.full((len(sequences), max(map(len, sequences))), padding_id, "int32")
-    for row, sequence in zip(ids, sequences, strict=True):
-        row[: len(sequence)] = sequence
+def _padded(sequences: Sequences, examples: np.ndarray, width: int, padding_id: int) -> np.ndarray:
+    ids = np.full((len(examples), width), padding_id, "int32")
+    ids[np.arange(width) < sequences.lengths[examples, None]] = sequences.joined(examples)[0]
     return ids
 
 
 def _by_length(
     lengths: np.ndarray,
     batching: Batching,
-    build: Callable[[np.ndarray, np.random.Generator], Batch],
+    build: Callable[[np.ndarray, int], Batch],
     fewest_rows: int = 1,
 ) -> Batches:
     numbers = np.ceil(np.log(np.maximum(lengths / _SHORTEST_BUCKET, 1)) / np.log(_GROWTH))
@@ -65,13 +63,18 @@ def _by_length(
         rows = max(batching.tokens // (_SHORTEST_BUCKET * _GROWTH**number), fewest_rows)
         buckets.append((examples, int(np.ceil(len(examples) / (rows * batching.parts)))))
 
-    def plan(rng: np.random.Generator) -> list[np.ndarray]:
-        # Equal batches, so that no small remainder makes a noisy step.
-        batches = [
-            batch
-            for examples, count in buckets
-            for batch in np.array_split(batching.shuffled(examples, rng), count)
-        ]
+    def plan(rng: np.random.Generator) -> list[tuple[np.ndarray, int]]:
+        batches = []
+        for examples, count in buckets:
+            # Equal batches, so that no small remainder makes a noisy step.
+            split = np.array_split(batching.shuffled(examples, rng), count)
+            rows = -(-len(split[0]) // batching.shards) * batching.shards
+            widest = lengths[examples].max()
+            for batch in split:
+                if batching.has_few_shapes and (batching.shuffle or batching.shards > 1):
+                    batch = np.resize(batch, rows)  # a few examples come twice
+                batches.append((batch, widest if batching.has_few_shapes else lengths[batch].max()))
         return [batches[index] for index in batching.shuffled(np.arange(len(batches)), rng)]
 
-    return Batches(batching, sum(count for _, count in buckets), plan, build)
+    per_pass = sum(count for _, count in buckets)
+    return Batches(batching, per_pass, plan, lambda item, _: build(*item))

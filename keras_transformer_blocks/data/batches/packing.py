@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_transformer_blocks.data.batches.batching import Batch, Batches, Batching
-from keras_transformer_blocks.data.batches.sequences import Sequences
+from keras_transformer_blocks.data.batches.sequences import Sequences, counted_within
 
 _SHORTEST_ROW = 32
 _ROW_MULTIPLE = 8
@@ -17,7 +17,12 @@ _POOL = 1024  # examples that are packed together; a larger pool is hardly fulle
 # That second shape is traced again, which pays only for a real saving on enough data.
 _SHARE_IN_USUAL_ROWS, _LEAST_SAVING, _FEWEST_BATCHES = 0.97, 24, 50
 
-Rows = list[np.ndarray]  # the examples of each
+
+class Rows(NamedTuple):
+    """Of one batch."""
+
+    examples: np.ndarray  # row after row
+    counts: np.ndarray  # of each row's examples
 
 
 class _Shape(NamedTuple):
@@ -91,7 +96,9 @@ def _packed(
 
     def build(item: tuple[_Shape, np.ndarray], _: np.random.Generator) -> Batch:
         (row_length, _size, examples, starts), rows = item
-        return lay_out([examples[starts[row] : starts[row + 1]] for row in rows], row_length)
+        counts = starts[rows + 1] - starts[rows]
+        places = np.repeat(starts[rows], counts) + counted_within(counts)
+        return lay_out(Rows(examples[places], counts), row_length)
 
     count = sum((len(shape.starts) - 1) // shape.batch_size for shape in shapes)
     return Batches(batching, count, plan, build, len(shapes))
@@ -142,14 +149,12 @@ def _lay_out(
     sequences: Sequences, rows: Rows, row_length: int, padding_id: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Ids, segment ids (from 1; 0 at padding) and positions, each (rows, row_length)."""
-    ids = np.full((len(rows), row_length), padding_id, "int32")
+    own_ids, own_positions = sequences.joined(rows.examples)
+    lengths = sequences.lengths[rows.examples]
+    ends = np.append(0, np.cumsum(lengths))[np.cumsum(rows.counts)]
+    is_real = np.arange(row_length) < np.diff(ends, prepend=0)[:, None]
+    ids = np.full(is_real.shape, padding_id, "int32")
     segment_ids, positions = np.zeros_like(ids), np.zeros_like(ids)
-    for row, examples in enumerate(rows):
-        end = 0
-        for segment, example in enumerate(examples, 1):
-            sequence = sequences[example]
-            start, end = end, end + len(sequence)
-            ids[row, start:end] = sequence
-            segment_ids[row, start:end] = segment
-            positions[row, start:end] = np.arange(end - start)
+    ids[is_real], positions[is_real] = own_ids, own_positions
+    segment_ids[is_real] = np.repeat(counted_within(rows.counts) + 1, lengths)
     return ids, segment_ids, positions

@@ -13,20 +13,26 @@ _ID_BYTES = 4
 
 
 class Sequences:
-    """One sequence of int32 for each example."""
+    """One sequence of int32 for each example. `ids` has those of all columns, end to end."""
 
-    def __init__(self, storage: Storage, starts: np.ndarray, lengths: np.ndarray) -> None:
-        self._storage, self._starts, self.lengths = storage, starts, lengths
+    def __init__(self, ids: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> None:
+        self.ids, self._starts, self.lengths = ids, starts, lengths
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self.span(int(self._starts[index]), int(self.lengths[index]))
+        return self.ids[self._starts[index] :][: self.lengths[index]]
 
-    def span(self, start: int, length: int) -> np.ndarray:
-        """Of all that is stored, end to end. It is shorter where that ends."""
-        return np.frombuffer(self._storage.read(_ID_BYTES * start, _ID_BYTES * length), "<i4")
+    def joined(self, examples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of these examples end to end, and each id's position in its own."""
+        positions = counted_within(lengths := self.lengths[examples])
+        return self.ids[np.repeat(self._starts[examples], lengths) + positions], positions
+
+
+def counted_within(sizes: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... in each of some groups: [0, 1, 0, 1, 2] for the sizes [2, 3]."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
 def write_sequences(chunks: Iterable[IdColumns], storage: Storage) -> np.ndarray:
@@ -45,7 +51,8 @@ def read_sequences(storage: Storage, lengths: np.ndarray) -> list[Sequences]:
     """The columns that `write_sequences` wrote."""
     starts = np.cumsum(lengths, dtype="int64").reshape(lengths.shape)
     starts -= lengths
-    return [Sequences(storage, *column) for column in zip(starts.T, lengths.T, strict=True)]
+    ids = storage.mapped("<i4")
+    return [Sequences(ids, *column) for column in zip(starts.T, lengths.T, strict=True)]
 
 
 def stored_bytes(lengths: np.ndarray) -> int:

@@ -24,14 +24,10 @@ def stream_windows(parts: Sequences, length: int, batching: Batching, padding_id
         return np.split(batching.shuffled(np.arange(steps * batch_size) * length, rng), steps)
 
     def build(starts: np.ndarray, rng: np.random.Generator) -> Batch:
-        windows = np.full((batch_size, length + 1), padding_id, "int32")
         if batching.shuffle:
-            starts = (starts + rng.integers(length, size=batch_size)) % size
-        for window, start in zip(windows, starts.tolist(), strict=True):
-            ids = parts.span(start, length + 1)
-            window[: len(ids)] = ids
-            if batching.shuffle:
-                window[len(ids) :] = parts.span(0, length + 1 - len(ids))
+            starts = starts + rng.integers(length, size=batch_size)
+        places = starts[:, None] + np.arange(length + 1)
+        windows = np.where(batching.shuffle | (places < size), parts.ids[places % size], padding_id)
         return windows[:, :-1], windows[:, 1:]
 
     return Batches(batching, steps, plan, build, shapes=1)

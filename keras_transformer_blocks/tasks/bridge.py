@@ -1,0 +1,77 @@
+"""A model of any backend, between the TensorFlow ops that handle its text.
+
+On TensorFlow these are plain calls, which an export traces. Otherwise the values go through NumPy.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_transformer_blocks.backend.compiling import for_inference
+from keras_transformer_blocks.backend.loops import has_fixed_shapes
+from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.models.base import BaseModel
+from keras_transformer_blocks.models.composed import backbone_of, head_of
+from keras_transformer_blocks.models.inference import compiled_for
+from keras_transformer_blocks.training.loss import cross_entropy
+
+_SHORTEST = 16  # row that JAX compiles for
+
+
+def outputs(model: BaseModel, ids: tf.RaggedTensor) -> tf.Tensor:
+    dense = ids.to_tensor(model.padding_id)
+    if on_tensorflow():
+        return model(dense, training=False)
+    (rows, length), found = dense.shape, _run(model, _outputs, _in_few_shapes(model, dense))
+    return tf.constant(found[:rows] if head_of(model).pooling else found[:rows, :length])
+
+
+def _outputs(model: BaseModel, ids: Tensor, _: Any) -> Tensor:
+    return model(ids, training=False)
+
+
+def losses(model: BaseModel, inputs: Any, labels: Any) -> Any:
+    """The cross-entropy at each position, and whether its label is the likeliest."""
+    if on_tensorflow():
+        return _losses(model, (inputs, labels), None)
+    padded = keras.tree.map_structure(lambda ids: _in_few_shapes(model, ids), (inputs, labels))
+    rows, length = labels.shape
+    return [each[:rows, :length] for each in _run(model, _losses, padded)]
+
+
+def _losses(model: BaseModel, batch: Any, _: Any) -> tuple[Tensor, Tensor]:
+    inputs, labels = batch
+    logits = model(inputs, training=False)
+    return cross_entropy(labels, logits), ops.equal(ops.argmax(logits, axis=-1), labels)
+
+
+def generate(model: Any, ids: tf.RaggedTensor, **options: Any) -> dict[str, tf.Tensor]:
+    if on_tensorflow():
+        return model.generate(ids, **options)
+    padded, rows = _in_few_shapes(model, ids.to_tensor(model.padding_id)), ids.shape[0]
+    by_row = {name: values.numpy() for name, values in options.items() if tf.is_tensor(values)}
+    by_row = {name: np.resize(values, len(padded)) for name, values in by_row.items()}
+    by_row["max_new_tokens"][rows:] = 1
+    found = model.generate(padded, **options | by_row)
+    return {name: tf.constant(ops.convert_to_numpy(each)[:rows]) for name, each in found.items()}
+
+
+def _run(model: BaseModel, function: Any, arrays: Any) -> Any:
+    tensors = keras.tree.map_structure(ops.convert_to_tensor, arrays)
+    found = for_inference(lambda: compiled_for(model, function)(tensors, {}))
+    return keras.tree.map_structure(ops.convert_to_numpy, found)
+
+
+def _in_few_shapes(model: BaseModel, ids: Any) -> np.ndarray:
+    """JAX compiles for each shape, so there both sizes are padded to a power of two."""
+    ids = np.asarray(ids)
+    if not has_fixed_shapes():
+        return ids
+    rows, length = (2 ** max(size - 1, 0).bit_length() for size in ids.shape)
+    length = max(length, _SHORTEST)
+    length = max(min(length, backbone_of(model).tokens.position_limit or length), ids.shape[1])
+    after = [(0, rows - ids.shape[0]), (0, length - ids.shape[1])]
+    return np.pad(ids, after, constant_values=model.padding_id)
