@@ -5,6 +5,7 @@ parsed, and the backend and TensorFlow's start-up noise are settled.
 """
 
 import contextlib
+import gc
 import importlib.util
 import os
 import sys
@@ -49,6 +50,7 @@ def _start_backend() -> None:
     # Whoever sets a log level wants to see the log, for example to learn why no GPU was found.
     wants_log = "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "3"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    gc.disable()  # the imports make millions of objects, and no garbage
     with contextlib.nullcontext() if wants_log else _quiet_unless_it_fails():
         from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
         from keras_transformer_blocks.backend.text_ops import HAS_TEXT_OPS, tf
@@ -58,6 +60,8 @@ def _start_backend() -> None:
                 reuse_cpu_memory()
         elif HAS_TEXT_OPS:
             tf.config.list_logical_devices()
+    gc.freeze()
+    gc.enable()
     if HAS_TEXT_OPS and not wants_log:
         tf.get_logger().setLevel("ERROR")
 

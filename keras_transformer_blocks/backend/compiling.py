@@ -1,6 +1,8 @@
 """Compiling a function that reads a model's variables, once for as many calls as possible."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -30,6 +32,18 @@ def without_autograph(function: Plain) -> Plain:
     import tensorflow as tf
 
     return tf.autograph.experimental.do_not_convert(function)
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """A trace makes millions of objects that stay, and Python would walk them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def for_inference(function: Callable[[], Any]) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 
 
@@ -59,12 +60,21 @@ def map_for_inference(
 
     def fill(index: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:
         new = tf.reshape(function(tf.gather(values, index)), [1, -1])
-        return index + 1, tf.tensor_scatter_nd_update(done, tf.reshape(index, [1, 1]), new)
+        return index + 1, scattered(done, tf.reshape(index, [1, 1]), new)
 
     count = ops.shape(values)[0]
     start = (0, tf.zeros([count, math.prod(shape)], dtype))
     _, done = tf.while_loop(lambda index, _: index < count, fill, start, parallel_iterations=1)
     return tf.reshape(done, [count, *shape])
+
+
+def scattered(tensor: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """TensorFlow's `tensor_scatter_nd_update`, which has no GPU kernel for bfloat16."""
+    import tensorflow as tf
+
+    dtype = tf.float32 if tensor.dtype == tf.bfloat16 and has_gpu() else tensor.dtype
+    updated = tf.tensor_scatter_nd_update(tf.cast(tensor, dtype), indices, tf.cast(updates, dtype))
+    return tf.cast(updated, tensor.dtype)
 
 
 def drop(nest: Any, keep: Tensor, axis: int = 0) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_transformer_blocks.backend.loops import has_fixed_shapes
+from keras_transformer_blocks.backend.loops import has_fixed_shapes, scattered
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 
 
@@ -43,7 +43,7 @@ def slot_writer(
         rows, heads, _, width = ops.shape(new)
         places = tf.range(rows * heads)[:, None] * slots + start + tf.range(count)
         flat, places = tf.reshape(old, [-1, width]), tf.reshape(places, [-1, 1])
-        written = tf.tensor_scatter_nd_update(flat, places, tf.reshape(new, [-1, width]))
+        written = scattered(flat, places, tf.reshape(new, [-1, width]))
         return tf.reshape(written, ops.shape(old))
 
     def assign(old: Tensor, new: Tensor) -> Tensor:

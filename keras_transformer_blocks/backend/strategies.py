@@ -18,6 +18,14 @@ def current_strategy() -> Any:
     return tf.distribute.get_strategy()
 
 
+def has_strategy() -> bool:
+    if not on_tensorflow():
+        return False
+    import tensorflow as tf
+
+    return tf.distribute.has_strategy()
+
+
 def scope_of(model: keras.Model) -> contextlib.AbstractContextManager:
     return model.distribute_strategy.scope() if on_tensorflow() else contextlib.nullcontext()
 

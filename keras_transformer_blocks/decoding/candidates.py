@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from keras_transformer_blocks.backend.devices import for_device
 from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding import processors
@@ -54,12 +55,13 @@ class Candidates:
             size = options["no_repeat_ngram_size"]
             return processors.block_ngrams(plain, history, end, size, request.end_id)
 
-        forced = ops.where(ops.equal(every_id, first_id), 0.0, IMPOSSIBLE)
+        forced = ops.where(ops.equal(every_id, for_device(first_id)), 0.0, IMPOSSIBLE)
         allowed = ops.cond(self._blocks, blocked, lambda: plain)
         allowed = ops.where(self._has_first_id & ops.equal(length, 0), forced, allowed)
 
         def sampled() -> Tensor:
-            is_drawn = ops.equal(every_id, processors.sample(allowed, options, length)[:, None])
+            drawn = for_device(processors.sample(allowed, options, length))
+            is_drawn = ops.equal(every_id, drawn[:, None])
             return ops.where(is_drawn | (options["temperature"][:, None] <= 0), allowed, IMPOSSIBLE)
 
         return ops.cond(self._samples, sampled, lambda: allowed)
@@ -80,7 +82,7 @@ class Candidates:
 
 
 def _every_id(logits: Tensor) -> Tensor:
-    return ops.arange(ops.shape(logits)[1], dtype="int32")
+    return for_device(ops.arange(ops.shape(logits)[1], dtype="int32"))
 
 
 def _unless_ruled_out(logits: Tensor, log_probabilities: Tensor) -> Tensor:

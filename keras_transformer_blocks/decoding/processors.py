@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from keras import ops
 
 from keras_transformer_blocks.backend import hashing
+from keras_transformer_blocks.backend.devices import for_device
 from keras_transformer_blocks.backend.loops import gather, gather_by_row, loop
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding.request import NO_TOKEN
@@ -60,12 +61,12 @@ def sample(log_probabilities: Tensor, options: Mapping[str, Tensor], step: Tenso
     temperature, top_k, top_p = (options[n][:, None] for n in ("temperature", "top_k", "top_p"))
     relative = log_probabilities - ops.max(log_probabilities, axis=1, keepdims=True)
     scaled = relative / ops.maximum(temperature, 1e-20)
-    ids = ops.arange(ops.shape(scaled)[1], dtype="int32")
+    ids = for_device(ops.arange(ops.shape(scaled)[1], dtype="int32"))
     is_narrowed = ops.any((top_k > 0) | (top_p < 1))  # which takes a sort of the vocabulary
     kept = ops.cond(is_narrowed, lambda: _narrowed(scaled, ids, top_k, top_p), lambda: scaled)
 
     bits = hashing.combine(hashing.combine(options["seed"], step)[:, None], ids)
-    uniform = (ops.cast(bits // 512 + 2**22, "float32") + 0.5) / 2**23
+    uniform = hashing.uniform(bits)
     noise = ops.where(temperature > 0, -ops.log(-ops.log(uniform)), 0.0)
     return plain_top_k(kept + noise, 1)[1][:, 0]
 
@@ -73,11 +74,11 @@ def sample(log_probabilities: Tensor, options: Mapping[str, Tensor], step: Tenso
 def _narrowed(scaled: Tensor, ids: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
     """Only the best `top_k`, and of those the fewest that have `top_p` of their probability."""
     ranked, tokens = plain_top_k(scaled, ops.shape(scaled)[1])
-    in_top_k = (top_k <= 0) | (ids < top_k)
+    in_top_k = (top_k <= 0) | (ids < for_device(top_k))
     weights = ops.where(in_top_k, ops.exp(ranked), 0.0)
     ahead = ops.cumsum(weights, axis=1) - weights
     in_nucleus = (top_p >= 1) | (ahead < top_p * ops.sum(weights, axis=1, keepdims=True))
-    count = ops.sum(ops.cast(in_top_k & in_nucleus, "int32"), axis=1, keepdims=True)
-    lowest, last = gather_by_row((ranked, tokens), ops.maximum(count - 1, 0))
-    is_kept = (scaled > lowest) | (ops.equal(scaled, lowest) & (ids <= last))
+    count = ops.sum(ops.cast(in_top_k & in_nucleus, "float32"), axis=1, keepdims=True)
+    lowest, last = gather_by_row((ranked, tokens), ops.cast(ops.maximum(count - 1, 0), "int32"))
+    is_kept = (scaled > lowest) | (ops.equal(scaled, lowest) & (ids <= for_device(last)))
     return ops.where(is_kept, scaled, IMPOSSIBLE)

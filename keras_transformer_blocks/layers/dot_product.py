@@ -1,8 +1,11 @@
 """Scaled dot-product attention: whole, fused, and block by block for long inputs."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -19,6 +22,23 @@ from keras_transformer_blocks.layers.recompute import as_argument
 
 _LARGEST_BLOCK, _LARGEST_BLOCK_ON_GPU = 128, 1024
 _LARGEST_FLOAT16 = 65504.0
+_longest = contextvars.ContextVar("longest", default=math.inf)
+
+
+@contextlib.contextmanager
+def lengths_up_to(length: float) -> Iterator[None]:
+    """A graph for any length holds the blockwise path too, which is most of its tracing."""
+    token = _longest.set(length)
+    try:
+        yield
+    finally:
+        _longest.reset(token)
+
+
+def is_short(length: Any, blockwise_threshold: int | None) -> bool:
+    """Whether that is known while tracing."""
+    longest = length if isinstance(length, int) else _longest.get()
+    return blockwise_threshold is None or longest <= blockwise_threshold
 
 
 class KeysValues(NamedTuple):
@@ -91,6 +111,8 @@ class DotProduct:
             return self._fused(queries, *memory, is_causal=self.causal)
         # An `attention_mask` is itself quadratic in the length.
         if self.blockwise_threshold is None or self.attention_mask is not None:
+            return whole()
+        if is_short(queries.shape[2], self.blockwise_threshold):
             return whole()
         largest = _LARGEST_BLOCK_ON_GPU if has_gpu() else _LARGEST_BLOCK
         size, length = min(self.blockwise_threshold, largest), ops.shape(queries)[2]

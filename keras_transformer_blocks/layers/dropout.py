@@ -12,20 +12,16 @@ from keras_transformer_blocks.layers.base import Tensor
 
 
 def new_seed(generator: keras.random.SeedGenerator) -> Tensor:
-    state = ops.cast(generator.next(), "int32")
+    state = generator.next()
     seed, context = hashing.combine(state[0], state[1]), replica_context()
     return seed if context is None else hashing.combine(seed, context.replica_id_in_sync_group)
 
 
 def drop_out(x: Tensor, rate: Tensor, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """`rows` and `columns` are int32 that broadcast to the shape of `x`, and name each place."""
-    bits = hashing.crossed(hashing.combine(seed, rows), hashing.combine(seed + 1, columns))
-    lowest, share = (rate - 0.5) * 2.0**32, 1 - rate
-    if ops.is_tensor(rate):
-        lowest, share = ops.cast(lowest, "int32"), ops.cast(share, x.dtype)
-    else:
-        lowest = int(lowest)
-    return x * (ops.cast(bits >= lowest, x.dtype) / share)
+    """`rows` and `columns` are integers that broadcast to the shape of `x`, and name each place."""
+    bits = hashing.crossed(hashing.keyed(seed, rows), hashing.keyed(~seed, columns))
+    share = ops.cast(1 - rate, x.dtype) if ops.is_tensor(rate) else 1 - rate
+    return x * (ops.cast(hashing.is_above(bits, rate), x.dtype) / share)
 
 
 class Dropout(keras.layers.Dropout):

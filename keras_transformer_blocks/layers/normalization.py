@@ -40,6 +40,8 @@ class LayerNorm(Norm):
         self.beta = self.add_weight((input_shape[-1],), "zeros", name="beta", autocast=False)
 
     def _normalize(self, x: Tensor, gamma: Tensor) -> Tensor:
+        if _has_kernel():
+            return ops.layer_normalization(x, gamma, ops.cast(self.beta, x.dtype), -1, self.epsilon)
         centered = x - _mean(x)
         variance = _mean(ops.square(centered))
         return centered * ops.rsqrt(variance + self.epsilon) * gamma + ops.cast(self.beta, x.dtype)
@@ -49,7 +51,14 @@ class RMSNorm(Norm):
     """`γ x / sqrt(mean(x²) + ε)`"""
 
     def _normalize(self, x: Tensor, gamma: Tensor) -> Tensor:
+        if _has_kernel():
+            return ops.rms_normalization(x, gamma, -1, self.epsilon)
         return x * ops.rsqrt(_mean(ops.square(x)) + self.epsilon) * gamma
+
+
+def _has_kernel() -> bool:
+    """PyTorch has no compiler to join the formula's steps."""
+    return keras.backend.backend() == "torch"
 
 
 def _mean(x: Tensor) -> Tensor:

@@ -6,6 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.backend.devices import for_device
+from keras_transformer_blocks.backend.loops import gather
+from keras_transformer_blocks.backend.tensors import dtype_of
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks, position_values
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
@@ -57,7 +60,9 @@ class PositionBias(keras.layers.Layer):
 
 
 def offsets(query_positions: Tensor, key_positions: Tensor) -> Tensor:
-    queries, keys = map(position_values.values_of, (query_positions, key_positions))
+    queries, keys = (
+        for_device(position_values.values_of(each)) for each in (query_positions, key_positions)
+    )
     return ops.subtract(ops.expand_dims(keys, 1), ops.expand_dims(queries, 2))
 
 
@@ -123,10 +128,11 @@ class RelativePositionBias(PositionBias):
         if heads != table.shape[1]:
             raise UsageError(f"This bias was built for {table.shape[1]} heads; got {heads}.")
         reach = self.max_distance
-        by_offset = ops.take(ops.cast(table, "float32"), self._buckets(causal), axis=0)
+        buckets = for_device(ops.convert_to_tensor(self._buckets(causal)))
+        by_offset = gather(ops.cast(table, "float32"), buckets)
         by_offset = checks.if_whole(by_offset, offsets, "A relative bias needs whole `positions`")
-        nearest = ops.cast(ops.clip(offsets, -reach, reach), "int32")
-        bias = ops.take(by_offset, nearest + reach, axis=0)
+        nearest = ops.cast(ops.clip(offsets, -reach, reach), dtype_of(buckets))
+        bias = gather(by_offset, nearest + reach)
         return ops.transpose(bias, (0, 3, 1, 2))
 
     def _buckets(self, causal: bool) -> np.ndarray:

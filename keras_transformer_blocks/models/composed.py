@@ -7,6 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.compiling import without_collecting
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.strategies import replica_context, replicas_of
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
@@ -193,9 +194,10 @@ class ComposedModel(keras.Model):
             return self.get_metrics_result()
 
         data, step = self._checked(*args), in_parts if is_ours else super().train_step
-        if on_tensorflow() and self._gains_by_xla():
-            step = with_xla_if_fixed(step, data)
-        return step(data)
+        if not on_tensorflow():
+            return step(data)
+        with without_collecting():
+            return (with_xla_if_fixed(step, data) if self._gains_by_xla() else step)(data)
 
     def test_step(self, *args: Any) -> Any:
         if keras.backend.backend() == "jax":

@@ -7,13 +7,14 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend import compiling
-from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.backend.tensors import Tensor, is_traced
 from keras_transformer_blocks.decoding.beam import Finished, beam_search
 from keras_transformer_blocks.decoding.options import takes_search_options
 from keras_transformer_blocks.decoding.request import Request, checked_options, option_tensors
 from keras_transformer_blocks.decoding.results import no_results, results
 from keras_transformer_blocks.decoding.searching import beams_of, check_special_ids, most_steps
 from keras_transformer_blocks.layers.cache import Cache
+from keras_transformer_blocks.layers.dot_product import is_short, lengths_up_to
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.composed import (
     backbone_of,
@@ -26,6 +27,7 @@ from keras_transformer_blocks.models.uncached import through_call
 
 # That JAX compiles a search for. It doubles from there, so new limits seldom do.
 _FEWEST_STEPS = 64
+_SHORT = 1000  # tokens. Inputs up to this length get a smaller graph, which is traced sooner.
 _UNLIMITED = 2**30
 
 
@@ -79,7 +81,10 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
             if own := through_call(self, ids if isinstance(source, dict) else source, request):
                 return beam_search(*own, request)
         sizes = {"beams": beams, "steps": max(2 ** (steps - 1).bit_length(), _FEWEST_STEPS)}
-        return compiled_for(self, _cached_search)((source, tensors), sizes)
+        short = is_short(first.shape[1], _SHORT) and not is_traced(first)
+        search = _cached_search_of_short if short else _cached_search
+        with compiling.without_collecting():
+            return compiled_for(self, search)((source, tensors), sizes)
 
     return compiling.for_inference(
         lambda: results(run(), given.get("n_best"), self.end_id, self.padding_id)
@@ -88,6 +93,11 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
 
 def output_config(model: BaseModel) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("tie_embeddings", "start_id", "end_id")}
+
+
+def _cached_search_of_short(model: BaseModel, *arguments: Any) -> Finished:
+    with lengths_up_to(_SHORT + 3):  # a prompt gains three columns
+        return _cached_search(model, *arguments)
 
 
 def _cached_search(model: BaseModel, tensors: Any, sizes: Mapping[str, Any]) -> Finished:

@@ -21,6 +21,7 @@ class Trainee(Protocol):
     """What training reads and changes in a task."""
 
     model: Any
+    max_length: int
     history: list[dict[str, float]]
     made_with: dict[str, Any]  # arguments that leave no trace in the model's config
     rising_dropout: RisingDropout | None

@@ -15,6 +15,7 @@ from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in
 from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.layers.dot_product import lengths_up_to
 from keras_transformer_blocks.models.base import dropouts_of, pace_of
 from keras_transformer_blocks.models.composed import can_split_batches
 from keras_transformer_blocks.runs import datasets, resuming, token_cache
@@ -161,15 +162,17 @@ def _step_options(
         raise invalid("accumulate", "cannot split the loss that this model computes itself.")
     model.batch_parts = plan.accumulate
     try:
-        if task.rising_dropout is None:
-            yield []
-        else:
-            steps = functools.partial(getattr, schedule, "steps")
-            with task.rising_dropout.during_fit(batches.per_pass, tokens, steps) as rising:
-                yield [rising]
+        with lengths_up_to(task.max_length):
+            if task.rising_dropout is None:
+                yield []
+            else:
+                steps = functools.partial(getattr, schedule, "steps")
+                with task.rising_dropout.during_fit(batches.per_pass, tokens, steps) as rising:
+                    yield [rising]
     finally:
         model.batch_parts = 1
-        model.make_train_function(force=True)  # the traced one has these options in it
+        model.make_train_function(force=True)  # the traced ones have these options in them
+        model.make_test_function(force=True)
 
 
 def _with_remedy(error: BaseException, plan: Plan) -> Exception:

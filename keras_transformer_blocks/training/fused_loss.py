@@ -31,11 +31,11 @@ def fused_cross_entropy(
     @ops.custom_gradient
     def losses(hidden: Tensor, table: Tensor) -> tuple[Tensor, Callable[..., Any]]:
         logits = _float32(ops.matmul(hidden, ops.transpose(table)))
-        largest = ops.max(logits, axis=1)
-        exponentials = ops.exp(logits - largest[:, None])
+        largest, label_logit = ops.max(logits, axis=1), gather_by_row(logits, labels[:, None])[:, 0]
+        logits -= largest[:, None]  # on PyTorch both in place, which spares two such tensors
+        exponentials = logits.exp_() if hasattr(logits, "exp_") else ops.exp(logits)
         normalizer = ops.sum(exponentials, axis=1)
 
-        label_logit = gather_by_row(logits, labels[:, None])[:, 0]
         mean_logit = ops.sum(_float32(hidden) * ops.mean(_float32(table), axis=0), axis=1)
         unsmoothed = largest + ops.log(normalizer) - label_logit
         smoothed = unsmoothed + label_smoothing * (label_logit - mean_logit)

@@ -10,14 +10,18 @@ from keras_transformer_blocks.choices import OPTIMIZERS
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.training.muon import StackedMuon
 
 _ADAMW = {"beta_2": 0.98, "global_clipnorm": 1.0}
 _WEIGHT_DECAY, _STRONGEST_DECAY = 0.05, 0.6
 _FASTEST, _FASTEST_LORA = 8e-3, 4e-3
+_ON_TORCH = keras.backend.backend() == "torch"
+# On PyTorch, Keras makes an object of another class, which updates all variables at once.
+_AdamW: Any = type(keras.optimizers.AdamW()) if _ON_TORCH else keras.optimizers.AdamW
 
 
 @serializable
-class WarmupAdamW(keras.optimizers.AdamW):
+class WarmupAdamW(_AdamW):
     """AdamW whose first updates grow linearly to full size.
 
     The warm-up is not a schedule object, so that `learning_rate` stays a variable that callbacks
@@ -28,9 +32,22 @@ class WarmupAdamW(keras.optimizers.AdamW):
         super().__init__(**kwargs)
         self.warmup_steps = warmup_steps
 
+    def _share(self) -> Tensor:
+        return ops.minimum(ops.cast(self.iterations + 1, "float32") / self.warmup_steps, 1.0)
+
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
-        share = ops.minimum(ops.cast(self.iterations + 1, "float32") / self.warmup_steps, 1.0)
-        super().update_step(gradient, variable, ops.multiply(learning_rate, share))
+        super().update_step(gradient, variable, ops.multiply(learning_rate, self._share()))
+
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        if not _ON_TORCH:
+            return super().apply(grads, trainable_variables)
+        # That class has no `update_step`. Decay follows the rate, but takes no part in the warm-up.
+        rate, decay, share = ops.copy(self.learning_rate), self.weight_decay, self._share()
+        self.learning_rate, self.weight_decay = rate * share, decay and decay / share
+        try:
+            super().apply(grads, trainable_variables)
+        finally:
+            self.learning_rate, self.weight_decay = rate, decay
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "warmup_steps": self.warmup_steps}
@@ -97,7 +114,7 @@ def named_optimizer(
     elif not has_scaled_muon():
         raise UsageError(f'Muon needs Keras 3.13 or later, not {keras.__version__}. Use "adamw".')
     else:
-        optimizer = keras.optimizers.Muon(
+        optimizer = StackedMuon(
             learning_rate,
             adam_beta_2=_ADAMW["beta_2"],
             adam_lr_ratio=1.0,
