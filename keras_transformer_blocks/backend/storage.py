@@ -40,11 +40,12 @@ def slot_writer(
     import tensorflow as tf
 
     def scatter(old: Tensor, new: Tensor) -> Tensor:
-        rows, heads, _, width = ops.shape(new)
-        places = tf.range(rows * heads)[:, None] * slots + start + tf.range(count)
-        flat, places = tf.reshape(old, [-1, width]), tf.reshape(places, [-1, 1])
-        written = scattered(flat, places, tf.reshape(new, [-1, width]))
-        return tf.reshape(written, ops.shape(old))
+        _, heads, _, width = new.shape
+        starts = tf.range(tf.shape(new)[0] * heads)[:, None] * slots + start
+        places = tf.reshape(starts + tf.range(count), [-1, 1])
+        flat, values = tf.reshape(old, [-1, width]), tf.reshape(new, [-1, width])
+        written = tf.reshape(scattered(flat, places, values), tf.shape(old))
+        return tf.ensure_shape(written, old.shape)
 
     def assign(old: Tensor, new: Tensor) -> Tensor:
         _, heads, _, width = new.shape

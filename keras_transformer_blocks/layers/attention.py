@@ -28,6 +28,7 @@ from keras_transformer_blocks.layers.padding import (
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import AddedPositions, RotaryPositionalEncoding
 from keras_transformer_blocks.layers.stepping import Stepping
+from keras_transformer_blocks.layers.subclasses import is_ours
 
 
 class Attention(SequenceLayer):
@@ -95,9 +96,9 @@ class Attention(SequenceLayer):
         return_attention_scores: bool,
     ) -> Tensor:
         """`Concat(head_1, ..., head_h) Wᴼ`, with queries from `inputs`, the rest from `source`."""
-        heads, positions = lookup.heads, lookup.queries.positions
-        queries = self._split(self.query_dense(inputs), heads, positions)
-        memory = lookup.keys_and_values(lambda: self._keys_and_values(source, heads, positions))
+        heads = lookup.heads
+        queries = self._split(self.query_dense(inputs), heads, lookup)
+        memory = lookup.keys_and_values(lambda: self._keys_and_values(source, heads, lookup))
         dot_product = self._dot_product(lookup, training)
         if return_attention_scores:
             attended, scores = dot_product.with_scores(queries, memory)
@@ -106,16 +107,18 @@ class Attention(SequenceLayer):
         outputs = self.output_dense(heads.concatenate(attended, self.num_heads, self._head_dim))
         return (outputs, scores) if return_attention_scores else outputs
 
-    def _keys_and_values(self, source: Tensor, heads: HeadLayout, positions: Tensor) -> KeysValues:
-        keys = self._split(self.key_dense(source), heads, positions)
+    def _keys_and_values(
+        self, source: Tensor, heads: HeadLayout, lookup: Lookup | None
+    ) -> KeysValues:
+        keys = self._split(self.key_dense(source), heads, lookup)
         return KeysValues(keys, self._split(self.value_dense(source), heads))
 
-    def _split(self, x: Tensor, heads: HeadLayout, positions: Tensor = None) -> Tensor:
-        """To (batch, heads, length, head_dim)."""
+    def _split(self, x: Tensor, heads: HeadLayout, lookup: Lookup | None = None) -> Tensor:
+        """To (batch, heads, length, head_dim), with the positions of a `lookup`."""
         x = heads.unflatten(x, self._head_dim)
-        return heads.to_front(x if positions is None else self._with_positions(x, positions))
+        return heads.to_front(x if lookup is None else self._with_positions(x, lookup))
 
-    def _with_positions(self, heads: Tensor, positions: Tensor) -> Tensor:
+    def _with_positions(self, heads: Tensor, lookup: Lookup) -> Tensor:
         return heads
 
     def _dot_product(self, lookup: Lookup, training: bool | None, **rules: Any) -> DotProduct:
@@ -180,9 +183,15 @@ class SelfAttention(Attention):
             heads, head_dim = self.num_heads, self._head_dim
             self.position.build((None, heads, None, None) if is_bias else (None, None, head_dim))
 
-    def _with_positions(self, heads: Tensor, positions: Tensor) -> Tensor:
-        rotates = isinstance(self.position, RotaryPositionalEncoding)
-        return self.position(heads, positions=positions) if rotates else heads
+    def _with_positions(self, heads: Tensor, lookup: Lookup) -> Tensor:
+        position, positions = self.position, lookup.queries.positions
+        if not isinstance(position, RotaryPositionalEncoding):
+            return heads
+        if not is_ours(type(position).call):
+            return position(heads, positions=positions)
+        if id(position) not in lookup.rotations:
+            lookup.rotations[id(position)] = position._rotation(heads, positions)
+        return lookup.rotations[id(position)](heads)
 
     def _dot_product(self, lookup: Lookup, training: bool | None, **rules: Any) -> DotProduct:
         bias = self.position if isinstance(self.position, PositionBias) else None

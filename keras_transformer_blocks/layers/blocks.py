@@ -108,10 +108,12 @@ class Block(SequenceLayer):
         self.feed_forward.build(shape)
         self.feed_forward_norm.build(shape)
 
-    def _projections(self) -> list[Projection]:
+    def _transforms(self) -> list[Any]:
         cross = [self.cross_attention] if self.has_cross_attention else []
-        sublayers = (self.self_attention, *cross, self.feed_forward)
-        return [each for sublayer in sublayers for each in sublayer._projections()]
+        return [self.self_attention, *cross, self.feed_forward]
+
+    def _projections(self) -> list[Projection]:
+        return [each for sublayer in self._transforms() for each in sublayer._projections()]
 
     def _add_norms(self) -> list[AddNorm]:
         cross = [self.cross_attention_norm] if self.has_cross_attention else []

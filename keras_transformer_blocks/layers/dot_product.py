@@ -134,6 +134,9 @@ class DotProduct:
     def _bias_weights(self) -> list[Tensor]:
         return [] if self.bias is None else list(map(as_argument, self.bias.weights))
 
+    def is_whole_and_plain(self, queries: Tensor) -> bool:
+        return is_short(queries.shape[2], self.blockwise_threshold) and not self._fuses(queries)
+
     def _fuses(self, queries: Tensor) -> bool:
         """Keras's function has no dropout, and would round a position bias to 16 bits."""
         return not self.dropout and self.bias is None and has_fused_attention(queries)

@@ -18,6 +18,10 @@ class Lookup:
     keys: Places
     attention_mask: Tensor = None
 
+    def __post_init__(self) -> None:
+        # By rotary layer. Queries and keys share one, and in a step so do all blocks.
+        self.rotations: dict[int, Callable[[Tensor], Tensor]] = {}
+
     def keys_and_values(self, project: Callable[[], KeysValues]) -> KeysValues:
         return project()
 
@@ -36,6 +40,11 @@ class CachedLookup(Lookup):
     _next_block: int = 0
     _attend: Callable[[Tensor, KeysValues], Tensor] | None = None
 
+    def start_with(self, blocks: list[KeysValues]) -> None:
+        """In a graph of its own, where no tensor that was kept from another one can serve."""
+        self.blocks, self._next_block, self._attend, self.rotations = blocks, 0, None, {}
+        self.heads = type(self.heads)(self.heads.batch, self.heads.length)
+
     def keys_and_values(self, project: Callable[[], KeysValues]) -> KeysValues:
         block, self._next_block = self._next_block, self._next_block + 1
         if self.write is not None:
@@ -43,7 +52,7 @@ class CachedLookup(Lookup):
         return self.blocks[block]
 
     def attend(self, dot_product: DotProduct, queries: Tensor, memory: KeysValues) -> Tensor:
-        if not self.is_short:
+        if not (self.is_short or dot_product.is_whole_and_plain(queries)):
             return dot_product(queries, memory)
         if self._attend is None:  # the blocks are alike, so they share the first one's mask
             self._attend = dot_product.for_many_layers(queries.shape[1])

@@ -1,5 +1,6 @@
 """Positions that act on the embeddings, or on queries and keys, from explicit numbers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -180,16 +181,24 @@ class RotaryPositionalEncoding(SequenceLayer):
         return width
 
     def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
-        width = self._check_width(tuple(inputs.shape))
-        theta = angles(_positions_of(inputs, positions), width, self.max_wavelength)
-        theta = ops.expand_dims(theta, 2) if len(inputs.shape) == 4 else theta
-        cos, sin = ops.cast(ops.cos(theta), inputs.dtype), ops.cast(ops.sin(theta), inputs.dtype)
-        if self.pairing == "halves":
-            x, y = inputs[..., : width // 2], inputs[..., width // 2 :]
-            return ops.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1)
-        x, y = inputs[..., 0::2], inputs[..., 1::2]
-        pairs = ops.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
-        return ops.reshape(pairs, ops.shape(inputs))
+        return self._rotation(inputs, positions)(inputs)
+
+    def _rotation(self, like: Tensor, positions: Tensor) -> Callable[[Tensor], Tensor]:
+        """For all tensors of this width and these positions."""
+        width = self._check_width(tuple(like.shape))
+        theta = angles(_positions_of(like, positions), width, self.max_wavelength)
+        theta = ops.expand_dims(theta, 2) if len(like.shape) == 4 else theta
+        cos, sin = ops.cast(ops.cos(theta), like.dtype), ops.cast(ops.sin(theta), like.dtype)
+
+        def rotate(inputs: Tensor) -> Tensor:
+            if self.pairing == "halves":
+                x, y = ops.split(inputs, 2, axis=-1)
+                return ops.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1)
+            x, y = inputs[..., 0::2], inputs[..., 1::2]
+            pairs = ops.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
+            return ops.reshape(pairs, ops.shape(inputs))
+
+        return rotate
 
     def get_config(self) -> dict[str, Any]:
         own = {"pairing": self.pairing, "max_wavelength": self.max_wavelength}

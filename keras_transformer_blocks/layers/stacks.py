@@ -23,6 +23,7 @@ from keras_transformer_blocks.layers.padding import (
     padding_is_clean,
 )
 from keras_transformer_blocks.layers.positions import AddedPositions
+from keras_transformer_blocks.layers.sharing import step_blocks
 from keras_transformer_blocks.layers.stepping import Stepping
 
 
@@ -229,9 +230,7 @@ class Decoder(Stack, Stepping):
 
     def _step(self, x: Tensor, step: CachedStep) -> Tensor:
         x = self._start(x, step.positions, training=False)
-        for block in self.blocks:
-            x = block._step(x, step)
-        return self._finish(x)
+        return self._finish(step_blocks(self.blocks, x, step))
 
     @takes_keras_masks
     def call(

@@ -96,7 +96,7 @@ def output_config(model: BaseModel) -> dict[str, Any]:
 
 
 def _cached_search_of_short(model: BaseModel, *arguments: Any) -> Finished:
-    with lengths_up_to(_SHORT + 3):  # a prompt gains three columns
+    with compiling.sharing_code(), lengths_up_to(_SHORT + 3):  # a prompt gains three columns
         return _cached_search(model, *arguments)
 
 

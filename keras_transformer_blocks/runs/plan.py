@@ -12,7 +12,7 @@ from keras_transformer_blocks.backend.loops import has_fixed_shapes
 from keras_transformer_blocks.backend.strategies import row_shards
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.choices import OPTIMIZERS
-from keras_transformer_blocks.data.batches.batching import Batching
+from keras_transformer_blocks.data.batches.batching import LEAST_SAVING, Batching
 from keras_transformer_blocks.errors import invalid, spelled
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models.base import BaseModel, pace_of
@@ -63,6 +63,11 @@ def batching_here(tokens: int, shuffle: bool, seed: int, parts: int = 1) -> Batc
     return Batching(tokens, shuffle, seed, parts, row_shards(), has_fixed_shapes())
 
 
+def least_saving(model: BaseModel) -> int:
+    """In a wider model, attention is less of a step. On a GPU, compiling is more of a run."""
+    return LEAST_SAVING * max(model.hidden_dim // _WIDEST_TUNED, 1) * batch_factor()
+
+
 def seed_for_batches(model: BaseModel) -> int:
     return workers_of(model).from_chief(random.randrange(2**31))
 
@@ -94,6 +99,7 @@ class Plan:
     seed: int
     minutes: float | None = None
     epochs: int | None = None
+    least_saving: int = LEAST_SAVING  # as in a checkpoint that has none
 
     @classmethod
     def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel, tokens: int) -> "Plan":
@@ -111,11 +117,12 @@ class Plan:
         rate = recipe.rate(model, choices.get("optimizer", usual))
         rate = optimizers.rate_for_larger_batch(rate, factor)
         plan = cls(usual, rate, recipe.batch_tokens * factor, 1, seed_for_batches(model))
-        return dataclasses.replace(plan, **choices)
+        return dataclasses.replace(plan, **choices, least_saving=least_saving(model))
 
     @property
     def batching(self) -> Batching:
-        return batching_here(self.batch_tokens, True, self.seed, self.accumulate)
+        batching = batching_here(self.batch_tokens, True, self.seed, self.accumulate)
+        return batching._replace(least_saving=self.least_saving)
 
     @property
     def time_limit(self) -> float | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Batch = tuple[Any, np.ndarray]  # inputs and labels, all int32
+LEAST_SAVING = 24  # tokens by which most packed rows must be shorter, for a second shape to pay
 
 
 class Batching(NamedTuple):
@@ -19,6 +20,7 @@ class Batching(NamedTuple):
     parts: int = 1  # of a batch, which the model runs one after another
     shards: int = 1  # devices that each need equally many of a part's rows
     has_few_shapes: bool = False  # since each is compiled
+    least_saving: int = LEAST_SAVING
 
     def rows(self, row_length: int, available: int) -> int:
         rows = min(max(self.tokens // row_length, 1), -(-available // self.parts))

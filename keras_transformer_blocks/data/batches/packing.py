@@ -15,7 +15,7 @@ _ROW_MULTIPLE = 8
 _POOL = 1024  # examples that are packed together; a larger pool is hardly fuller, and slower
 # Attention's cost a token grows with the row, so a few long examples get long rows of their own.
 # That second shape is traced again, which pays only for a real saving on enough data.
-_SHARE_IN_USUAL_ROWS, _LEAST_SAVING, _FEWEST_BATCHES = 0.97, 24, 50
+_SHARE_IN_USUAL_ROWS, _FEWEST_BATCHES = 0.97, 50
 
 
 class Rows(NamedTuple):
@@ -113,7 +113,8 @@ def _usual_and_long(lengths: np.ndarray, batching: Batching) -> list[np.ndarray]
     usual = _row_length(np.quantile(lengths, _SHARE_IN_USUAL_ROWS))
     tokens = batching.tokens * batching.parts
     is_large = lengths[lengths <= usual].sum() >= _FEWEST_BATCHES * tokens
-    if not (batching.shuffle and is_large and _row_length(lengths.max()) - usual >= _LEAST_SAVING):
+    saves = _row_length(lengths.max()) - usual >= batching.least_saving
+    if not (batching.shuffle and is_large and saves):
         return [np.arange(len(lengths))]
     order = np.argsort(-lengths, kind="stable")
     # A batch of only a few tokens would give a noisy step.
