@@ -1,6 +1,6 @@
-"""This working tree beside an earlier commit: the t5-small export, and a `tiny` training step.
+"""This working tree beside an earlier commit: the t5-small export, training, and first waits.
 
-    python -m benchmarks.speed.beside_commit COMMIT DATA [--parts translation tiny]
+    python -m benchmarks.speed.beside_commit COMMIT DATA [--parts translation tiny waits feeding]
 
 A machine's speed drifts by more than such a difference. So each side is a process that waits its
 turn, and they take turns request by request and step by step.
@@ -43,7 +43,7 @@ def in_turns(workers: list[subprocess.Popen], jobs: list) -> list[list[dict]]:
     """Each worker's replies. They go first in turn."""
     replies: list[list[dict]] = [[] for _ in workers]
     for number, job in enumerate(jobs):
-        for side in (number % 2, 1 - number % 2):
+        for side in np.roll(range(len(workers)), number):
             print(json.dumps(job), file=workers[side].stdin, flush=True)
             replies[side].append(json.loads(workers[side].stdout.readline()))
     return replies
@@ -85,15 +85,40 @@ def tiny(packages: list[Path], data: Path, folder: Path) -> None:
         show("A `tiny` step", in_turns(workers, [None] * _STEPS))
 
 
+def once(packages: list[Path], *arguments: object) -> None:
+    """What a new process has to show, each side in turn."""
+    then, now = (json.loads(start(p, *arguments).communicate()[0]) for p in packages)
+    for name in then:
+        ratio = now[name] / then[name]
+        print(
+            f"{name}: {then[name]:,.1f} then, {now[name]:,.1f} now, {ratio:.2f} times", flush=True
+        )
+
+
+def waits(packages: list[Path], data: Path, folder: Path) -> None:
+    once(packages, "first_steps", data / "multi30k")
+    once(packages, "first_prediction", data)
+
+
+def feeding(packages: list[Path], data: Path, folder: Path) -> None:
+    once(packages, "feed", data / "multi30k")
+
+
 def main() -> None:
-    parts = {"translation": translation, "tiny": tiny}
+    parts = {each.__name__: each for each in (translation, tiny, waits, feeding)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        archive = ["git", "archive", arguments.commit, "keras_transformer_blocks"]
+        archive = [
+            "git",
+            "archive",
+            arguments.commit,
+            "keras_transformer_blocks",
+            "_ktb_launcher.py",
+        ]
         files = subprocess.run(archive, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
         subprocess.run(["tar", "-x", "-C", name], input=files, check=True)
         for part in arguments.parts:

@@ -1,7 +1,9 @@
 """One side of `beside_commit`. For each line that it reads, it times a piece of work."""
 
+import contextlib
 import json
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -52,5 +54,72 @@ def train(folder: Path) -> None:
     for_each_line(step)
 
 
+def first_steps(folder: Path) -> None:
+    """Of `ktb train translate`. The second step has the other shape of batch, to be traced too."""
+    import _ktb_launcher
+
+    started, seconds = time.perf_counter(), {}
+
+    class Watcher:
+        """It starts to watch when training announces itself, so the imports are not slowed."""
+
+        def __getattr__(self, name: str):
+            return getattr(sys.__stderr__, name)
+
+        def write(self, text: str) -> None:
+            if text.startswith("Training on"):
+                schedule = sys.modules[
+                    "keras_transformer_blocks.training.schedules"
+                ].BudgetScheduler
+                usual = schedule.on_train_batch_end
+
+                def after(self, batch: int, logs=None) -> None:
+                    usual(self, batch, logs)
+                    seconds[f"Seconds to step {batch + 1}"] = time.perf_counter() - started
+                    if batch == 1:
+                        print(json.dumps(seconds), flush=True)
+                        raise SystemExit
+
+                schedule.on_train_batch_end = after
+
+    files = [str(folder / f"train.{language}.gz") for language in ("en", "de")]
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(Watcher()):
+        sys.argv[1:] = ["train", "translate", "--train", *files, "--out", out]
+        _ktb_launcher.main()
+
+
+def first_prediction(_: Path) -> None:
+    import keras_transformer_blocks as ktb
+
+    task, started = ktb.pretrained.load("HuggingFaceTB/SmolLM2-135M"), time.process_time()
+    task.predict(["The capital of France is"], max_new_tokens=8)
+    print(json.dumps({"CPU-seconds of SmolLM2's first prediction": time.process_time() - started}))
+
+
+def feed(folder: Path) -> None:
+    """The target tokens that `task.fit` moves to a step that computes nothing."""
+    import keras
+
+    import keras_transformer_blocks as ktb
+
+    class Idle(ktb.models.Transformer):
+        def train_step(self, data):
+            return {"loss": keras.ops.cast(data[1][0, 0], "float32") * 0 + 1}
+
+    pairs = ktb.data.read_pairs(folder / "train.en.gz", folder / "train.de.gz")
+    tokenizer = ktb.text.SentencePieceTokenizer.train(text for pair in pairs for text in pair)
+    tokens, rates = int(tokenizer.tokenize([b for _, b in pairs]).values.shape[0]) + len(pairs), {}
+    for size in (2048, 32_768):
+        ends: list[float] = []
+        clock = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda *_, ends=ends: ends.append(time.perf_counter())
+        )
+        task = ktb.tasks.Translator(Idle(tokenizer.vocabulary_size, 8, 1, 1, 8), tokenizer)
+        task.fit(pairs, epochs=6, batch_tokens=size, callbacks=[clock])
+        rates[f"Tokens a second, in batches of {size:,}"] = 5 * tokens / (ends[-1] - ends[0])
+    print(json.dumps(rates))
+
+
 if __name__ == "__main__":
-    {"export": export, "serve": serve, "train": train}[sys.argv[1]](Path(sys.argv[2]))
+    jobs = (export, serve, train, first_steps, first_prediction, feed)
+    {each.__name__: each for each in jobs}[sys.argv[1]](Path(sys.argv[2]))

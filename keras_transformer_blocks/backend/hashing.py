@@ -13,16 +13,11 @@ _MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # Wellons's lowbias32
 
 def combine(first: Tensor, second: Tensor) -> Tensor:
     """Evenly spread bits from two integer tensors that broadcast."""
-    return keyed(_mix(_bits(first)), second)
-
-
-def keyed(key: Tensor, values: Tensor) -> Tensor:
-    """A cheaper `combine`, whose `key` is evenly spread already."""
-    return _mix(_bits(key) ^ _bits(values))
+    return _mix(_mix(_bits(first)) ^ _bits(second))
 
 
 def crossed(first: Tensor, second: Tensor) -> Tensor:
-    """The cheapest, for two results of those. Only the high bits are well spread."""
+    """A cheaper `combine`, for two of its results. Only the high bits are well spread."""
     return _times(first ^ second, _MULTIPLIERS[1])
 
 

@@ -53,6 +53,9 @@ def train(arguments: argparse.Namespace) -> None:
         status.doing = "Making the tokenizer and the model."
         dtype = _dtype(arguments, start)
         task = task_in(start, dtype) if start else _new_task(examples, arguments, dtype)
+        (start.record["made_with"] if start else task.made_with).update(
+            given(arguments, "precision")
+        )
         sizes = f"{corpus.count(used):,} {corpus.unit} and validating on {corpus.count(held):,}"
         callbacks = [
             keras.callbacks.LambdaCallback(
@@ -75,8 +78,8 @@ def train(arguments: argparse.Namespace) -> None:
 
 def _dtype(arguments: argparse.Namespace, start: Checkpoint | None) -> str:
     """Weights that were trained in a wider range may overflow in float16, on any one input."""
-    if arguments.precision is not None:
-        return "float32" if arguments.precision == "float32" else f"mixed_{arguments.precision}"
+    if precision := arguments.precision or (start and start.record["made_with"].get("precision")):
+        return "float32" if precision == "float32" else f"mixed_{precision}"
     is_safe = arguments.start is None
     if start is not None:
         is_safe = "mixed_float16" in str(start.record["model"]["config"].get("dtype"))

@@ -19,7 +19,7 @@ def new_seed(generator: keras.random.SeedGenerator) -> Tensor:
 
 def drop_out(x: Tensor, rate: Tensor, seed: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """`rows` and `columns` are integers that broadcast to the shape of `x`, and name each place."""
-    bits = hashing.crossed(hashing.keyed(seed, rows), hashing.keyed(~seed, columns))
+    bits = hashing.crossed(hashing.combine(seed, rows), hashing.combine(seed + 1, columns))
     share = ops.cast(1 - rate, x.dtype) if ops.is_tensor(rate) else 1 - rate
     return x * (ops.cast(hashing.is_above(bits, rate), x.dtype) / share)
 

@@ -45,6 +45,14 @@ class Recipe:
     evaluated: tuple[str, ...] = ()  # scores of the task's `evaluate` that each validation adds
     compares_rows: bool = False  # in its loss, so that a batch cannot be split
 
+    def check(self, choices: dict[str, Any]) -> None:
+        if self.compares_rows and choices.get("accumulate", 1) > 1:
+            raise invalid(
+                "accumulate",
+                "cannot split a batch whose texts are told apart from each other. Raise "
+                f"{spelled('batch_tokens')} instead.",
+            )
+
     def rate(self, model: BaseModel, optimizer: str) -> float:
         pace, uses_muon = pace_of(model), optimizer == "muon" and self.prefers_muon
         return self.rate_factor * (pace.muon_rate if uses_muon else pace.peak_rate)
@@ -104,12 +112,6 @@ class Plan:
     @classmethod
     def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel, tokens: int) -> "Plan":
         """`tokens` are those of one side of a pass."""
-        if recipe.compares_rows and choices.get("accumulate", 1) > 1:
-            raise invalid(
-                "accumulate",
-                "cannot split a batch whose texts are told apart from each other. Raise "
-                f"{spelled('batch_tokens')} instead.",
-            )
         usual = "muon" if recipe.prefers_muon and optimizers.has_scaled_muon() else "adamw"
         # A GPU gets larger batches, as far as a pass keeps enough steps.
         factor = min(batch_factor(), max(tokens // (recipe.batch_tokens * _FEWEST_STEPS), 1))

@@ -53,6 +53,7 @@ def train(
         start = stack.enter_context(resuming.opened(folder, resume, overwrite, workers))
         job = prepare(start, status)
         task, model = job.task, job.task.model
+        job.recipe.check(choices)
 
         # A checkpoint must be of this same run, and then gives the plan.
         status.doing = "Tokenizing the examples."

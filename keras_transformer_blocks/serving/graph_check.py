@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tensorflow.core.protobuf import saved_model_pb2
-
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.errors import UsageError
 
@@ -20,10 +18,12 @@ _TEXT_OPS = {
     "SentencepieceTokenizeOp",
     "WordpieceTokenizeWithOffsets",
 }
-_NOT_IN_REST = (tf.float16, tf.bfloat16)
+_NOT_IN_REST = ("float16", "bfloat16")
 
 
 def check_servable(folder: Path) -> None:
+    from tensorflow.core.protobuf import saved_model_pb2
+
     saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     (meta_graph,) = saved.meta_graphs
     problems = {*_graph_problems(meta_graph.graph_def), *_signature_problems(meta_graph)}
@@ -54,5 +54,5 @@ def _signature_problems(meta_graph: Any) -> Iterator[str]:
             axes = tensor.tensor_shape.dim
             if not axes or axes[0].size != -1:
                 yield f"`{key}` of `{name}` has no batch axis"
-            if tf.as_dtype(tensor.dtype) in _NOT_IN_REST:
+            if tf.as_dtype(tensor.dtype).name in _NOT_IN_REST:
                 yield f"`{key}` of `{name}` is a 16-bit float, which REST cannot carry"

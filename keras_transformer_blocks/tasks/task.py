@@ -36,6 +36,7 @@ from keras_transformer_blocks.runs.plan import (
     Recipe,
     batching_here,
     checked_choices,
+    least_saving,
     seed_for_batches,
 )
 from keras_transformer_blocks.runs.stored import Run, write_run
@@ -242,6 +243,7 @@ class Task(abc.ABC):
         choices = checked_choices({"batch_tokens": batch_tokens, "seed": seed})
         tokens = choices.get("batch_tokens", self._traits.recipe.for_model(self.model).batch_tokens)
         batching = batching_here(tokens, shuffle, choices.get("seed", 0))
+        batching = batching._replace(least_saving=least_saving(self.model))
         if shuffle and seed is None:
             batching = batching._replace(seed=seed_for_batches(self.model))
         columns = tokenized(self._checked_examples(examples), self._encode).columns

@@ -28,6 +28,9 @@ class WarmupAdamW(_AdamW):
     such as `ReduceLROnPlateau` can set.
     """
 
+    learning_rate: Any
+    weight_decay: Any
+
     def __init__(self, warmup_steps: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.warmup_steps = warmup_steps

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.layers import dot_product
 from tests.helpers import array, assert_close, floats, pad, randomize
 
 pytestmark = pytest.mark.any_backend
@@ -142,3 +143,23 @@ def test_a_hidden_key_that_overflows_float16_spoils_nothing():
     layer.build(x.shape)
     layer.set_weights([np.eye(2, dtype="float32")] * 4)
     assert_close(layer(x)[0, 0], x[0, 0])
+
+
+@pytest.mark.parametrize(
+    "kind", [ktb.layers.MultiHeadSelfAttention, ktb.layers.MaskedSelfAttention]
+)
+@pytest.mark.parametrize(
+    "options", [{}, {"num_key_value_heads": 2}, {"sliding_window": 2}, {"blockwise_threshold": 2}]
+)
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_fused_path_equals_the_plain_one(monkeypatch, kind, options, masked):
+    layer, x = kind(4, position="rotary", **options), floats(3, 5, 16)
+    limits = {
+        "padding_mask": np.array([[1, 1, 1, 1, 1], [0, 0, 1, 1, 0], [0] * 5], bool),
+        "segment_ids": np.array([[1, 1, 2, 2, 2]] * 3),
+    }
+    outputs = []
+    for fuses in (False, True):
+        monkeypatch.setattr(dot_product, "has_fused_attention", lambda _, fuses=fuses: fuses)
+        outputs.append(layer(x, training=False, **(limits if masked else {})))
+    assert_close(*outputs)

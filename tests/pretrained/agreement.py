@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.helpers import array
+from tests.helpers import array, as_numpy
 
 CHECKPOINTS = Path(__file__).with_name("checkpoints")
 NEW_TOKENS = 20
@@ -46,8 +46,8 @@ def output_error(task, expected):
 
 
 def assert_same_greedy_ids(task, expected):
-    found = task.model.generate(expected["sample_ids"], max_new_tokens=NEW_TOKENS)
-    rows = zip(found["ids"].numpy().tolist(), found["lengths"].numpy(), strict=True)
+    found = as_numpy(task.model.generate(expected["sample_ids"], max_new_tokens=NEW_TOKENS))
+    rows = zip(found["ids"].tolist(), found["lengths"], strict=True)
     assert [ids[:length] for ids, length in rows] == expected["greedy"]
 
 

@@ -9,6 +9,7 @@ import keras_transformer_blocks as ktb
 from tests.pretrained import agreement
 from tests.pretrained.agreement import CHECKPOINTS
 
+pytestmark = pytest.mark.any_backend
 KINDS = {
     "t5": "translate",
     "flan-t5": "translate",

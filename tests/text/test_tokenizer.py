@@ -5,6 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.text import framing
+from keras_transformer_blocks.text.strings import as_strings
 
 Tokenizer = ktb.text.SentencePieceTokenizer
 awkward = st.text(st.sampled_from(" \t\n\0a▁\ufdd0\ufdd1\ufdd2\ufffd\u2585<s>"))
@@ -96,3 +98,14 @@ def test_it_survives_setting_a_seed():
     before = tokenizer.tokenize(["a dog"]).to_list()
     tf.random.set_seed(1)
     assert tokenizer.tokenize(["a dog"]).to_list() == before
+
+
+@given(st.lists(st.text() | st.text(" \t\n\xa0\x1c\u3000▁\ufdd0a"), min_size=1, max_size=4))
+def test_the_python_path_equals_the_ops(tokenizer, texts):
+    ids = tokenizer.encode(texts)
+    assert ids == tokenizer.tokenize(texts).to_list() and tokenizer.decode(ids) == texts
+    sentences, _ = framing.tokenize_sentences(tokenizer, as_strings(texts), 999, "to:")
+    assert framing.encode_sentences(tokenizer, texts, 999, "to:") == sentences.to_list()
+    for is_first, ids_of in ((True, framing.prompt_ids), (False, framing.stretch_ids)):
+        parts = framing.encode_parts(tokenizer, [(text, is_first) for text in texts])
+        assert parts == ids_of(tokenizer, as_strings(texts)).to_list()

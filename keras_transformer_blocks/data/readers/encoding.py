@@ -7,8 +7,6 @@ import re
 import warnings
 from collections.abc import Iterator
 
-import chardet
-
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.errors import mistake
 
@@ -22,6 +20,8 @@ def find_encoding(source: Source, named: str | None) -> str:
         except LookupError:
             raise mistake("encoding", f"There is no text encoding called {named!r}.") from None
         return named
+    import chardet  # here, so that training on lists needs none
+
     # XML names its own encoding. Elsewhere the rare ones would win on a few accented letters.
     is_xml = source.starts_with(rb"<\?xml")
     era = chardet.EncodingEra.ALL if is_xml else chardet.EncodingEra.MODERN_WEB

@@ -4,8 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import polib
+from typing import Any
 
 from keras_transformer_blocks.data.readers.bilingual import Tagged, directed
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
@@ -19,7 +18,7 @@ def po_entries(file: TextFile, languages: Sequence[str] | None, skips: Skips) ->
     return directed(file, _messages(_catalog(file), skips), languages, skips)
 
 
-def _messages(catalog: polib.POFile, skips: Skips) -> Iterator[Tagged]:
+def _messages(catalog: Any, skips: Skips) -> Iterator[Tagged]:
     """The first plural form translates the singular, and each other one the plural."""
     tags = "", catalog.metadata.get("Language", "").partition("@")[0]
     for entry in catalog:
@@ -32,7 +31,9 @@ def _messages(catalog: polib.POFile, skips: Skips) -> Iterator[Tagged]:
             yield tags, Entry(entry.linenum, (source.strip(), target.strip()))
 
 
-def _catalog(file: TextFile) -> polib.POFile:
+def _catalog(file: TextFile) -> Any:
+    import polib  # here, so that training on lists needs none
+
     # From a string, polib would also end a line at U+2028, and would open one that names a file.
     with tempfile.TemporaryDirectory() as folder:
         with (path := Path(folder, "catalog")).open("w", encoding="utf-8") as plain:

@@ -54,14 +54,14 @@ def test_each_pass_has_a_new_order_that_the_seed_fixes():
 @given(st.integers(0, 20))
 def test_batches_go_on_from_any_step(step):
     batches = packed([([token] * 9 + [3], [token, 3]) for token in range(4, 99)])
-    assert unpack(from_step(batches, step).take(9)) == unpack(
+    assert unpack(from_step(batches, lambda: step, 1).take(9)) == unpack(
         by_pass(batches).repeat().skip(step).take(9)
     )
 
 
 def test_a_corpus_that_is_sorted_by_length_is_mixed_in_every_batch():
     sizes = np.sort(np.random.default_rng(0).integers(2, 30, 6000))
-    batches = from_step(packed([([5] * size, [5] * size) for size in sizes], 2048), 0)
+    batches = from_step(packed([([5] * size, [5] * size) for size in sizes], 2048), int, 1)
     for step in range(3):
         lengths = [len(source) for source, _ in unpack(batches.skip(step).take(1))]
         assert abs(np.mean(lengths) - sizes.mean()) < 2.5 and np.std(lengths) > 6
