@@ -1,6 +1,6 @@
 """Check and time this package on a GPU, within eight minutes.
 
-    KERAS_BACKEND=jax python -m benchmarks.gpu FOLDER [--parts precision speed attention multi30k]
+    KERAS_BACKEND=jax python -m benchmarks.gpu FOLDER [--parts multi30k precision attention speed]
 
 FOLDER holds Multi30k's train, val and test_2016_flickr, each as .en.gz and .de.gz. It needs Keras,
 JAX or PyTorch, sentencepiece and sacreBLEU, but no TensorFlow. Without a GPU every size is small,
@@ -16,9 +16,8 @@ import sys
 import time
 from pathlib import Path
 
-_SECONDS = 470
-_AFTER_TRAINING = 110  # seconds, for compiling, validating and translating
-_PARTS = ("precision", "speed", "attention", "multi30k")
+_SECONDS, _FOR_MULTI30K, _FOR_OTHERS = 475, 320, 100  # in all, and the most for each part
+_PARTS = ("multi30k", "precision", "attention", "speed")
 
 
 class Runner:
@@ -29,15 +28,14 @@ class Runner:
         usual = "jax" if importlib.util.find_spec("jax") else "torch"
         self._environment = {"KERAS_BACKEND": usual, "TF_CPP_MIN_LOG_LEVEL": "3", **os.environ}
 
-    @property
-    def seconds_left(self) -> float:
-        return self._end - time.monotonic()
-
-    def __call__(self, title: str, module: str, *arguments: object) -> dict:
+    def __call__(
+        self, title: str, module: str, *arguments: object, seconds: int = _FOR_OTHERS
+    ) -> dict:
         command = [sys.executable, "-m", f"benchmarks.gpu.{module}", *map(str, arguments)]
+        seconds = max(min(seconds, int(self._end - time.monotonic())), 0)
         try:
             printed = subprocess.check_output(
-                command, env=self._environment, timeout=max(self.seconds_left, 0), text=True
+                command, env=self._environment, timeout=seconds, text=True
             )
         except subprocess.SubprocessError as error:
             print(f"{title}: {error}", flush=True)
@@ -58,20 +56,21 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     arguments, run = parser.parse_args(), Runner()
     device = run("Device", "ours", "device")
-    size = "full" if device.get("GPU") else "small"
+    if not device:
+        sys.exit(1)
+    size, peak = "full" if device["GPU"] else "small", device["peak TFLOP/s"]
+    if "multi30k" in arguments.parts:
+        run("Multi30k", "ours", "multi30k", arguments.folder, 3, size, seconds=_FOR_MULTI30K)
     if "precision" in arguments.parts:
         run("bfloat16 against float32", "ours", "precision")
-    for preset in ("base", "big") if "speed" in arguments.parts else ():
-        ours = run(f"`{preset}`", "ours", "speed", preset, size, device.get("peak TFLOP/s"))
-        if importlib.util.find_spec("torch"):
-            peer = run(f"`{preset}` in PyTorch", "peer", preset, size, device.get("peak TFLOP/s"))
-            if ours and peer:
-                print(f"`{preset}`: {ours['tokens/s'] / peer['tokens/s']:.2f} times PyTorch eager")
     if "attention" in arguments.parts:
         run("Causal attention, forward and backward", "ours", "attention", size)
-    if "multi30k" in arguments.parts:
-        minutes = min(3, max(run.seconds_left - _AFTER_TRAINING, 6) / 60)
-        run("Multi30k", "ours", "multi30k", arguments.folder, minutes, size)
+    for preset in ("base", "big") if "speed" in arguments.parts else ():
+        ours = run(f"`{preset}`", "ours", "speed", preset, size, peak)
+        if importlib.util.find_spec("torch"):
+            peer = run(f"`{preset}` in PyTorch", "peer", preset, size, peak, device["dtype"])
+            if ours and "tokens/s" in peer:
+                print(f"`{preset}`: {ours['tokens/s'] / peer['tokens/s']:.2f} times PyTorch eager")
     sys.exit(run.has_failed)
 
 

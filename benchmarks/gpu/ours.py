@@ -18,14 +18,19 @@ from keras_transformer_blocks.backend.devices import has_gpu
 
 def device() -> dict:
     """Its peak is the best rate of a large matrix product."""
-    size, dtype = (8192, "bfloat16") if has_gpu() else (1024, "float32")
+    size, dtype = 8192 if has_gpu() else 1024, ktb.training.preferred_dtype().removeprefix("mixed_")
     matrix = keras.random.normal((size, size), dtype=dtype)
 
     def products() -> None:
         float([ops.matmul(matrix, matrix) for _ in range(10)][-1][0, 0])
 
     peak = 10 * 2 * size**3 / work.seconds_of(products) / 1e12
-    return {"backend": keras.backend.backend(), "GPU": has_gpu(), "peak TFLOP/s": peak}
+    return {
+        "backend": keras.backend.backend(),
+        "GPU": has_gpu(),
+        "dtype": dtype,
+        "peak TFLOP/s": peak,
+    }
 
 
 def precision() -> dict:

@@ -10,8 +10,10 @@ from benchmarks.gpu import work
 from benchmarks.speed.train_pytorch import Model
 
 
-def main(preset: str, size: str, peak: str) -> dict:
+def main(preset: str, size: str, peak: str, dtype: str) -> dict:
     device = "cuda" if size == "full" else "cpu"
+    if size == "full" and not torch.cuda.is_available():
+        return {"skipped,": "since this PyTorch has no GPU"}
     torch.set_default_device(device)
     model = Model({**work.sizes(preset, size), "pre_norm": False})
     for layer in model.modules():
@@ -22,7 +24,7 @@ def main(preset: str, size: str, peak: str) -> dict:
 
     def steps() -> None:
         for _ in range(work.STEPS):
-            with torch.autocast(device, torch.bfloat16, enabled=size == "full"):
+            with torch.autocast(device, getattr(torch, dtype), enabled=dtype != "float32"):
                 logits = model(source, target).flatten(0, 1)
                 loss = nn.functional.cross_entropy(logits, labels.flatten(), label_smoothing=0.1)
             loss.backward()

@@ -62,13 +62,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     return type(error).__name__ in names or any(sign in str(error) for sign in signs)
 
 
-def has_fused_attention(heads: Tensor) -> bool:
-    """Whether `keras.ops.dot_product_attention` is one kernel for these, which keeps no scores."""
-    if keras.backend.backend() == "torch":
-        return True
-    width, is_jax = heads.shape[-1], keras.backend.backend() == "jax"
-    suits_cudnn = is_jax and dtype_of(heads) == "bfloat16" and width % 8 == 0 and width <= 128
-    return suits_cudnn and compute_capability() >= AMPERE
+def has_fused_attention(queries: Tensor, keys: Tensor) -> bool:
+    """Whether `keras.ops.dot_product_attention` is one kernel for these, which keeps no scores.
+
+    Both are (batch, heads, length, head_dim).
+    """
+    backend, width = keras.backend.backend(), queries.shape[3]
+    if backend == "torch":
+        return width % 8 == 0 and dtype_of(queries) != "float64"
+    if backend != "jax" or dtype_of(queries) != "bfloat16" or compute_capability() < AMPERE:
+        return False
+    # cuDNN's limits. On a TPU, Keras would give every row the first one's mask.
+    is_even = all(isinstance(n, int) and n % 2 == 0 for n in (queries.shape[2], keys.shape[2]))
+    return is_even and width % 8 == 0 and width <= 128 and _gpus()[0].platform == "gpu"
 
 
 def keeps_int32_on_host() -> bool:

@@ -62,6 +62,7 @@ def minimize(
         if rows % parts:  # each part then has a shape of its own
             for index in range(min(parts, rows)):
                 carried, _ = add_part(carried, jax.tree.map(lambda t, i=index: t[i::parts], data))
+                carried, data = jax.lax.optimization_barrier((carried, data))  # one at a time
         else:
             split = jax.tree.map(lambda t: t.reshape(-1, parts, *t.shape[1:]).swapaxes(0, 1), data)
             carried, _ = jax.lax.scan(add_part, carried, split)

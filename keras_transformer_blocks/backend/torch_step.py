@@ -1,6 +1,5 @@
 """A training step on PyTorch."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,7 @@ import keras
 import torch
 from keras import ops
 
-from keras_transformer_blocks.backend.devices import has_gpu
-from keras_transformer_blocks.backend.tensors import Tensor, values_unknown
+from keras_transformer_blocks.backend.tensors import Tensor
 
 # From a batch, or a part of one, to its summed loss and the count of what was summed
 LossSums = Callable[[Any], tuple[Tensor, Tensor]]
@@ -27,12 +25,12 @@ def minimize(model: keras.Model, loss_sums: LossSums, data: Any, parts: int) -> 
         weight.value.grad = None
     for index in range(min(parts, len(keras.tree.flatten(data)[0]))):
         part = keras.tree.map_structure(lambda t, i=index: t if t is None else t[i::parts], data)
-        with values_unknown() if has_gpu() else contextlib.nullcontext():  # a check would wait
-            total, count = loss_sums(part)
+        total, count = loss_sums(part)
         counts.append(count)
         # Over the first part's count, since the gradients of a sum could overflow float16.
         divisor = ops.where(counts[0] > 0, counts[0], 1.0)
         model.optimizer.scale_loss(total / divisor).backward()
+        del total  # which holds the logits
     gradients = [weight.value.grad for weight in weights]
     with torch.no_grad():
         if parts > 1:

@@ -107,7 +107,9 @@ class DotProduct:
         def whole() -> Tensor:
             return self._values(self.queries, queries, *memory, *self._bias_weights())
 
-        if self._fuses(queries) and self._needs_no_mask():  # which is linear at any length
+        if (
+            self._fuses(queries, memory.keys) and self._needs_no_mask()
+        ):  # which is linear at any length
             return self._fused(queries, *memory, is_causal=self.causal)
         # An `attention_mask` is itself quadratic in the length.
         if self.blockwise_threshold is None or self.attention_mask is not None:
@@ -134,12 +136,13 @@ class DotProduct:
     def _bias_weights(self) -> list[Tensor]:
         return [] if self.bias is None else list(map(as_argument, self.bias.weights))
 
-    def is_whole_and_plain(self, queries: Tensor) -> bool:
-        return is_short(queries.shape[2], self.blockwise_threshold) and not self._fuses(queries)
+    def is_whole_and_plain(self, queries: Tensor, keys: Tensor) -> bool:
+        is_whole = is_short(queries.shape[2], self.blockwise_threshold)
+        return is_whole and not self._fuses(queries, keys)
 
-    def _fuses(self, queries: Tensor) -> bool:
+    def _fuses(self, queries: Tensor, keys: Tensor) -> bool:
         """Keras's function has no dropout, and would round a position bias to 16 bits."""
-        return not self.dropout and self.bias is None and has_fused_attention(queries)
+        return not self.dropout and self.bias is None and has_fused_attention(queries, keys)
 
     def _needs_no_mask(self) -> bool:
         limits = (self.keys.padding_mask, self.keys.segment_ids, self.window, self.attention_mask)
@@ -148,7 +151,7 @@ class DotProduct:
         )
 
     def _values(self, places: Places, queries: Tensor, *rest: Tensor) -> Tensor:
-        visible = self._visible(places) if self._fuses(queries) else None
+        visible = self._visible(places) if self._fuses(queries, rest[0]) else None
         if visible is None:
             return self._attend(places, queries, *rest)[0]
         has_key = ops.any(visible, axis=-1, keepdims=True)
@@ -156,8 +159,10 @@ class DotProduct:
         mask = ops.broadcast_to(ops.logical_or(visible, ops.logical_not(has_key)), shape)
         return self._fused(queries, *rest, mask=mask) * ops.cast(has_key, queries.dtype)
 
-    def _fused(self, *heads: Tensor, **limits: Any) -> Tensor:
-        by_token = (ops.transpose(each, (0, 2, 1, 3)) for each in heads)
+    def _fused(self, queries: Tensor, *memory: Tensor, **limits: Any) -> Tensor:
+        if self.group_size > 1:  # with a single key head, PyTorch would keep all scores
+            memory = tuple(ops.repeat(each, self.group_size, axis=1) for each in memory)
+        by_token = (ops.transpose(each, (0, 2, 1, 3)) for each in (queries, *memory))
         attended = ops.dot_product_attention(*by_token, scale=self.scale, **limits)
         return ops.transpose(attended, (0, 2, 1, 3))
 

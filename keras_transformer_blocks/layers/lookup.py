@@ -52,7 +52,7 @@ class CachedLookup(Lookup):
         return self.blocks[block]
 
     def attend(self, dot_product: DotProduct, queries: Tensor, memory: KeysValues) -> Tensor:
-        if not (self.is_short or dot_product.is_whole_and_plain(queries)):
+        if not (self.is_short or dot_product.is_whole_and_plain(queries, memory.keys)):
             return dot_product(queries, memory)
         if self._attend is None:  # the blocks are alike, so they share the first one's mask
             self._attend = dot_product.for_many_layers(queries.shape[1])

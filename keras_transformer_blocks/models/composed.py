@@ -1,7 +1,9 @@
 """A model of a backbone, a head and an objective, and how those meet `compile()` and `fit()`."""
 
+import contextlib
 import contextvars
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -10,9 +12,10 @@ from keras import ops
 from keras_transformer_blocks.backend.compiling import without_collecting
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.strategies import replica_context, replicas_of
-from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
+from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow, values_unknown
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.layers.dot_product import lengths_up_to
 from keras_transformer_blocks.models import batches
 from keras_transformer_blocks.models.backbones import Backbone
 from keras_transformer_blocks.models.heads import Head, VocabularyHead
@@ -31,6 +34,7 @@ class ComposedModel(keras.Model):
 
     _objective: Objective | None = None
     batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
+    longest_row: int | None = None  # while a task feeds it, whose ids need no checks
 
     def _compose_backbone(self) -> Backbone:
         raise NotImplementedError
@@ -141,8 +145,8 @@ class ComposedModel(keras.Model):
         return self._compiled.compute_loss(self, x, y, y_pred, sample_weight, training)
 
     def _check_labels(self, x: Any, y: Tensor) -> None:
-        """TensorFlow checks in its step, JAX gives NaN, and a GPU's kernel fails by itself."""
-        if keras.backend.backend() == "torch" and not has_gpu():
+        """TensorFlow checks in its step, and JAX gives NaN."""
+        if keras.backend.backend() == "torch":
             for _, labels, size in self._compiled.id_labels(x, y):
                 check_labels(labels, size)
 
@@ -171,7 +175,24 @@ class ComposedModel(keras.Model):
     def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
         return batches.call_prepared(super().test_on_batch, self._preparation, args, kwargs)
 
+    @contextlib.contextmanager
+    def _as_fed(self) -> Iterator[None]:
+        """What is known of a task's batches spares tracing, and waiting for the device."""
+        if self.longest_row is None:
+            yield
+            return
+        with lengths_up_to(self.longest_row), values_unknown():
+            yield
+
     def train_step(self, *args: Any) -> Any:
+        with self._as_fed():
+            return self._train_step(*args)
+
+    def test_step(self, *args: Any) -> Any:
+        with self._as_fed():
+            return self._test_step(*args)
+
+    def _train_step(self, *args: Any) -> Any:
         sums = functools.partial(self._sums, training=True)
         is_ours = can_split_batches(self) and bool(self.trainable_weights or on_tensorflow())
         if keras.backend.backend() == "jax":
@@ -199,7 +220,7 @@ class ComposedModel(keras.Model):
         with without_collecting():
             return (with_xla_if_fixed(step, data) if self._gains_by_xla() else step)(data)
 
-    def test_step(self, *args: Any) -> Any:
+    def _test_step(self, *args: Any) -> Any:
         if keras.backend.backend() == "jax":
             from keras_transformer_blocks.backend import jax_step
 

@@ -15,7 +15,6 @@ from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in
 from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.layers.dot_product import lengths_up_to
 from keras_transformer_blocks.models.base import dropouts_of, pace_of
 from keras_transformer_blocks.models.composed import can_split_batches
 from keras_transformer_blocks.runs import datasets, resuming, token_cache
@@ -24,7 +23,7 @@ from keras_transformer_blocks.runs.callbacks import RunCallbacks
 from keras_transformer_blocks.runs.checkpoint import Checkpoint, write_checkpoint
 from keras_transformer_blocks.runs.folder import CHECKPOINT
 from keras_transformer_blocks.runs.job import Job, Trainee
-from keras_transformer_blocks.runs.plan import Plan, batching_here
+from keras_transformer_blocks.runs.plan import Plan, Recipe, batching_here
 from keras_transformer_blocks.runs.state import RunState
 from keras_transformer_blocks.runs.stored import write_run
 from keras_transformer_blocks.training.progress import ProgressBar, Status
@@ -147,7 +146,7 @@ def train(
                     stacklevel=3,
                 )
             if is_out_of_memory(error):
-                raise _with_remedy(error, plan) from error
+                raise _with_remedy(error, plan, job.recipe) from error
             raise
     model.history = state.history
     return state.history
@@ -161,27 +160,26 @@ def _step_options(
     model, tokens = task.model, plan.batch_tokens * plan.accumulate
     if plan.accumulate > 1 and not can_split_batches(model):
         raise invalid("accumulate", "cannot split the loss that this model computes itself.")
-    model.batch_parts = plan.accumulate
+    model.batch_parts, model.longest_row = plan.accumulate, task.max_length
     try:
-        with lengths_up_to(task.max_length):
-            if task.rising_dropout is None:
-                yield []
-            else:
-                steps = functools.partial(getattr, schedule, "steps")
-                with task.rising_dropout.during_fit(batches.per_pass, tokens, steps) as rising:
-                    yield [rising]
+        if task.rising_dropout is None:
+            yield []
+        else:
+            steps = functools.partial(getattr, schedule, "steps")
+            with task.rising_dropout.during_fit(batches.per_pass, tokens, steps) as rising:
+                yield [rising]
     finally:
-        model.batch_parts = 1
-        model.make_train_function(force=True)  # the traced ones have these options in them
-        model.make_test_function(force=True)
+        model.batch_parts, model.longest_row = 1, None
+        model.train_function = model.test_function = None  # they were traced with these options
 
 
-def _with_remedy(error: BaseException, plan: Plan) -> Exception:
-    half, twice = plan.batch_tokens // 2, 2 * plan.accumulate
+def _with_remedy(error: BaseException, plan: Plan, recipe: Recipe) -> Exception:
+    flags = f"--batch-tokens {plan.batch_tokens // 2}"
+    if not recipe.compares_rows:
+        flags += f" --accumulate {2 * plan.accumulate} --learning-rate {plan.learning_rate:.3g}"
     message = (
-        f"The device ran out of memory. Start anew with `--batch-tokens {half} --accumulate "
-        f"{twice}`, which takes the same steps in less (in Python, `batch_tokens=` and "
-        "`accumulate=`)."
+        f"The device ran out of memory. Start anew with `{flags}` (in Python, with a new task and "
+        "those arguments of `fit`)."
     )
     is_tensorflows = type(error).__name__ == "ResourceExhaustedError"  # which a caller may catch
     return cast(Any, type(error))(None, None, message) if is_tensorflows else MemoryError(message)

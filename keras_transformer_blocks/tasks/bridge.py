@@ -29,6 +29,15 @@ def outputs(model: BaseModel, ids: tf.RaggedTensor) -> tf.Tensor:
     return tf.constant(found[:rows] if head_of(model).pooling else found[:rows, :length])
 
 
+def outputs_at(model: BaseModel, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
+    """Those at each (row, column) of `places`. The others stay on the device."""
+    if on_tensorflow():
+        return tf.gather_nd(outputs(model, ids), places)
+    rows, columns = places.numpy().T
+    padded = _in_few_shapes(model, ids.to_tensor(model.padding_id))
+    return tf.constant(_run(model, _outputs, padded, lambda found: found[rows, columns]))
+
+
 def _outputs(model: BaseModel, ids: Tensor, _: Any) -> Tensor:
     return model(ids, training=False)
 
@@ -59,10 +68,10 @@ def generate(model: Any, ids: tf.RaggedTensor, **options: Any) -> dict[str, tf.T
     return {name: tf.constant(ops.convert_to_numpy(each)[:rows]) for name, each in found.items()}
 
 
-def _run(model: BaseModel, function: Any, arrays: Any) -> Any:
+def _run(model: BaseModel, function: Any, arrays: Any, pick: Any = lambda found: found) -> Any:
     tensors = keras.tree.map_structure(ops.convert_to_tensor, arrays)
     found = for_inference(lambda: compiled_for(model, function)(tensors, {}))
-    return keras.tree.map_structure(ops.convert_to_numpy, found)
+    return keras.tree.map_structure(ops.convert_to_numpy, pick(found))
 
 
 def _in_few_shapes(model: BaseModel, ids: Any) -> np.ndarray:

@@ -103,7 +103,7 @@ class MaskFiller(Task):
 
     def _logits_at(self, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
         if overrides(self.model, "call") or not on_tensorflow():
-            return tf.gather_nd(bridge.outputs(self.model, ids), places)
+            return bridge.outputs_at(self.model, ids, places)
         dense = ids.to_tensor(self.model.padding_id)
         states = backbone_of(self.model)(dense, training=False).states
         return head_of(self.model).projector(states.dtype)(tf.gather_nd(states, places))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
+from keras_transformer_blocks.backend import in_place
 from keras_transformer_blocks.backend.devices import for_device, has_gpu
 from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of
@@ -32,8 +33,8 @@ def fused_cross_entropy(
     def losses(hidden: Tensor, table: Tensor) -> tuple[Tensor, Callable[..., Any]]:
         logits = _float32(ops.matmul(hidden, ops.transpose(table)))
         largest, label_logit = ops.max(logits, axis=1), gather_by_row(logits, labels[:, None])[:, 0]
-        logits -= largest[:, None]  # on PyTorch both in place, which spares two such tensors
-        exponentials = logits.exp_() if hasattr(logits, "exp_") else ops.exp(logits)
+        logits -= largest[:, None]
+        exponentials = in_place.exp(logits)
         normalizer = ops.sum(exponentials, axis=1)
 
         mean_logit = ops.sum(_float32(hidden) * ops.mean(_float32(table), axis=0), axis=1)
@@ -64,10 +65,11 @@ def _gradients(
     weights: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """`d loss / d logits = softmax - target`, rounded to 16 bits only after the two cancel."""
-    size = table.shape[0]
-    is_label = ops.equal(labels[:, None], ops.arange(size, dtype=dtype_of(labels)))
-    target = ops.where(is_label, 1 - smoothing + smoothing / size, smoothing / size)
-    errors = ops.cast((exponentials / normalizer - target) * weights, hidden.dtype)
+    errors = exponentials / normalizer
+    errors -= smoothing / table.shape[0]
+    errors = in_place.subtract_at(errors, labels, 1 - smoothing)
+    errors *= weights
+    errors = ops.cast(errors, hidden.dtype)
     return ops.matmul(errors, table), ops.matmul(ops.transpose(errors), hidden)
 
 

@@ -30,6 +30,7 @@ class StackedMuon(keras.optimizers.Muon):
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         index = self._waiting.places.get(id(variable))
         is_plain = not (self.gradient_accumulation_steps or self.use_ema or has_strategy())
+        is_plain = is_plain and not self._waiting.has_constraints
         if index is None or not is_plain or self.adam_velocities[index] is not None:
             return super().update_step(gradient, variable, learning_rate)
         update = (gradient, variable, self.momentums[index], learning_rate)
@@ -52,6 +53,7 @@ class _Waiting:
 
     def __init__(self, variables: Any) -> None:
         self.by_shape: dict[tuple[int, ...], list[Any]] = collections.defaultdict(list)
+        self.has_constraints = any(each.constraint is not None for each in variables)
         # On TensorFlow, `update_step` gets the variable inside Keras's.
         given = (each.value if on_tensorflow() else each for each in variables)
         self.places = {id(each): index for index, each in enumerate(given)}

@@ -17,7 +17,8 @@ _WEIGHT_DECAY, _STRONGEST_DECAY = 0.05, 0.6
 _FASTEST, _FASTEST_LORA = 8e-3, 4e-3
 _ON_TORCH = keras.backend.backend() == "torch"
 # On PyTorch, Keras makes an object of another class, which updates all variables at once.
-_AdamW: Any = type(keras.optimizers.AdamW()) if _ON_TORCH else keras.optimizers.AdamW
+_AdamW: Any = keras.optimizers.AdamW
+_AdamW = type(_AdamW.__new__(_AdamW)) if _ON_TORCH else _AdamW
 
 
 @serializable

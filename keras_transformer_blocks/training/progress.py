@@ -12,6 +12,7 @@ from keras_transformer_blocks.training.metrics import TokenMean, local_value
 from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 _LONGEST_SILENCE = 20.0  # seconds, in a log
+_SECONDS_APART = 0.1
 _FORMAT = "{percentage:3.0f}%|{bar:20}| {desc}"
 _VALIDATION = {
     "val_loss": "loss {:.3f}",
@@ -58,7 +59,8 @@ class ProgressBar(keras.callbacks.Callback):
         self._bar = tqdm(total=1.0, bar_format=_FORMAT, file=sys.stderr, miniters=0, disable=None)
         self._steps, self._tokens, self._rates = 0, 0.0, "compiling the model"
         # What the loss is a mean of.
-        self._unit = "tokens" if isinstance(self.model.metrics[0], TokenMean) else "texts"
+        self._loss, self._shown_at = self.model.metrics[0], 0.0
+        self._unit = "tokens" if isinstance(self._loss, TokenMean) else "texts"
         self._show(self._rates, at_once=True)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -66,10 +68,14 @@ class ProgressBar(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._steps += 1  # that were seen
-        counted = local_value(self.model, self.model.metrics[0].count)
-        new_tokens, self._counted = counted - self._counted, counted
         now, progress = time.monotonic(), self._schedule.progress
-        if self._steps <= self._schedule.compiling_steps:  # they say nothing about the speed
+        is_compiling = self._steps <= self._schedule.compiling_steps
+        is_last = progress >= 1 or batch + 1 >= self.params["steps"]
+        if now - self._shown_at < _SECONDS_APART and not (is_compiling or is_last):
+            return
+        counted, self._shown_at = local_value(self.model, self._loss.count), now
+        new_tokens, self._counted = counted - self._counted, counted
+        if is_compiling:  # such steps say nothing about the speed
             self._started, self._progress_at_start = now, progress
             return
         self._tokens += new_tokens

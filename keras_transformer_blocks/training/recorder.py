@@ -21,12 +21,13 @@ class Recorder(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._since = (self._schedule.steps, 0.0, 0.0)  # Keras resets the metrics here
+        self._loss = self.model.metrics[0]
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         step, (earlier, earlier_total, earlier_count) = self._schedule.steps, self._since
         if step - earlier < min(step // _POINTS, self.params["steps"]):
             return
-        loss = self.model.metrics[0]
+        loss = self._loss
         total, count = (local_value(self.model, each) for each in (loss.total, loss.count))
         if count > earlier_count:
             mean = (total - earlier_total) / (count - earlier_count)

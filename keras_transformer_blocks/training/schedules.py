@@ -98,7 +98,7 @@ class BudgetScheduler(keras.callbacks.Callback):
         progress = self.progress
         warmup = max((self.steps + 1) / self.warmup_steps, progress / _LONGEST_WARMUP_SHARE)
         decay = (1 - progress) / _DECAY_SHARE
-        self.model.optimizer.learning_rate = self._peak * min(warmup, 1.0, decay)
+        self.model.optimizer.learning_rate.assign(self._peak * min(warmup, 1.0, decay))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.steps = self._steps_before_epoch + batch + 1

@@ -160,6 +160,6 @@ def test_the_fused_path_equals_the_plain_one(monkeypatch, kind, options, masked)
     }
     outputs = []
     for fuses in (False, True):
-        monkeypatch.setattr(dot_product, "has_fused_attention", lambda _, fuses=fuses: fuses)
+        monkeypatch.setattr(dot_product, "has_fused_attention", lambda *_, fuses=fuses: fuses)
         outputs.append(layer(x, training=False, **(limits if masked else {})))
     assert_close(*outputs)

@@ -69,7 +69,8 @@ def _by_length(
             # Equal batches, so that no small remainder makes a noisy step.
             split = np.array_split(batching.shuffled(examples, rng), count)
             rows = -(-len(split[0]) // batching.shards) * batching.shards
-            widest = lengths[examples].max()
+            # Fused attention needs an even length.
+            widest = min(-(-lengths[examples].max() // 2) * 2, lengths.max())
             for batch in split:
                 if batching.has_few_shapes and (batching.shuffle or batching.shards > 1):
                     batch = np.resize(batch, rows)  # a few examples come twice
