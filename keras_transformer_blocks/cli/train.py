@@ -94,9 +94,10 @@ def _set_up(task: Task) -> str:
         place += f" of {workers} workers"
     if not on_tensorflow():
         place += f", with {keras.backend.backend()}"
+    name = type(optimizer).__name__.removeprefix("Stacked")
     return (
         f"{task.tokenizer.vocabulary_size:,} pieces, {_weights(model)}; "
-        f"{model.dtype_policy.name} on {place}; {type(optimizer).__name__} at a rate of up to "
+        f"{model.dtype_policy.name} on {place}; {name} at a rate of up to "
         f"{optimizer.learning_rate.numpy():.2g}"
     )
 

@@ -56,6 +56,7 @@ class RunCallbacks(keras.callbacks.CallbackList):
         step, is_last = self._before_epoch + batch + 1, batch + 1 == self.steps_in_epoch
         self._was_seen = is_last or step < self._apart or step % self._apart == 0
         if self._was_seen:
+            _ = self.model  # on JAX that gives the weights back, so that a callback can predict
             super().on_train_batch_end(batch, logs)
 
 

@@ -84,8 +84,9 @@ class Tokenizer(tf.Module):
         """As `detokenize`, from rows of ids, such as those of `generate()`, to a list of texts."""
         # Not sentencepiece's own, which spells out unknown ids and knows no `escapes`.
         texts = []
-        for row in ids.tolist() if hasattr(ids, "tolist") else ids:
-            if np.ndim(row) != 1 or not all(0 <= each < self.vocabulary_size for each in row):
+        rows, valid = ids.tolist() if hasattr(ids, "tolist") else ids, range(self.vocabulary_size)
+        for row in map(np.asarray, [None] if rows is None else rows):
+            if row.ndim != 1 or not all(each in valid for each in row.tolist()):
                 raise invalid("ids", f"must be rows of ids from 0 to {self.vocabulary_size - 1}.")
             text = self.piece_bytes.joined(row).decode(errors="replace")
             for character, escaped in self.escapes.items():

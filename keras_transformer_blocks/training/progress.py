@@ -77,6 +77,7 @@ class ProgressBar(keras.callbacks.Callback):
         new_tokens, self._counted = counted - self._counted, counted
         if is_compiling:  # such steps say nothing about the speed
             self._started, self._progress_at_start = now, progress
+            self._rates = f"loss {logs['loss']:.3f}" if is_last else self._rates
             return
         self._tokens += new_tokens
         elapsed = now - self._started

@@ -107,6 +107,16 @@ def test_a_gpu_gets_larger_batches_and_few_of_its_steps_wait(pairs, tmp_path, mo
     assert len(task.history) < steps
 
 
+def test_a_callback_can_predict_after_a_step(pairs):
+    examples, seen = examples_for(T.TextClassifier, pairs[:20]), []
+    task = new(T.TextClassifier, examples, max_length=8)
+    hook = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda *_: seen.extend(task.predict(["a"]))
+    )
+    task.fit(examples, epochs=2, callbacks=[hook], verbose=False)
+    assert len(seen) == 2 and {*seen} <= {*task.labels}
+
+
 def test_running_out_of_memory_names_the_flags(pairs):
     def fail(*_):
         raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 GB.")

@@ -109,3 +109,9 @@ def test_the_python_path_equals_the_ops(tokenizer, texts):
     for is_first, ids_of in ((True, framing.prompt_ids), (False, framing.stretch_ids)):
         parts = framing.encode_parts(tokenizer, [(text, is_first) for text in texts])
         assert parts == ids_of(tokenizer, as_strings(texts)).to_list()
+
+
+@pytest.mark.parametrize("ids", [None, [5, 6], [[5.5]], [[-1]], [[10**6]]])
+def test_decode_takes_only_rows_of_ids(tokenizer, ids):
+    with pytest.raises(ValueError, match="`ids` must be rows"):
+        tokenizer.decode(ids)
