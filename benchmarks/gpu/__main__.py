@@ -43,7 +43,8 @@ class Runner:
             return {}
         figures = json.loads(printed.splitlines()[-1])
         shown = (
-            f"{k} {v:,.4g}" if isinstance(v, float) else f"{k} {v}" for k, v in figures.items()
+            f"{k} {v:,.{0 if v > 999 else 4}f}" if isinstance(v, float) else f"{k} {v}"
+            for k, v in figures.items()
         )
         print(f"{title}: {', '.join(shown)}", flush=True)
         self.has_failed = self.has_failed or figures.get("agrees") is False
