@@ -2,17 +2,15 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import keras
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.backend.tensors import LossSums, Tensor
 
-# From a batch, or a part of one, to its summed loss and the count of what was summed
-LossSums = Callable[[Any], tuple[Tensor, Tensor]]
 _iterations: contextvars.ContextVar[Tensor] = contextvars.ContextVar("iterations", default=None)
 
 

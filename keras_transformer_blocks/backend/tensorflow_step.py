@@ -7,9 +7,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer_blocks.backend import strategies
-
-# From a batch, or a part of one, to its summed loss and the count of what was summed
-LossSums = Callable[[Any], tuple[tf.Tensor, tf.Tensor]]
+from keras_transformer_blocks.backend.tensors import LossSums
 
 
 def minimize(model: keras.Model, loss_sums: LossSums, data: Any, parts: int) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import keras
@@ -11,6 +11,8 @@ import numpy as np
 from keras_transformer_blocks.errors import UsageError
 
 Tensor: TypeAlias = Any
+# From a batch, or a part of one, to its summed loss and the count of what was summed
+LossSums = Callable[[Any], tuple[Tensor, Tensor]]
 _are_unknown = contextvars.ContextVar("are_unknown", default=False)
 
 

@@ -1,16 +1,12 @@
 """A training step on PyTorch."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import torch
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import Tensor
-
-# From a batch, or a part of one, to its summed loss and the count of what was summed
-LossSums = Callable[[Any], tuple[Tensor, Tensor]]
+from keras_transformer_blocks.backend.tensors import LossSums
 
 
 def is_one_process() -> bool:

@@ -50,4 +50,10 @@ def _description(block: Any) -> Any:
         return None
     projections = [(type(each), each.activation) for each in block._projections()]
     weights = [(each.name, each.shape, each.dtype) for each in block.weights]
-    return [(type(each), each.get_config()) for each in layers], projections, weights
+    return list(map(_settings, layers)), projections, weights, id(block.self_attention.position)
+
+
+def _settings(layer: keras.Layer) -> Any:
+    public = {name: value for name, value in vars(layer).items() if not name.startswith("_")}
+    plain = {n: v for n, v in public.items() if isinstance(v, int | float | str | None)}
+    return type(layer), layer.dtype_policy.name, plain

@@ -100,7 +100,7 @@ def weight_decay_over(steps: float, learning_rate: float) -> float:
 
 
 def rate_for_larger_batch(rate: float, factor: int) -> float:
-    """By the root of the factor, the rule for Adam (Malladi et al. 2022)."""
+    """By the root of the factor, the usual rule for Adam."""
     return max(min(rate * factor**0.5, _FASTEST), rate)
 
 

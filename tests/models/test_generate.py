@@ -254,3 +254,12 @@ def test_a_call_that_wraps_generate_or_gives_no_logits_still_works():
     assert_close(model(ids), expected["ids"])
     with pytest.warns(UserWarning, match="leaves out the `call` of Wrapper"):
         assert outputs_of(model.generate(ids, max_new_tokens=3)) == outputs_of(expected)
+
+
+@pytest.mark.slow
+def test_a_block_that_a_user_changed_is_searched_as_it_is():
+    model = randomize(ktb.models.CausalLM(12, 8, 2, 2, 8))
+    model.decoder.blocks[1].self_attention.attention_scale = 5.0
+    found = as_numpy(model.generate([[5, 6, 7]], max_new_tokens=1))
+    expected = log_softmax(array(model(np.array([[5, 6, 7]])))[0, -1])[found["ids"][0, 0]]
+    assert found["log_probabilities"][0] == pytest.approx(expected, abs=1e-4)

@@ -111,7 +111,7 @@ def test_a_callback_can_predict_after_a_step(pairs):
     examples, seen = examples_for(T.TextClassifier, pairs[:20]), []
     task = new(T.TextClassifier, examples, max_length=8)
     hook = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: seen.extend(task.predict(["a"]))
+        on_train_batch_end=lambda batch, logs: seen.extend(task.predict(["a"]))
     )
     task.fit(examples, epochs=2, callbacks=[hook], verbose=False)
     assert len(seen) == 2 and {*seen} <= {*task.labels}
