@@ -5,7 +5,7 @@ import contextvars
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -128,10 +128,12 @@ class DotProduct:
     def with_scores(self, queries: Tensor, memory: KeysValues) -> tuple[Tensor, Tensor]:
         return self._attend(self.queries, queries, *memory, *self._bias_weights())
 
-    def for_many_layers(self, heads: int) -> Callable[[Tensor, KeysValues], Tensor]:
-        """As calling this, but always whole, and with one mask for all calls."""
-        mask = self._mask(self.queries, heads, *self._bias_weights())
-        return lambda queries, memory: self._attend_under(mask, self.queries, queries, *memory)[0]
+    def with_kept_mask(self, masks: dict, queries: Tensor, memory: KeysValues) -> Tensor:
+        """As calling this, but always whole. Layers with the same places share their `masks`."""
+        key = (self.causal, self.window, id(self.bias), queries.shape[1])
+        if key not in masks:
+            masks[key] = self._mask(self.queries, queries.shape[1], *self._bias_weights())
+        return self._attend_under(masks[key], self.queries, queries, *memory)[0]
 
     def _bias_weights(self) -> list[Tensor]:
         return [] if self.bias is None else list(map(as_argument, self.bias.weights))

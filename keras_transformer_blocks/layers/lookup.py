@@ -38,11 +38,11 @@ class CachedLookup(Lookup):
     write: Callable[[Tensor, Tensor], Tensor] | None = None
     is_short: bool = False
     _next_block: int = 0
-    _attend: Callable[[Tensor, KeysValues], Tensor] | None = None
+    _masks: dict = dataclasses.field(default_factory=dict)
 
     def start_with(self, blocks: list[KeysValues]) -> None:
         """In a graph of its own, where no tensor that was kept from another one can serve."""
-        self.blocks, self._next_block, self._attend, self.rotations = blocks, 0, None, {}
+        self.blocks, self._next_block, self._masks, self.rotations = blocks, 0, {}, {}
         self.heads = type(self.heads)(self.heads.batch, self.heads.length)
 
     def keys_and_values(self, project: Callable[[], KeysValues]) -> KeysValues:
@@ -54,6 +54,4 @@ class CachedLookup(Lookup):
     def attend(self, dot_product: DotProduct, queries: Tensor, memory: KeysValues) -> Tensor:
         if not (self.is_short or dot_product.is_whole_and_plain(queries, memory.keys)):
             return dot_product(queries, memory)
-        if self._attend is None:  # the blocks are alike, so they share the first one's mask
-            self._attend = dot_product.for_many_layers(queries.shape[1])
-        return self._attend(queries, memory)
+        return dot_product.with_kept_mask(self._masks, queries, memory)
