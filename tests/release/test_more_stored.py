@@ -16,6 +16,8 @@ from tests.release.store import IDS, STORED
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("more/*.keras")), ids=lambda path: path.stem)
 def test_it_gives_the_same_outputs(path):
+    if path.stem == "int8" and not hasattr(keras.quantizers, "Int8QuantizationConfig"):
+        pytest.skip("the file names a class of a newer Keras")
     model = keras.saving.load_model(path)
     outputs = model((IDS, IDS) if isinstance(model, ktb.models.EncoderDecoder) else IDS)
     assert_close(outputs, np.array(json.loads(path.with_suffix(".json").read_text())), 1e-3)
