@@ -107,9 +107,8 @@ class DotProduct:
         def whole() -> Tensor:
             return self._values(self.queries, queries, *memory, *self._bias_weights())
 
-        if (
-            self._fuses(queries, memory.keys) and self._needs_no_mask()
-        ):  # which is linear at any length
+        # Without a mask, the fused kernel is linear at any length.
+        if self._fuses(queries, memory.keys) and self._needs_no_mask():
             return self._fused(queries, *memory, is_causal=self.causal)
         # An `attention_mask` is itself quadratic in the length.
         if self.blockwise_threshold is None or self.attention_mask is not None:

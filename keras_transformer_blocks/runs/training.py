@@ -1,7 +1,6 @@
 """A run from its examples to its folder. `ktb train` and a task's `fit` are calls of `train`."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -165,8 +164,7 @@ def _step_options(
         if task.rising_dropout is None:
             yield []
         else:
-            steps = functools.partial(getattr, schedule, "steps")
-            with task.rising_dropout.during_fit(batches.per_pass, tokens, steps) as rising:
+            with task.rising_dropout.during_fit(batches.per_pass, tokens, schedule) as rising:
                 yield [rising]
     finally:
         model.batch_parts, model.longest_row = 1, None

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import keras
 from keras import ops
@@ -10,6 +10,7 @@ from keras import ops
 from keras_transformer_blocks.backend.strategies import iterations_of
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.layers.dropout import Dropout
+from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 _HIGHEST_RATE = 0.3
 # After one pass, with as many weights as the corpus has tokens.
@@ -29,7 +30,7 @@ class RisingDropout:
 
     @contextlib.contextmanager
     def during_fit(
-        self, steps_per_pass: int, batch_tokens: int, steps: Callable[[], int]
+        self, steps_per_pass: int, batch_tokens: int, schedule: BudgetScheduler
     ) -> Iterator[keras.callbacks.Callback]:
         """The callback for the newly compiled model, whose step must be traced anew afterwards.
 
@@ -37,14 +38,14 @@ class RisingDropout:
         """
         weights_a_token = self._model.count_params() / (steps_per_pass * batch_tokens)
         a_step, optimizer = math.sqrt(weights_a_token) / steps_per_pass, self._model.optimizer
-        at_start = round(self.exposure - steps() * a_step, 9)  # the same in a resumed run
+        at_start = round(self.exposure - schedule.steps * a_step, 9)  # the same in a resumed run
 
         def rate() -> Tensor:
             exposure = at_start + ops.cast(iterations_of(optimizer), "float32") * a_step
             return ops.minimum(_FIRST_RATE * ops.sqrt(exposure), _HIGHEST_RATE)
 
         def after_step(batch: int, logs: object) -> None:
-            self.exposure = at_start + steps() * a_step
+            self.exposure = at_start + schedule.steps * a_step
 
         for layer in self._layers:
             layer.scheduled_rate = rate
