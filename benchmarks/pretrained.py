@@ -1,11 +1,10 @@
 """Import pretrained models, adapt them with default settings, and score them.
 
     .venv/bin/python benchmarks/pretrained.py news DATA    # t5-small's export
-    .venv/bin/python benchmarks/pretrained.py law DATA     # the same after 15 minutes of LoRA
     .venv/bin/python benchmarks/pretrained.py sst2 DATA    # all-MiniLM-L6-v2 as a classifier
     .venv/bin/python benchmarks/pretrained.py memory DATA  # the peak of `ktb import`
 
-DATA holds the folders newstest2014, law and sst2. Run nothing beside it.
+DATA holds the folders newstest2014 and sst2. Run nothing beside it.
 """
 
 import argparse
@@ -32,35 +31,13 @@ def ktb(*arguments: object) -> int:
     return usage.ru_maxrss * 1024  # Linux's unit
 
 
-def files(stem: Path) -> list[Path]:
-    return [stem.with_suffix(language) for language in (".en", ".de")]
-
-
-def report_bleu(run: Path, tests: dict[Path, int | None]) -> None:
-    """`tests` has the number of lines to score from each."""
-    ktb("export", run, run / "serving", "--beams", 4)
-    for stem, count in tests.items():
-        sources, references = (
-            path.read_text("utf-8").rstrip("\n").split("\n")[:count] for path in files(stem)
-        )
-        found = translate_as_server(run / "serving" / "1", sources)
-        score = sacrebleu.corpus_bleu(found, [references]).score
-        print(f"{run.name} on {len(sources)} lines of {stem.parent.name}: {score:.2f} BLEU")
-
-
 def news(data: Path, scratch: Path) -> None:
-    ktb("import", *T5, "--out", scratch / "t5")
-    report_bleu(scratch / "t5", {data / "newstest2014" / "newstest2014": NEWS_LINES})
-
-
-def law(data: Path, scratch: Path) -> None:
-    start, adapted = scratch / "t5", scratch / "adapted"
-    ktb("import", *T5, "--out", start)
-    training = ["--train", *files(data / "law" / "train"), "--minutes", 15]
-    ktb("train", "translate", "--from", start, "--lora", 8, *training, "--out", adapted)
-    for run in (start, adapted):
-        tests = {data / "law" / "test": None, data / "newstest2014" / "newstest2014": 500}
-        report_bleu(run, tests)
+    ktb("import", *T5, "--out", scratch)
+    ktb("export", scratch, scratch / "serving", "--beams", 4)
+    paths = (data / "newstest2014" / f"newstest2014.{language}" for language in ("en", "de"))
+    sources, references = (path.read_text("utf-8").split("\n")[:NEWS_LINES] for path in paths)
+    found = translate_as_server(scratch / "serving" / "1", sources)
+    print(f"{sacrebleu.corpus_bleu(found, [references]).score:.2f} BLEU on {NEWS_LINES} lines")
 
 
 def sst2(data: Path, scratch: Path) -> None:
@@ -80,7 +57,7 @@ def memory(data: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (news, law, sst2, memory)}
+    jobs = {job.__name__: job for job in (news, sst2, memory)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("job", choices=list(jobs))
     parser.add_argument("data", type=Path)

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_transformer_blocks.cli.console import as_json_line, given, say, write_lines
+from keras_transformer_blocks.data.corpora import PAIRS_IN_DOCUMENTS, Corpus
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.tasks.registry import TASKS
 
 
-def read_examples(task: str, paths: Sequence[str], arguments: argparse.Namespace) -> Any:
-    corpus = TASKS[task].corpus
+def corpus_for(task: str, context: int = 0) -> Corpus:
+    return PAIRS_IN_DOCUMENTS if context else TASKS[task].corpus
+
+
+def read_examples(
+    task: str, paths: Sequence[str], arguments: argparse.Namespace, context: int = 0
+) -> Any:
+    corpus = corpus_for(task, context)
     options = given(arguments, "columns", "column", "languages", "delimiter", "encoding")
     for name in options.keys() - {*corpus.options, "encoding"}:
         raise invalid(name, f"does not apply to the task {task}.")

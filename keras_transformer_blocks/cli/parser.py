@@ -18,7 +18,7 @@ _CORPUS = (
     "`labels`; generate and fill-mask: plain text, or a table with `text`. A table is TSV, CSV, "
     ".xlsx, JSON, JSON Lines or Parquet. Any file may be compressed"
 )
-_OTHER_NAMES = {"start": "--from", "lora_rank": "--lora"}  # in Python
+_OTHER_NAMES = {"start": "--from", "lora_rank": "--lora", "share": "--mix-share"}  # in Python
 
 
 class _Parser(argparse.ArgumentParser):
@@ -91,6 +91,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_run_and_search(evaluate, with_n_best=False)
     evaluate.add_argument("--test", nargs="+", required=True, metavar="FILE", help=_CORPUS)
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    about = "one of sacreBLEU's, such as 13a, intl or char (default: by the references' script)"
+    evaluate.add_argument("--bleu-tokenizer", metavar="NAME", help=about)
     _add_reading(evaluate)
 
     about = "write a SavedModel for TF Serving, with text as its input"
@@ -158,6 +160,14 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
         "--resume", action="store_true", help="go on from that folder's checkpoint, if it has one"
     )
 
+    flag = parser.add_argument_group("for translate").add_argument
+    about = "learn each sentence after the N before it; a blank line ends a document (default: 0)"
+    flag("--context", type=int, metavar="N", help=about)
+    about = "with --from: general pairs to add, so that the model does not forget them"
+    flag("--mix", nargs="+", metavar="FILE", help=about)
+    about = "their share of the training text (default: 0.25)"
+    flag("--mix-share", dest="share", type=float, metavar="SHARE", help=about)
+
     flag = parser.add_argument_group("model (default: as the preset)").add_argument
     flag("--from", dest="start", metavar="RUN", help="start from this run's model and tokenizer")
     about = "with --from: train adapters only"
@@ -198,14 +208,16 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
     flag = parser.add_argument
     flag("run", metavar="RUN", help=_RUN)
     if with_n_best:
-        flag(
-            "--n-best", type=int, metavar="N", help="for fill-mask, candidates a mask (default: 5)"
-        )
-    flag(
-        "--split-sentences",
-        choices=choices.SPLIT_SENTENCES,
-        help="for translate; auto splits a line that is longer than the training sources",
-    )
+        about = "candidates a mask (default: 5), or translations a text; see them with --json"
+        flag("--n-best", type=int, metavar="N", help=about)
+    flag = parser.add_argument_group("for translate").add_argument
+    about = "auto splits, unless the model learned from paragraphs"
+    flag("--split-sentences", choices=choices.SPLIT_SENTENCES, help=about)
+    about = "read the N sentences before each; a blank line ends a document (default: the run's)"
+    flag("--context", type=int, metavar="N", help=about)
+    about = "keep HTML and XML tags, placeholders, URLs, e-mail addresses and emoji"
+    flag("--markup", action="store_true", default=None, help=about)
+    flag("--glossary", metavar="FILE", help="a table of terms and the translations to use")
     flag = parser.add_argument_group(
         "search, for translate and generate", "An imported run has its checkpoint's defaults."
     ).add_argument

@@ -13,14 +13,16 @@ from keras_transformer_blocks.backend.strategies import current_strategy, replic
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in, workers_of
 from keras_transformer_blocks.cli.console import given, say
-from keras_transformer_blocks.cli.examples import first_example, read_examples
+from keras_transformer_blocks.cli.examples import corpus_for, first_example, read_examples
 from keras_transformer_blocks.cli.strategy import strategy_scope
+from keras_transformer_blocks.data.documents import mix
 from keras_transformer_blocks.errors import invalid, require, spelled
 from keras_transformer_blocks.layers.checks import check_count
 from keras_transformer_blocks.runs import training
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
 from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import Plan, checked_choices
+from keras_transformer_blocks.runs.stored import FinishedRun
 from keras_transformer_blocks.tasks.loading import load, task_in
 from keras_transformer_blocks.tasks.registry import TASKS
 from keras_transformer_blocks.tasks.task import Task, training_job
@@ -34,7 +36,8 @@ _SHAPE = ("preset", *_SIZES, "position", "norm_placement")
 
 def train(arguments: argparse.Namespace) -> None:
     choices = checked_choices(given(arguments, *(field.name for field in dataclasses.fields(Plan))))
-    kind, corpus, out = arguments.task, TASKS[arguments.task].corpus, Path(arguments.out)
+    kind, out = arguments.task, Path(arguments.out)
+    _check_translation_flags(arguments)
     arguments.start = arguments.start and str(Path(arguments.start))
     if arguments.tensorboard is not None:
         require("tensorboard", "tensorboard", "`--tensorboard`")
@@ -44,12 +47,17 @@ def train(arguments: argparse.Namespace) -> None:
         if arguments.seed is not None:
             keras.utils.set_random_seed(check_count("seed", arguments.seed, 0, 2**32 - 1))
         status.doing = "Reading the examples."
+        context = _context(arguments, start)
+        corpus = corpus_for(kind, context)
         with workers.failing_together():
-            examples = read_examples(kind, arguments.train, arguments)
+            examples = read_examples(kind, arguments.train, arguments, context)
             if arguments.valid is None:
                 used, held = corpus.hold_out(examples)
             else:
-                used, held = examples, read_examples(kind, arguments.valid, arguments)
+                used, held = examples, read_examples(kind, arguments.valid, arguments, context)
+            if arguments.mix is not None:
+                general = read_examples(kind, arguments.mix, arguments, context)
+                used = mix(used, general, **given(arguments, "share"))
         status.doing = "Making the tokenizer and the model."
         dtype = _dtype(arguments, start)
         task = task_in(start, dtype) if start else _new_task(examples, arguments, dtype)
@@ -65,7 +73,9 @@ def train(arguments: argparse.Namespace) -> None:
         if arguments.tensorboard and workers.is_chief:
             callbacks.append(keras.callbacks.TensorBoard(arguments.tensorboard, write_graph=False))
         job = training_job(task, used, held or None, callbacks)
-        job.asked = given(arguments, "task", *_SHAPE, "max_length", "dropout", "lora_rank", "start")
+        job.asked = given(
+            arguments, "task", *_SHAPE, "max_length", "dropout", "lora_rank", "start", "context"
+        )
         job.greeting = first_example(kind, examples)
         return job
 
@@ -74,6 +84,24 @@ def train(arguments: argparse.Namespace) -> None:
         training.train(prepare, choices, out, arguments.resume, arguments.overwrite)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
+
+
+def _check_translation_flags(arguments: argparse.Namespace) -> None:
+    for name in given(arguments, "context", "mix") if arguments.task != "translate" else ():
+        raise invalid(name, f"does not apply to the task {arguments.task}.")
+    if arguments.mix is not None and arguments.start is None:
+        raise invalid("mix", "keeps what a trained model knows. Name its run with `--from RUN`.")
+    if arguments.share is not None and arguments.mix is None:
+        raise invalid("share", "needs the general pairs of `--mix FILE`.")
+
+
+def _context(arguments: argparse.Namespace, start: Checkpoint | None) -> int:
+    """A run remembers it, also for those that go on from it."""
+    if arguments.context is not None or arguments.task != "translate":
+        return arguments.context or 0
+    if start is None and arguments.start is None:
+        return 0
+    return (start or FinishedRun(Path(arguments.start))).record["settings"].get("context", 0)
 
 
 def _dtype(arguments: argparse.Namespace, start: Checkpoint | None) -> str:
@@ -110,7 +138,7 @@ def _weights(model: keras.Model) -> str:
 
 def _new_task(examples: Any, arguments: argparse.Namespace, dtype: str) -> Task:
     kind, shape = TASKS[arguments.task].load(), given(arguments, *_SHAPE)
-    options = {"dtype": dtype, **given(arguments, "max_length", "dropout")}
+    options = {"dtype": dtype, **given(arguments, "max_length", "dropout", "context")}
     if arguments.start is None:
         if arguments.lora_rank is not None:
             raise invalid("lora_rank", "adapts a trained model. Name its run with `--from RUN`.")

@@ -13,22 +13,27 @@ from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task, options_of
+from keras_transformer_blocks.tasks.translation.glossaries import terms_in
 
+_FOR_TRANSLATE = ("split_sentences", "context", "markup", "glossary", "bleu_tokenizer")
 _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
 def predict(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
     options = _options(arguments, task)
+    if task.kind == "translate" and "n_best" in options and not arguments.json:
+        raise invalid("n_best", "gives several translations a line, which only `--json` can show.")
     if sys.stdin.isatty():
         say("Type one text a line, then press Ctrl-D.")
     typed = Source.of_bytes(sys.stdin.buffer.read(), "standard input")
     lines = list(TextFile(typed.only_file(), arguments.encoding).lines())
-    if arguments.json:
-        outputs = list(map(json.dumps, task.predict_details(lines, **options)))
-    else:
-        outputs = [_as_line(result, task.kind) for result in task.predict(lines, **options)]
-    write_lines(outputs)
+    run = task.predict_details if arguments.json else task.predict
+    # A translator takes lines that belong together as one list.
+    results = run([lines], **options)[0] if task.kind == "translate" else run(lines, **options)
+    write_lines(
+        json.dumps(each) if arguments.json else _as_line(each, task.kind) for each in results
+    )
 
 
 def _as_line(result: str | list[Any], kind: str) -> str:
@@ -43,7 +48,8 @@ def _as_line(result: str | list[Any], kind: str) -> str:
 def evaluate(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
     options = _options(arguments, task, applies=task.kind == "translate")
-    results = task.evaluate(read_examples(task.kind, arguments.test, arguments), **options)
+    context = options.get("context", getattr(task, "context", 0))
+    results = task.evaluate(read_examples(task.kind, arguments.test, arguments, context), **options)
     if arguments.json:
         print(json.dumps(results))
         return
@@ -60,8 +66,10 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "split_sentences", *OPTIONS)
+    options = given(arguments, *_FOR_TRANSLATE, *OPTIONS)
     for name in options:
-        if not applies or name not in options_of(task):
+        if not applies or name not in (*options_of(task), "bleu_tokenizer"):
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")
+    if "glossary" in options:
+        options["glossary"] = terms_in(options["glossary"], getattr(arguments, "encoding", None))
     return options

@@ -1,9 +1,11 @@
 """The kinds of corpus that tasks learn from: how each is read, divided, counted and shown."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from keras_transformer_blocks.data.documents import END
 from keras_transformer_blocks.data.readers.conll import read_conll
 from keras_transformer_blocks.data.readers.labeled import read_labeled
 from keras_transformer_blocks.data.readers.pairs import read_pairs
@@ -61,6 +63,12 @@ def _lines(path: str, stream: bool, **options: Any) -> Iterable[str]:
 
 _TABLE, _COLUMN = ("columns", "delimiter"), ("column", "delimiter")
 PAIRS = Corpus(read_pairs, (*_TABLE, "languages"), "pairs", ("source", "target"))
+PAIRS_IN_DOCUMENTS = dataclasses.replace(
+    PAIRS,
+    read=functools.partial(read_pairs, documents=True),
+    hold_out=functools.partial(hold_out, documents=True),
+    count=lambda pairs: sum(pair != END for pair in pairs),
+)
 LABELED = Corpus(_each(read_labeled), _TABLE, "texts", ("text", "label"))
 TAGGED = Corpus(_each(read_conll), ("columns",), "sentences", ("words", "labels"))
 LINES = Corpus(_each(_lines), _COLUMN, "lines")

@@ -5,6 +5,7 @@ import heapq
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from keras_transformer_blocks.data.documents import END, passages
 from keras_transformer_blocks.data.spool import (
     Example,
     Spool,
@@ -20,20 +21,25 @@ _MOST_CHARACTERS = 20_000
 _PASSAGE_CHARACTERS = 2000
 
 
-def hold_out(examples: Any) -> tuple[Any, list[Any]]:
+def hold_out(examples: Any, *, documents: bool = False) -> tuple[Any, list[Any]]:
     """Divide examples into training and validation examples, as `ktb train` does.
 
     5% of the distinct inputs are held out, and at most 1,000. None of them stays in training, in
     any letter case or spacing. Of one long text, passages are held out. A stream stays on disk.
+
+    With `documents`, the examples are pairs to translate with context. Evenly spread passages are
+    then held out, and a blank pair marks each cut.
 
     Example:
         >>> training, validation = ktb.data.hold_out([(f"text {n}", "label") for n in range(100)])
         >>> len(training), len(validation)
         (95, 5)
     """
+    if documents:
+        return _hold_out_pairs(examples if isinstance(examples, Spool) else list(examples))
     if isinstance(examples, Text):
-        (body,), passages = hold_out_passages([examples])
-        return str(body) if isinstance(examples, str) else body, passages
+        (body,), held = hold_out_passages([examples])
+        return str(body) if isinstance(examples, str) else body, held
     return _hold_out_inputs(examples if isinstance(examples, Spool) else list(examples))
 
 
@@ -57,6 +63,22 @@ def _hold_out_inputs(examples: Iterable[Example]) -> tuple[Any, list[Example]]:
     return collected(others(), stream=isinstance(examples, Spool)), validation
 
 
+def _hold_out_pairs(examples: Iterable[Any]) -> tuple[Any, list[Any]]:
+    """Single pairs would still be learned, as the context of their neighbours."""
+    count = sum(len(passage) for passage, _ in passages(examples))
+    apart = max(round(1 / _SHARE), count // _MOST_INPUTS)
+    validation: list[Any] = []
+
+    def others() -> Iterator[Any]:
+        for number, (passage, is_first) in enumerate(passages(examples), 1):
+            if number % apart == 0:
+                validation.extend([*passage, END])
+            else:
+                yield from [END] * (number > 1 and (is_first or number % apart == 1)) + passage
+
+    return collected(others(), stream=isinstance(examples, Spool)), validation
+
+
 def _key_of(example: Any) -> bytes:
     first = example if isinstance(example, str) else example[0]
     text = " ".join(first.split() if isinstance(first, str) else map(str, first)).casefold()
@@ -66,7 +88,7 @@ def _key_of(example: Any) -> bytes:
 def hold_out_passages(texts: Collection[Text]) -> tuple[list[SpooledText], list[str]]:
     """Take evenly spread passages out of each stream, in whole lines where it has them."""
     share = min(_SHARE, _MOST_CHARACTERS / max(sum(map(len, texts)), 1))
-    passages: list[str] = []
+    held: list[str] = []
 
     def body(text: Text) -> Iterator[str]:
         count = max(int(len(text) * share) // _PASSAGE_CHARACTERS, 1)
@@ -80,10 +102,10 @@ def hold_out_passages(texts: Collection[Text]) -> tuple[list[SpooledText], list[
                     part.find("\n", at, at + size // 2) + 1 or at for at in (start, start + size)
                 )
                 yield part[done:first]
-                passages.append(part[first:last])
+                held.append(part[first:last])
                 done = last
             yield part[done:]
             offset += len(part)
 
     bodies = [SpooledText(body(text)) for text in texts]
-    return bodies, list(filter(None, passages))
+    return bodies, list(filter(None, held))

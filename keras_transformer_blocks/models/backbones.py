@@ -102,9 +102,24 @@ class WritingBackbone(Backbone):
         """The tokens that the decoder reads first, padded on the left with NO_TOKEN."""
         return ops.full((ops.shape(self.source_lengths(source))[0], 1), self.start_id, "int32")
 
+    def prompts_with(self, written: Tensor) -> Tensor:
+        """The start token and then `written`, for outputs that go on after those ids."""
+        start = ops.full((ops.shape(written)[0], 1), self.start_id, "int32")
+        written = ops.where(ops.equal(written, self.tokens.padding_id), NO_TOKEN, written)
+        return _padded_in_front(ops.concatenate([start, written], axis=1))
+
     def new_cache(self, source: Any, prompts: Tensor, steps: Any) -> Cache:
         """After all but the last token of the prompts, for so many steps more."""
         raise NotImplementedError
+
+    def _cache_after(self, prompts: Tensor, steps: Any, **context: Tensor) -> Cache:
+        decoder, earlier = self.tokens.stack, prompts[:, :-1]
+        if prompts.shape[1] == 1:
+            return decoder.new_cache(ops.shape(prompts)[0], storage.reserve(1, steps), **context)
+        (batch, width), real = ops.shape(earlier), earlier >= 0
+        cache = decoder.new_cache(batch, storage.reserve(width, steps), **context)
+        x = self.tokens.embedding(ops.where(real, earlier, self.tokens.padding_id))
+        return decoder.step(x, cache, padding_mask=real, positions=count_positions(real))[1]
 
     def call_inputs(self, inputs: Any, ids: Tensor) -> Any:
         """The model's inputs, for the tokens so far."""
@@ -127,18 +142,10 @@ class DecoderOnly(WritingBackbone):
     def prompts(self, source: Tensor) -> Tensor:
         ids = ops.where(self.tokens.is_real(Side(source)), source, NO_TOKEN)
         start = ops.where(self.source_lengths(source) > 0, NO_TOKEN, self.start_id)
-        ids = ops.concatenate([start[:, None], ids], axis=1)
-        # With the padding in front, every row's next token falls in the same column.
-        ids = gather_by_row(ids, ops.top_k(ops.cast(ids < 0, "int32"), ops.shape(ids)[1])[1])
-        ids = drop(ids, ops.any(ids >= 0, axis=0), axis=1)
-        return ops.pad(ids, [(0, 0), (2, 0)], constant_values=NO_TOKEN)  # always a column to cache
+        return _padded_in_front(ops.concatenate([start[:, None], ids], axis=1))
 
     def new_cache(self, source: Tensor, prompts: Tensor, steps: Any) -> Cache:
-        decoder, earlier = self.tokens.stack, prompts[:, :-1]
-        (batch, width), real = ops.shape(earlier), earlier >= 0
-        cache = decoder.new_cache(batch, storage.reserve(width, steps))
-        x = self.tokens.embedding(ops.where(real, earlier, self.tokens.padding_id))
-        return decoder.step(x, cache, padding_mask=real, positions=count_positions(real))[1]
+        return self._cache_after(prompts, steps)
 
     def call_inputs(self, inputs: Any, ids: Tensor) -> Tensor:
         return ids
@@ -194,10 +201,7 @@ class TokensToTokens(WritingBackbone):
         return 2 * lengths + 10
 
     def new_cache(self, source: Tensor, prompts: Tensor, steps: Any) -> Cache:
-        context = self._context(Side(source), training=False)
-        return self.tokens.stack.new_cache(
-            ops.shape(source)[0], storage.reserve(1, steps), **context
-        )
+        return self._cache_after(prompts, steps, **self._context(Side(source), training=False))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -257,9 +261,14 @@ class AnythingToTokens(WritingBackbone):
         return ops.sum(ops.cast(source["context_padding_mask"], "int32"), axis=1)
 
     def new_cache(self, source: dict[str, Tensor], prompts: Tensor, steps: Any) -> Cache:
-        return self.tokens.stack.new_cache(
-            ops.shape(prompts)[0], storage.reserve(1, steps), **source
-        )
+        return self._cache_after(prompts, steps, **source)
+
+
+def _padded_in_front(ids: Tensor) -> Tensor:
+    """With NO_TOKEN in front, every row's next token falls in the same column."""
+    ids = gather_by_row(ids, ops.top_k(ops.cast(ids < 0, "int32"), ops.shape(ids)[1])[1])
+    ids = drop(ids, ops.any(ids >= 0, axis=0), axis=1)
+    return ops.pad(ids, [(0, 0), (2, 0)], constant_values=NO_TOKEN)  # always a column to cache
 
 
 def _of_both_kinds(scores: dict[str, Sequence[Tensor]]) -> dict[str, Sequence[Tensor]]:

@@ -1,9 +1,10 @@
 """Carrying one model's weights into another, with any adapters merged."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.dense import Projection
@@ -53,6 +54,20 @@ def copy_model(model: Model, **changes: Any) -> Model:
         changed = [name for name, value in changes.items() if config.get(name) != value]
         raise _refusal({name: config.get(name) for name in changed if name not in _FREE_OPTIONS})
     copy_weights(model, copy)
+    return copy
+
+
+def with_more_ids(model: Model, size: int, new_ids: Sequence[int], like: int) -> Model:
+    """A copy with one vocabulary of `size`, in which the `new_ids` have the weights of `like`."""
+    copy = type(model).from_config({**model.get_config(), "vocabulary_size": size})
+    for old, new in zip(_projections(model), _projections(copy), strict=True):
+        new.load_own_variables(old.merged_variables())
+    tables = [copy.embedding, copy.head, copy.head_bias]
+    by_id = {id(weight) for layer in tables if layer is not None for weight in layer.weights}
+    rows = np.arange(size)
+    rows[list(new_ids)] = like
+    for old, new in zip(_others(model), _others(copy), strict=True):
+        new.assign(old.numpy()[rows] if id(new) in by_id else old)
     return copy
 
 

@@ -66,7 +66,15 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
         >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["ranking_scores"].shape
         TensorShape([2, 2])
     """
+    return generate_after(self, ids, (), options)
+
+
+def generate_after(
+    self: BaseModel, ids: Any, written: Any, options: Mapping[str, Any]
+) -> dict[str, Tensor]:
+    """`generate()`, for outputs that follow the padded ids `written`. `()` is for none."""
     given, backbone = checked_options("`generate()`", options), backbone_of(self)
+    written = keras.tree.map_structure(ops.convert_to_tensor, written)
 
     def run() -> Finished:
         source = backbone.read(ids)
@@ -77,14 +85,14 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
             return no_results(beams)
         steps = most_steps(given, backbone.default_limits(first.shape[1] or 0))
         if overrides(self, "call") and not is_being_called(self):
-            request = _request(self, source, tensors, beams, steps)
+            request = _request(self, source, written, tensors, beams, steps)
             if own := through_call(self, ids if isinstance(source, dict) else source, request):
-                return beam_search(*own, request)
+                return beam_search(*own, _forgetting(request, written))
         sizes = {"beams": beams, "steps": max(2 ** (steps - 1).bit_length(), _FEWEST_STEPS)}
         short = is_short(first.shape[1], _SHORT) and not is_traced(first)
         search = _cached_search_of_short if short else _cached_search
         with compiling.without_collecting():
-            return compiled_for(self, search)((source, tensors), sizes)
+            return compiled_for(self, search)((source, written, tensors), sizes)
 
     return compiling.for_inference(
         lambda: results(run(), given.get("n_best"), self.end_id, self.padding_id)
@@ -101,8 +109,8 @@ def _cached_search_of_short(model: BaseModel, *arguments: Any) -> Finished:
 
 
 def _cached_search(model: BaseModel, tensors: Any, sizes: Mapping[str, Any]) -> Finished:
-    (source, options), backbone = tensors, backbone_of(model)
-    request = _request(model, source, options, sizes["beams"], sizes["steps"])
+    (source, written, options), backbone = tensors, backbone_of(model)
+    request = _request(model, source, written, options, sizes["beams"], sizes["steps"])
     cache = backbone.new_cache(source, request.prompts, request.most_steps)
     # The request's limits bound it, and a search makes the room that they need.
     unlimited = ops.zeros_like(cache.past.length) + _UNLIMITED
@@ -114,12 +122,23 @@ def _cached_search(model: BaseModel, tensors: Any, sizes: Mapping[str, Any]) -> 
         y, cache = backbone.tokens.stack.step(backbone.tokens.embedding(ids)[:, None], cache)
         return logits_of(y[:, 0]), cache
 
-    return beam_search(step, cache, request)
+    return beam_search(step, cache, _forgetting(request, written))
 
 
-def _request(model: BaseModel, source: Any, options: Any, beams: Any, steps: Any) -> Request:
+def _forgetting(request: Request, written: Any) -> Request:
+    """An output may repeat the sentences before it, whatever the rules against repetition."""
+    if isinstance(written, tuple):
+        return request
+    return request._replace(prompts=request.prompts[:, -1:])
+
+
+def _request(
+    model: BaseModel, source: Any, written: Any, options: Any, beams: Any, steps: Any
+) -> Request:
     backbone, asked = backbone_of(model), options["max_new_tokens"]
-    prompts = backbone.prompts(source)
+    prompts = (
+        backbone.prompts(source) if isinstance(written, tuple) else backbone.prompts_with(written)
+    )
     limits = ops.where(asked > 0, asked, backbone.default_limits(backbone.source_lengths(source)))
     if (table := backbone.tokens.position_limit) is not None:  # the last token needs no position
         limits = ops.minimum(limits, table + 1 - ops.sum(ops.cast(prompts >= 0, "int32"), axis=1))

@@ -45,6 +45,7 @@ class Job:
         """A digest of all that the ids of an example depend on."""
         run = self.as_run()
         shaping = [run.settings.get(name) for name in ("max_length", "prefix", "labels")]
+        shaping += [run.settings["context"]] if run.settings.get("context") else []
         digest = hashlib.sha256(json.dumps([run.task, *shaping]).encode())
         for tokenizer in run.tokenizers.values():
             digest.update(b"\0".join(tokenizer.piece_bytes.all))

@@ -42,7 +42,6 @@ class Recipe:
     has_rising_dropout: bool = False  # in a task from `from_examples` that was given no `dropout`
     most_passes: int | None = None  # when neither minutes nor epochs are given
     monitor: str = "val_loss"  # the others are better when higher
-    evaluated: tuple[str, ...] = ()  # scores of the task's `evaluate` that each validation adds
     compares_rows: bool = False  # in its loss, so that a batch cannot be split
 
     def check(self, choices: dict[str, Any]) -> None:

@@ -59,7 +59,8 @@ def opened(
 def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
     """Only the rate and the length may change, which leaves the batches as they were."""
     record, plan = start.record, start.plan
-    saved = {**record["model"]["config"], **record["made_with"], **record["settings"], **vars(plan)}
+    saved = {"context": 0, **record["model"]["config"], **record["made_with"], **record["settings"]}
+    saved |= vars(plan)
     saved |= {"task": record["task"], "start": saved.get("--from")}
     if start.position.exposure is not None:
         saved["dropout"] = None  # it rises

@@ -3,6 +3,8 @@
 On TensorFlow these are plain calls, which an export traces. Otherwise the values go through NumPy.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -15,6 +17,7 @@ from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.composed import backbone_of, head_of
+from keras_transformer_blocks.models.generation import generate_after
 from keras_transformer_blocks.models.inference import compiled_for
 from keras_transformer_blocks.training.loss import cross_entropy
 
@@ -57,14 +60,36 @@ def _losses(model: BaseModel, batch: Any, _: Any) -> tuple[Tensor, Tensor]:
     return cross_entropy(labels, logits), ops.equal(ops.argmax(logits, axis=-1), labels)
 
 
-def generate(model: Any, ids: tf.RaggedTensor, **options: Any) -> dict[str, tf.Tensor]:
+def cross_attention(model: BaseModel, source: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    """For the ids of one pair, (layers, target, source): the mean of the heads."""
+    pair = (source[None], target[None])
     if on_tensorflow():
-        return model.generate(ids, **options)
+        return compiled_for(model, _cross_attention)(pair, {})[0]
+    found = _run(model, _cross_attention, tuple(_in_few_shapes(model, ids) for ids in pair))
+    return tf.constant(found[0, :, : len(target), : len(source)])
+
+
+def _cross_attention(model: BaseModel, pair: Any, _: Any) -> Tensor:
+    return ops.mean(model.attention_scores(pair)["cross"], axis=2)
+
+
+def generate(
+    model: Any, ids: tf.RaggedTensor, written: "tf.RaggedTensor | None" = None, **options: Any
+) -> dict[str, tf.Tensor]:
+    """With `written`, each output goes on after those ids."""
+
+    def search(ids: Any, as_matrix: Callable[[tf.Tensor], Any], options: Any) -> Any:
+        if written is None:
+            return model.generate(ids, **options)
+        return generate_after(model, ids, as_matrix(written.to_tensor(model.padding_id)), options)
+
+    if on_tensorflow():
+        return search(ids, tf.identity, options)
     padded, rows = _in_few_shapes(model, ids.to_tensor(model.padding_id)), ids.shape[0]
     by_row = {name: values.numpy() for name, values in options.items() if tf.is_tensor(values)}
     by_row = {name: np.resize(values, len(padded)) for name, values in by_row.items()}
     by_row["max_new_tokens"][rows:] = 1
-    found = model.generate(padded, **options | by_row)
+    found = search(padded, functools.partial(_in_few_shapes, model), options | by_row)
     return {name: tf.constant(ops.convert_to_numpy(each)[:rows]) for name, each in found.items()}
 
 

@@ -10,10 +10,14 @@ from keras_transformer_blocks.data.spool import Spool, Text
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
 
 
-def as_list(texts: Iterable[str]) -> list[str]:
+def several(texts: Iterable[Any]) -> Iterable[Any]:
     if isinstance(texts, str | bytes):
         raise mistake("texts", "Give a list of texts, even for one: `[text]`.")
-    return [as_text(text, index) for index, text in enumerate(texts)]
+    return texts
+
+
+def as_list(texts: Iterable[str]) -> list[str]:
+    return [as_text(text, index) for index, text in enumerate(several(texts))]
 
 
 def as_text(text: Any, row: int) -> Any:

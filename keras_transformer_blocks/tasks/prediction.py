@@ -20,10 +20,15 @@ def map_rows(
     results: list[dict[str, Any]] = [{} for _ in lengths]
     for batch in _batches_by_length(lengths, rows_at_once(beams)):
         outputs = function(*(as_strings([column[index] for index in batch]) for column in columns))
-        for name, values in outputs.items():
-            for index, value in zip(batch, values.numpy().tolist(), strict=True):
-                results[index][name] = _decoded(value)
-    return list(map(_without_padding, results))
+        for index, row in zip(batch, as_dicts(outputs), strict=True):
+            results[index] = row
+    return results
+
+
+def as_dicts(outputs: Mapping[str, tf.Tensor]) -> list[dict[str, Any]]:
+    columns = (_decoded(values.numpy().tolist()) for values in outputs.values())
+    rows = zip(*columns, strict=True)
+    return [_without_padding(dict(zip(outputs, row, strict=True))) for row in rows]
 
 
 def _decoded(value: Any) -> Any:
@@ -48,13 +53,17 @@ def _batches_by_length(lengths: Sequence[int], most_rows: int) -> list[list[int]
 
 
 def warn_of_truncation(texts: Sequence[str], rows: Sequence[Mapping[str, Any]], cause: str) -> None:
-    numbers = [str(number) for number, row in enumerate(rows, 1) if row["truncated"]]
+    warn_of_rows(texts, [row["truncated"] for row in rows], "were truncated", cause)
+
+
+def warn_of_rows(texts: Sequence[str], is_meant: Sequence[bool], what: str, cause: str) -> None:
+    numbers = [str(number) for number, meant in enumerate(is_meant, 1) if meant]
     if numbers:
         listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
         # Python shows a message only once, so the text makes each call's its own.
         first = texts[int(numbers[0]) - 1][:40]
         warnings.warn(
-            f"{len(numbers)} of {len(rows)} lines were truncated (line {listed}): "
+            f"{len(numbers)} of {len(texts)} lines {what} (line {listed}): "
             f"{cause} The first begins {first!r}.",
-            stacklevel=4,
+            stacklevel=5,
         )

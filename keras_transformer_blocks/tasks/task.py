@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -104,6 +104,18 @@ class Task(abc.ABC):
     def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
         return {}, {}
 
+    @classmethod
+    def _own_settings(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """Take those that are for the task out of a new model's options."""
+        return {}
+
+    def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]] | None:
+        """What each validation of a run adds to the model's own metrics."""
+        return None
+
+    def _adapt_to(self, examples: Iterable[Any]) -> None:  # noqa: B027
+        """For `from_task`, which has made the model and may still add adapters."""
+
     def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
         if not isinstance(model, self._traits.model):
             raise mistake(
@@ -148,6 +160,7 @@ class Task(abc.ABC):
             max_length: As in the task's constructor.
         """
         examples, recipe = inputs.repeatable(examples), cls._traits.recipe
+        own = cls._own_settings(model_options)
         length = recipe.max_length if max_length is None else max_length
         checks.check_count("max_length", length, minimum=2)
         options, settings = cls._arguments_for(cls._checked_examples(examples), length)
@@ -158,7 +171,7 @@ class Task(abc.ABC):
             options["max_length"] = length
         options |= {**model_options, "vocabulary_size": tokenizer.vocabulary_size}
         model = cls._traits.model.from_preset(preset, **options)
-        task = cls(model, tokenizer, max_length=length, **settings)
+        task = cls(model, tokenizer, max_length=length, **settings, **own)
         if recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
             task.rising_dropout = RisingDropout(model, dropouts_of(model))
         task.made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
@@ -188,6 +201,7 @@ class Task(abc.ABC):
         """
         if not isinstance(start, Task):
             raise invalid("start", f"must be a task, as from `ktb.load(folder)`; got {start!r}.")
+        examples, own = inputs.repeatable(examples), cls._own_settings(model_options)
         changes = fine_tuning_options(start.model, model_options, lora_rank is not None)
         length, old = start.max_length if max_length is None else max_length, as_run(start)
         options, settings = cls._arguments_for(cls._checked_examples(examples), length)
@@ -203,10 +217,11 @@ class Task(abc.ABC):
                 f"A run for {start.kind} cannot start one for {cls.kind}. Start from the same "
                 "task, or carry an encoder among fill-mask, classify, tag and embed."
             )
+        task = cls(model, **{**settings, **own, **old.tokenizers, "max_length": length})
+        task._adapt_to(examples)
         if lora_rank is not None:
-            model.enable_lora(lora_rank)
-        settings = {**settings, **old.tokenizers, "max_length": length}
-        return cls(model, **settings)
+            task.model.enable_lora(lora_rank)
+        return task
 
     def _check_tokenizer(self, tokenizer: Tokenizer, size: int, side: str) -> None:
         if tokenizer.vocabulary_size != size:
@@ -405,14 +420,14 @@ def training_job(
     recipe = task._traits.recipe.for_model(task.model)
     examples = {"training": lambda: task._checked_examples(training)}
 
-    def add_scores(epoch: int, logs: dict[str, float]) -> None:
-        scores = task.evaluate(validation)
-        logs.update({f"val_{name}": scores[name] for name in recipe.evaluated})
-
     if validation is not None:
         validation = inputs.repeatable(validation)
         examples["validation"] = lambda: task._checked_examples(validation)
-        if recipe.evaluated:
+        if scores := task._validation_scores(validation):
+
+            def add_scores(epoch: int, logs: dict[str, float]) -> None:
+                logs.update({f"val_{name}": score for name, score in scores().items()})
+
             callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=add_scores), *callbacks]
     runs = (lambda: as_run(task), lambda: as_run(task._in_float32()))
     return Job(task, recipe, examples, task._encode, task._batches, *runs, callbacks)

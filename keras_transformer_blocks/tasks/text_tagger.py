@@ -1,7 +1,7 @@
 """Tagging: one label for each word."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,7 @@ from keras_transformer_blocks.text.ragged import lengths_of, rows_joined
 from keras_transformer_blocks.text.strings import SPACE, as_strings
 
 # By F1, since the loss is lowest early on, when the model still tags almost nothing.
-_RECIPE = Recipe(
-    batch_tokens=1024, most_passes=12, monitor="val_f1", evaluated=("f1",), rate_factor=0.5
-)
+_RECIPE = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
 
 
 class TextTagger(LabelingTask):
@@ -143,6 +141,9 @@ class TextTagger(LabelingTask):
             "length": lengths_of(words),
             "truncated": is_part | was_cut,
         }
+
+    def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]]:
+        return lambda: {"f1": self.evaluate(examples)["f1"]}
 
     def evaluate(self, examples: Iterable[Sentence]) -> dict[str, float]:
         """`accuracy` over words; `f1`, `precision` and `recall` over entities. All from 0 to 1.

@@ -1,40 +1,60 @@
 """Translation: an encoder-decoder model and its tokenizers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import sacrebleu
 
-from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.choices import SPLIT_SENTENCES
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_pairs
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.data.documents import flattened
 from keras_transformer_blocks.data.readers.pairs import Pair
+from keras_transformer_blocks.data.spool import Spool
+from keras_transformer_blocks.decoding.options import check_value, given_options
+from keras_transformer_blocks.errors import invalid, spelled
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.serving.requests import finite, rows_at_once
-from keras_transformer_blocks.tasks import attention, bridge, inputs, paragraphs, prediction
+from keras_transformer_blocks.serving.requests import rows_at_once
+from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
-from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
+from keras_transformer_blocks.tasks.generating_task import GeneratingTask
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Traits
-from keras_transformer_blocks.text.framing import tokenize_sentences
-from keras_transformer_blocks.text.ragged import lengths_of
+from keras_transformer_blocks.tasks.translation import bleu, documents, paragraphs, profile, windows
+from keras_transformer_blocks.tasks.translation.context import Previous
+from keras_transformer_blocks.tasks.translation.engine import Engine
+from keras_transformer_blocks.tasks.translation.glossaries import terms_in
+from keras_transformer_blocks.tasks.translation.likelihood import likelihood
+from keras_transformer_blocks.tasks.translation.new_characters import with_characters
+from keras_transformer_blocks.tasks.translation.pipeline import translate
+from keras_transformer_blocks.tasks.translation.results import CUT
+from keras_transformer_blocks.text.framing import encode_sentences
+from keras_transformer_blocks.text.terms import Glossary
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+
+_PAIRS_FOR_BLEU = 200  # at most, in each validation
 
 
 class Translator(GeneratingTask):
     """Joins a `Transformer` and a tokenizer: it trains on text, translates text and exports.
 
-    Examples are `(source, target)` strings. `predict` gives a translation for each text, and an
-    empty one for a blank text. Its options are those of `Transformer.generate` but `n_best`, each
-    with one value for all rows, and with 4 `beams` unless it samples. `split_sentences` translates
-    a text sentence by sentence: "always", "never", or with "auto" if it has more tokens than
-    `trained_length`, and otherwise line by line.
+    Examples are `(source, target)` strings. For `context` they are in the order of their documents,
+    each of which is a list of pairs or ends with `("", "")`.
+
+    `predict` translates each text sentence by sentence. For a document that is a list of its lines
+    it gives a list. Its options are those of `Transformer.generate`, each with one value for all
+    rows, and with 4 `beams` unless it samples; and these:
+
+    - `context`: Translate each sentence after so many before it, and their translations.
+    - `markup`: Keep HTML and XML tags, placeholders, URLs, e-mail addresses and emoji.
+    - `glossary`: Terms and the translations to use, as a dict or the path of a table.
+    - `n_best`: `predict_details` adds so many `candidates`, and the `scores` that rank them.
+    - `split_sentences`: "always", "never", or "auto": unless the model learned from paragraphs.
 
     Args:
         model: A `ktb.models.Transformer` with the tokenizer's `vocabulary_size`.
@@ -47,6 +67,9 @@ class Translator(GeneratingTask):
         trained_length: The tokens of the longest sources that the model has learned from. Making a
             shuffled `dataset` raises it to what 99.9% of its sources fit in; in fine-tuning, half.
         default_options: Defaults for the options of `predict`, `evaluate` and `export`.
+        context: The earlier sentences that training puts before each, and that option's default.
+            `from_examples` and `from_task` take it too.
+        corpus_profile: What the training pairs were like. Making a shuffled `dataset` sets it.
 
     Example:
         >>> pairs = [("A dog runs.", "Ein Hund rennt."), ("A cat sits.", "Eine Katze sitzt.")]
@@ -63,7 +86,7 @@ class Translator(GeneratingTask):
     _traits = Traits(
         Transformer,
         Recipe(decay_passes=10, prefers_muon=True, has_rising_dropout=True),
-        settings=("default_options", "prefix", "trained_length"),
+        settings=("default_options", "prefix", "trained_length", "context", "corpus_profile"),
         truncation="a sentence has more than {max_length} tokens, its translation met the length "
         f"limit, or a text has over {paragraphs.MOST_SENTENCES:,} sentences. Shorten it, or raise "
         "{max_new_tokens}.",
@@ -72,6 +95,10 @@ class Translator(GeneratingTask):
     _known_options: ClassVar[Mapping[str, Any]] = {
         **GeneratingTask._known_options,
         "split_sentences": "auto",
+        "context": None,
+        "markup": False,
+        "glossary": None,
+        "n_best": None,
     }
 
     def __init__(
@@ -84,79 +111,128 @@ class Translator(GeneratingTask):
         prefix: str = "",
         trained_length: int | None = None,
         default_options: Mapping[str, Any] | None = None,
+        context: int = 0,
+        corpus_profile: Mapping[str, Any] | None = None,
     ) -> None:
+        self.context = windows.checked_size(context)
+        self.corpus_profile = profile.checked_profile(corpus_profile)
+        if (glossary := (default_options or {}).get("glossary")) is not None:  # a run stores it
+            default_options = {**(default_options or {}), "glossary": terms_in(glossary)}
         super().__init__(model, tokenizer, max_length=max_length, default_options=default_options)
         self.prefix = inputs.check_string("prefix", prefix)
         self.trained_length = checks.check_optional_count("trained_length", trained_length)
         self.target_tokenizer = tokenizer if target_tokenizer is None else target_tokenizer
         self._check_tokenizer(self.target_tokenizer, model.output_vocabulary_size, "target")
 
+    @property
+    def _engine(self) -> Engine:
+        if self.corpus_profile is None:
+            splits = self.default_options.get("split_sentences") != "never"
+            learned = profile.assumed(self.tokenizer, self.trained_length, splits)
+        else:
+            learned = profile.Profile(**self.corpus_profile)
+        tokenizers = (self.tokenizer, self.target_tokenizer)
+        longest = min(self.trained_length or self.max_length, self.max_length)
+        return Engine(
+            self.model,
+            *tokenizers,
+            self.max_length,
+            self.prefix,
+            longest,
+            learned,
+            self.context > 0,
+        )
+
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
-        return inputs.text_pairs(inputs.at_least_one(examples))
+        return inputs.text_pairs(flattened(inputs.at_least_one(examples)))
 
-    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        options = super()._checked_options(options)
-        checks.check_choice("split_sentences", options["split_sentences"], SPLIT_SENTENCES)
-        return options
+    @classmethod
+    def _own_settings(cls, options: dict[str, Any]) -> dict[str, Any]:
+        size = options.pop("context", None)
+        return {} if size is None else {"context": windows.checked_size(size)}
+
+    def _adapt_to(self, examples: Iterable[Any]) -> None:
+        pairs = Spool(self._checked_examples(examples))
+        self.model, (self.tokenizer, self.target_tokenizer) = with_characters(self._engine, pairs)
 
     def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
         sources = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
         targets = SentenceEncoder(self.target_tokenizer, self.max_length)
+        if self.context:
+            (frame,) = encode_sentences(self.tokenizer, ["."], self.max_length, self.prefix)
+            room = self.max_length - len(frame)
+            chunks = windows.with_context(chunks, self.context, self._engine.tokenizers, room)
         return usable_pairs(chunks, sources, targets)
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
-        (sources, labels), model = columns, self.model
+        (sources, labels), model, engine = columns, self.model, self._engine
         if batching.shuffle:  # a few outliers teach a model little, and a fine-tuned one less
             share = 0.999 if model.fine_tuning_rate is None else 0.5
             usual = np.quantile(sources.lengths, share, method="higher")
             self.trained_length = max(self.trained_length or 0, int(usual))
+            found = profile.measured(columns, engine.tokenizers, self.prefix, self.context)
+            knew_symbols = model.fine_tuning_rate is not None and engine.profile.symbols
+            self.corpus_profile = {**vars(found), "symbols": found.symbols or knew_symbols}
         return packed_pairs(
             sources, labels, batching, start_id=model.start_id, padding_id=model.padding_id
+        )
+
+    def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]] | None:
+        pairs = [pair for pair in self._checked_examples(examples) if all(pair)]
+        sources, references = inputs.unzip(pairs[:: len(pairs) // _PAIRS_FOR_BLEU + 1])
+        ids = encode_sentences(self.tokenizer, sources, self.max_length, self.prefix)
+        return bleu.greedy_bleu(self.model, ids, references, self.target_tokenizer) if ids else None
+
+    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        asks_for_beams, options = "beams" in options, super()._checked_options(options)
+        checks.check_choice("split_sentences", options["split_sentences"], SPLIT_SENTENCES)
+        if not isinstance(options["markup"], bool):
+            raise invalid("markup", f"must be True or False; got {options['markup']!r}.")
+        if (n_best := options["n_best"]) is not None:
+            check_value("n_best", n_best)
+            if not asks_for_beams:
+                options = super()._checked_options(
+                    options | {"beams": max(options["beams"], n_best)}
+                )
+            given_options("Translator", {"beams": options["beams"], "n_best": n_best})
+        size = options["context"]
+        options["context"] = self.context if size is None else windows.checked_size(size)
+        if options["context"] and self.tokenizer.is_trained_here and not self.context:
+            warnings.warn(
+                f"This model was trained without {spelled('context')}, so it is likely to do worse "
+                "with it.",
+                stacklevel=4,
+            )
+        terms = {} if options["glossary"] is None else terms_in(options["glossary"])
+        return {**options, "glossary": Glossary(terms) if terms else None}
+
+    def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
+        lines = documents.Lines(texts)
+        rows = self._details(lines, options)
+        reasons = [row["reason"] for row in rows]
+        self._warn_of_truncation(lines.texts, [{"truncated": each == CUT} for each in reasons])
+        documents.warn_of_suspects(lines.texts, reasons)
+        return lines.grouped([row["text"] for row in rows])
+
+    def predict_details(self, texts: Iterable[Any], **options: Any) -> list[Any]:
+        lines = documents.Lines(texts)
+        rows = self._details(lines, options)
+        return lines.grouped({n: v for n, v in row.items() if n != "reason"} for row in rows)
+
+    def _details(self, lines: documents.Lines, options: Mapping[str, Any]) -> list[dict[str, Any]]:
+        check_text_ops()
+        checked = self._checked_options(options)
+        return lines.translated(
+            lambda *rows: self._run(rows[0], documents=rows[1], **checked), checked["context"]
         )
 
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
-        split, beams = search.pop("split_sentences"), search.get("beams", 1)
-        options = {**search, "max_new_tokens": max_new_tokens}
-
-        def translate(sentences: tf.Tensor, rows: tf.Tensor, counts: tf.Tensor) -> Outputs:
-            own = {name: tf.gather(v, rows) for name, v in options.items() if tf.is_tensor(v)}
-            return self._translate(sentences, counts, ceiling=ceiling, **{**options, **own})
-
-        if split == "never":
-            ones = tf.ones_like(text, tf.int32)
-            return paragraphs.in_batches(translate, beams, text, tf.range(tf.size(text)), ones)
-        wanted = tf.ones_like(text, tf.bool)
-        if split == "auto":
-            longest = min(self.trained_length or self.max_length, self.max_length)
-            _, wanted = tokenize_sentences(self.tokenizer, text, longest, self.prefix)
-        return paragraphs.by_sentence(translate, beams, text, wanted)
-
-    def _translate(
-        self,
-        text: tf.Tensor,
-        counts: tf.Tensor,
-        max_new_tokens: tf.Tensor,
-        ceiling: int,
-        **search: Any,
-    ) -> Outputs:
-        source, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
-        lengths = lengths_of(source)
-        blank = (lengths == self.tokenizer.frame_size) & ~was_cut
-        usual = backbone_of(self.model).default_limits(lengths)
-        limits = tf.where(max_new_tokens > 0, max_new_tokens, usual)
-        # What a row may write beyond the usual is shared among its sentences.
-        share = tf.maximum(usual, MOST_SERVED_TOKENS // counts)
-        limits = tf.where(counts > 1, tf.minimum(limits, share), limits)
-        limits = tf.where(blank, 1, tf.minimum(limits, ceiling))
-        found = bridge.generate(self.model, source, max_new_tokens=limits, **search)
-        return {
-            "text": tf.where(blank, "", self.target_tokenizer.detokenize(found["ids"])),
-            "score": tf.where(blank, 0.0, finite(found["log_probabilities"])),
-            "truncated": ~blank & (was_cut | found["truncated"]),
-        }
+        return translate(
+            self._engine, text, max_new_tokens=max_new_tokens, ceiling=ceiling, **search
+        )
 
     def attention_scores(self, text: str, target: str | None = None) -> dict[str, dict[str, Any]]:
         source = self.tokenizer, self._ids_read(inputs.check_string("text", text))
@@ -167,47 +243,48 @@ class Translator(GeneratingTask):
         written = self.target_tokenizer, [self.model.start_id, *labels[:-1].tolist()]
         return attention.with_tokens(self.model, self.max_length, source, written)
 
-    def score(self, examples: Iterable[Pair]) -> list[float]:
-        """The natural log of the probability that the model gives each target, for its source."""
+    def score(
+        self, examples: Iterable[Pair], previous: Iterable[Sequence[Pair]] | None = None
+    ) -> list[float]:
+        """The natural log of the probability that the model gives each target, for its source.
+
+        `previous` has a list for each example: the pairs before it, the latest last.
+        """
         sources, targets = inputs.unzip(inputs.text_pairs(examples))
-        rows = prediction.map_rows(self._score, sources, targets)
+        earlier = [] if previous is None else documents.as_columns(previous, len(sources))
+        rows = prediction.map_rows(self._score, sources, targets, *earlier)
         self._warn_of_truncation(sources, rows)
         return [row["score"] for row in rows]
 
-    def _score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
-        source_ids, source_was_cut = tokenize_sentences(
-            self.tokenizer, source, self.max_length, self.prefix
-        )
-        # Long enough for whatever `predict` writes by default.
-        longest = backbone_of(self.model).default_limits(self.max_length)
-        longest = min(longest, backbone_of(self.model).tokens.position_limit or longest)
-        labels, target_was_cut = tokenize_sentences(self.target_tokenizer, target, longest)
-        starts = tf.fill([labels.nrows(), 1], self.model.start_id)
-        target_ids = tf.concat([starts, labels[:, :-1]], axis=1)
-
-        padding_id = self.model.padding_id
-        pair = (source_ids.to_tensor(padding_id), target_ids.to_tensor(padding_id))
-        losses, _ = bridge.losses(self.model, pair, labels.to_tensor(padding_id))
-        real = tf.sequence_mask(labels.row_lengths(), tf.shape(losses)[1])
-        totals = -tf.reduce_sum(tf.where(real, losses, 0.0), axis=1)
-        blank = source_ids.row_lengths() + labels.row_lengths() == 2 * self.tokenizer.frame_size
-        return {
-            "score": tf.where(blank, 0.0, finite(totals)),
-            "truncated": source_was_cut | target_was_cut,
-        }
+    def _score(self, source: tf.Tensor, target: tf.Tensor, *earlier: tf.Tensor) -> Outputs:
+        """`earlier` has a source and then a target for each pair of the context."""
+        previous = None
+        if earlier:
+            previous = Previous(tf.stack(earlier[::2], axis=1), tf.stack(earlier[1::2], axis=1))
+        found = likelihood(self._engine, source, target, previous)
+        return {"score": found.score, "truncated": found.truncated}
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        example = {"source": WARMUP_TEXTS, "target": WARMUP_TEXTS}
-        score = Signature(self._score, example, rows_at_once())
-        writing = super()._signatures(options).items()  # these group their sentences by length
-        return {**{name: each._replace(at_once=None) for name, each in writing}, "score": score}
+        def in_context(
+            previous_source: tf.Tensor, previous_target: tf.Tensor, **own: Any
+        ) -> Outputs:
+            return self._score(own["source"], own["target"], previous_source, previous_target)
 
-    def evaluate(self, examples: Iterable[Pair], **options: Any) -> dict[str, Any]:
-        """sacreBLEU's `bleu` and `chrf` of `predict`, with `bleu_signature`, `chrf_signature`."""
+        example = dict.fromkeys(("source", "target"), WARMUP_TEXTS)
+        scoring = {"score": Signature(self._score, example, rows_at_once())}
+        if options["context"]:
+            example = example | dict.fromkeys(("previous_source", "previous_target"), WARMUP_TEXTS)
+            scoring["score_in_context"] = Signature(in_context, example, rows_at_once())
+        writing = super()._signatures(options).items()  # these group their sentences by length
+        return {**{name: each._replace(at_once=None) for name, each in writing}, **scoring}
+
+    def evaluate(
+        self, examples: Iterable[Pair], *, bleu_tokenizer: str | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """sacreBLEU's `bleu` and `chrf` of `predict`, with `bleu_signature`, `chrf_signature`.
+
+        `bleu_tokenizer` is one of sacreBLEU's. By default it follows the references' script.
+        """
         sources, references = inputs.unzip(self._checked_examples(examples))
-        translations = self.predict(sources, **options)
-        results: dict[str, Any] = {}
-        for name, metric in (("bleu", sacrebleu.BLEU()), ("chrf", sacrebleu.CHRF())):
-            results[name] = metric.corpus_score(translations, [references]).score
-            results[f"{name}_signature"] = str(metric.get_signature())
-        return results
+        metric = bleu.bleu_metric(references, bleu_tokenizer)
+        return bleu.scores(self.predict([sources], **options)[0], references, metric)

@@ -4,18 +4,21 @@ import base64
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from sentencepiece import sentencepiece_model_pb2
 
 from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text import subwords
-from keras_transformer_blocks.text.ragged import rows_joined, where_true
+from keras_transformer_blocks.text.ragged import as_texts, rows_joined, where_true
 from keras_transformer_blocks.text.strings import as_strings, isolate
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import SPACE_MARK
 
+_ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 _STEPS: dict[str, Callable[..., tf.Tensor]] = {
     "replace": lambda texts, pattern, rewrite: tf.strings.regex_replace(texts, pattern, rewrite),
     "unicode": lambda texts, form: tensorflow_text.normalize_utf8(texts, form),  # such as "NFD"
@@ -77,11 +80,9 @@ class ImportedTokenizer(Tokenizer):
         ids = {piece: index for index, piece in enumerate(own.pieces) if piece}
         self._ids = _table(ids, -1 if own.unknown_id is None else own.unknown_id)
         self._subwords = self._new_subwords(ids)
-        self._added = _AddedTokens({own.pieces[index]: index for index in own.added_ids})
-        later = own.normalized_added_ids
-        spellings = _after(
-            own.normalizing_steps, as_strings([own.pieces[index] for index in later])
-        )
+        self._added = _AddedTokens({own.pieces[each]: own.pieces[each] for each in own.added_ids})
+        later = [own.pieces[index] for index in own.normalized_added_ids]
+        spellings = _after(own.normalizing_steps, as_strings(later))
         spellings = [each.decode() for each in spellings.numpy()]
         self._added_later = _AddedTokens(dict(zip(spellings, later, strict=True)))
 
@@ -103,13 +104,50 @@ class ImportedTokenizer(Tokenizer):
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(json.dumps(vars(self.definition)))
 
+    @property
+    def can_grow(self) -> bool:
+        """Byte pairs spell every text, and WordPiece's unknown id stands for a whole word."""
+        return self.definition.subwords == "sentencepiece" and self.unknown_id is not None
+
+    def lacking(self, characters: Iterable[str]) -> dict[str, str]:
+        """Those that are read as unknown, each with its unknown parts after normalizing."""
+        characters = list(characters)
+        pieces = self.spellings(as_strings(characters))
+        is_unknown = self._ids.lookup(pieces.values) == self.unknown_id
+        parts = as_texts(pieces.with_values(tf.where(is_unknown, pieces.values, ""))).numpy()
+        return {each: part.decode() for each, part in zip(characters, parts, strict=True) if part}
+
+    def with_characters(self, characters: Sequence[str]) -> "ImportedTokenizer":
+        """A copy with a piece for each. They take the ids without a piece, and then new ones."""
+        own = self.definition
+        model = _ModelProto.FromString(base64.b64decode(own.sentencepiece_model))
+        known, lowest = {each.piece for each in model.pieces}, min(p.score for p in model.pieces)
+        for character in characters:
+            if character not in known:
+                model.pieces.add(piece=character, score=lowest)
+        pieces, with_ids = list(own.pieces), set(own.pieces)
+        new = iter([each for each in characters if each not in with_ids])
+        for index, piece in enumerate(pieces):
+            if not piece and index not in self.special_ids:
+                pieces[index] = next(new, "")
+        encoded = base64.b64encode(model.SerializeToString()).decode()
+        grown = dataclasses.replace(own, pieces=[*pieces, *new], sentencepiece_model=encoded)
+        return ImportedTokenizer(grown)
+
     def _tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        return self.ids_of(self.spellings(texts))
+
+    def ids_of(self, spellings: tf.RaggedTensor) -> tf.RaggedTensor:
+        return spellings.with_values(tf.cast(self._ids.lookup(spellings.values), tf.int32))
+
+    def spellings(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """The piece of each token. SentencePiece gives an unknown one as the text has it."""
+
         def plain(texts: tf.Tensor) -> tf.RaggedTensor:
             words = tf.RaggedTensor.from_tensor(texts[:, None])
             for pattern in self.definition.word_patterns:
                 words = rows_joined(words, isolate(words.values, pattern))
-            pieces = rows_joined(words, self._subwords(words.values))
-            return pieces.with_values(tf.cast(self._ids.lookup(pieces.values), tf.int32))
+            return rows_joined(words, self._subwords(words.values))
 
         def normalized(texts: tf.Tensor) -> tf.RaggedTensor:
             return self._added_later(_after(self.definition.normalizing_steps, texts), plain)
@@ -118,22 +156,22 @@ class ImportedTokenizer(Tokenizer):
 
 
 class _AddedTokens(tf.Module):
-    """Tokens that are found in a text as they are spelled, the longest first."""
+    """Tokens that are found in a text as they are spelled there, the longest first."""
 
-    def __init__(self, ids: Mapping[str, int]) -> None:
+    def __init__(self, pieces: Mapping[str, str]) -> None:
         super().__init__()
-        self._pattern = "|".join(map(literal, sorted(ids, key=len, reverse=True)))
-        self._ids = _table(ids, -1) if ids else None
+        self._pattern = "|".join(map(literal, sorted(pieces, key=len, reverse=True)))
+        self._pieces = _table(pieces, "") if pieces else None
 
     def __call__(
-        self, texts: tf.Tensor, tokenize_rest: Callable[[tf.Tensor], tf.RaggedTensor]
+        self, texts: tf.Tensor, cut_rest: Callable[[tf.Tensor], tf.RaggedTensor]
     ) -> tf.RaggedTensor:
-        if self._ids is None:
-            return tokenize_rest(texts)
+        if self._pieces is None:
+            return cut_rest(texts)
         parts = isolate(texts, self._pattern)
-        ids = tf.cast(self._ids.lookup(parts.values), tf.int32)
-        rest = tokenize_rest(tf.where(ids >= 0, "", parts.values))
-        return rows_joined(parts, tf.concat([where_true(ids, ids >= 0), rest], axis=1))
+        pieces = self._pieces.lookup(parts.values)
+        rest = cut_rest(tf.where(pieces != "", "", parts.values))
+        return rows_joined(parts, tf.concat([where_true(pieces, pieces != ""), rest], axis=1))
 
 
 def literal(text: str) -> str:
@@ -147,9 +185,10 @@ def _after(steps: list[list[str]], texts: tf.Tensor) -> tf.Tensor:
     return texts
 
 
-def _table(ids: Mapping[str, int], default: int) -> Any:
+def _table(values: Mapping[str, Any], default: int | str) -> Any:
+    dtype = tf.string if isinstance(default, str) else tf.int64
     entries = tf.lookup.KeyValueTensorInitializer(
-        list(ids), list(ids.values()), tf.string, tf.int64
+        list(values), list(values.values()), tf.string, dtype
     )
     return tf.lookup.StaticHashTable(entries, default)
 

@@ -13,6 +13,27 @@ def row_of_each(rows: tf.RaggedTensor) -> tf.Tensor:
     return tf.searchsorted(rows.row_limits(), places, side="right", out_type=places.dtype)
 
 
+def neighbours(rows: tf.RaggedTensor, step: int) -> tf.Tensor:
+    """For each string, the one `step` places later in its row, or an empty one."""
+    own = row_of_each(rows)
+    places = tf.range(tf.size(own)) + step
+    nearest = tf.clip_by_value(places, 0, tf.maximum(tf.size(own) - 1, 0))
+    exists = (places == nearest) & (tf.gather(own, nearest) == own)
+    return tf.where(exists, tf.gather(rows.values, nearest), "")
+
+
+def counted_in_rows(rows: tf.RaggedTensor, wanted: tf.Tensor) -> tf.Tensor:
+    """For each value, how many before it in its row are `wanted`."""
+    before = tf.concat([[0], tf.cumsum(tf.cast(wanted, tf.int32))], axis=0)
+    return before[:-1] - tf.gather(before, tf.gather(rows.row_splits, row_of_each(rows)))
+
+
+def sums(values: tf.Tensor, rows: tf.RaggedTensor) -> tf.Tensor:
+    """Of the values that belong to each of `rows`. A bool counts as a number."""
+    values = tf.cast(values, tf.int32) if values.dtype == tf.bool else values
+    return tf.math.unsorted_segment_sum(values, row_of_each(rows), rows.nrows())
+
+
 def as_texts(rows: tf.RaggedTensor) -> tf.Tensor:
     """Strings `(batch, None)` to `(batch,)`: those of each row, end to end."""
     return tf.strings.unsorted_segment_join(rows.values, row_of_each(rows), rows.nrows())

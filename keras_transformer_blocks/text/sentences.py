@@ -4,8 +4,19 @@ The rules prefer a missed boundary, which costs a translator little, to a false 
 """
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.ragged import as_texts, row_of_each
-from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate
+from keras_transformer_blocks.text.characters import (
+    BLOCK_NAMES,
+    BREAKS,
+    CLOSES,
+    EMOJI,
+    ENTITY,
+    OPENS,
+    PLACEHOLDER,
+    POINT,
+    SURE_STOPS,
+)
+from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
 
 # Those that often stand before a capital or a number, in the main European languages.
 _ABBREVIATIONS = """
@@ -15,24 +26,39 @@ _ABBREVIATIONS = """
     Sgt Sig Sr Sra Srta St Ste Str Tab Tel Vol al approx bspw bzw ca cf dhr eq etc evtl fig ggf
     inkl mevr nr para pp sog usw vgl viz vol vs ул им см стр
 """
-_WIDE_STOPS = "。！？"  # no space follows these
+# Words that are no names, so that with a capital they begin a sentence even after "etc." or "25."
+_FIRST_WORDS = """
+    And But He Her His How However If It She That The Their There These They This We What When Why
+    You Aber Das Der Die Er Es Ich Wir Elle Il Ils Je Mais Nous Pero
+"""
+_SPACE = f"(?:[{SPACE}]|&nbsp;)"
 # French sets its quotation marks, and any language the dash of a dialogue, apart from the words.
 _GAP = r"[ \xA0\x{202F}]"
-_APART = f"(?:[«—–-]{_GAP})?"
-_OPENING = _APART + r"""[\p{Ps}\p{Pi}\p{Pf}"'¿¡]*"""
-_CLOSING = r"""[\p{Pe}\p{Pi}\p{Pf}"']*""" + f"(?:{_GAP}»)?"
-_SPACES = f"[{SPACE}]*"
-_LETTER = f"[^{SPACE}{_WIDE_STOPS}]"
-_WORD = (
-    f"{_LETTER}*[{_WIDE_STOPS}]+[」』）”’]*{_SPACES}"
-    f"|{_APART}{_LETTER}+(?:{_GAP}»(?:[{SPACE}]+|$)|{_SPACES})"
+_BLOCK = f"(?:{BREAKS}|(?i:</?(?:{BLOCK_NAMES})(?:[ /][^<>]*)?>))"
+_NUMBER = r"\[?\d{1,3}\]?"
+_FOOTNOTE = (
+    rf"(?:\[\^?[\w,– ]{{1,20}}\]|[¹²³⁰⁴-⁹†‡]|<sup>{_NUMBER}</sup>|{OPENS}+{_NUMBER}{CLOSES}+)"
 )
-_ENDS_LINE = f"(?s).*[{LINE_BREAK}].*"
-_SURELY_ENDS = f"(?s).*[{_WIDE_STOPS}].*"
-_MAY_END = f".*[.!?…؟।]{_CLOSING}{_SPACES}"
+_CLOSING = rf"""(?:[\p{{Pe}}\p{{Pf}}"'*_]|{ENTITY})"""
+_AFTER = rf"{_FOOTNOTE}|[\t\p{{Zs}}]*(?:{EMOJI}|\[\d{{1,3}}\]|</\w+>|[{CLOSES}{POINT}])"
+_STOP = f"[.!?…{SURE_STOPS}]"
+_END = (
+    rf"(?:[.!?…]+(?:{_CLOSING}|\p{{Pi}}|{_AFTER})*|[{SURE_STOPS}]{_STOP}*(?:{_CLOSING}|{_AFTER})*"
+    f"|[{LINE_BREAK}]|{_BLOCK})(?:{_GAP}»(?:{_SPACE}|$))?(?:{_SPACE}|{_BLOCK})*"
+)
+_OPENING = (
+    rf"""(?:[«—–•-]{_GAP}|[\p{{Ps}}\p{{Pi}}\p{{Pf}}"'¿¡*_`{OPENS}{POINT}]|{ENTITY}|<\w[^<>]*>)*"""
+)
+_BEGINS = rf"{_OPENING}[\p{{Lu}}\p{{Lt}}\p{{Lo}}\pN{PLACEHOLDER}].*"
+_SURELY_BEGINS = rf"{_OPENING}(?:{'|'.join(_FIRST_WORDS.split())})[ ,'’].*"
 # An initial, "e.g.", an ordinal as German writes it, or a word from the list.
-_SHORTENED = rf"{_OPENING}(\pL|(\pL\pL?\.)+\pL|\d\d?|{'|'.join(_ABBREVIATIONS.split())})\.{_SPACES}"
-_BEGINS = rf"(?s){_OPENING}[\p{{Lu}}\p{{Lt}}\p{{Lo}}\pN].*"
+_SHORT = rf"{_OPENING}(?:\pL|(?:\pL\pL?\.)+\pL|\d\d?|{'|'.join(_ABBREVIATIONS.split())})"
+_QUOTING = "(?:と|って|など|[をのがはに]).*"  # Japanese goes on so after a quotation
+
+_EDGE = f"(?:{_SPACE}|{_BLOCK}|{EMOJI}|{POINT})"
+_INLINE = f"[{OPENS}{CLOSES}]"
+_LEAD = f"^(?:{_INLINE}*{_EDGE})+"
+_TRAIL = f"(?:({_STOP}{_CLOSING}*)(?:{_FOOTNOTE}|{_EDGE}|{_INLINE})+|(?:{_EDGE}{_INLINE}*)+)$"
 
 
 def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTensor:
@@ -40,14 +66,33 @@ def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTenso
 
     A row for which `within_lines` is false is split at its line breaks only.
     """
-    words = isolate(texts, _WORD)  # each with the white space after it
-    rows, matches = row_of_each(words), tf.strings.regex_full_match
-    has_capitals = tf.gather(matches(texts, r"(?s).*\p{Lu}.*"), rows)
-    next_begins = tf.roll(matches(words.values, _BEGINS), -1, axis=0) | ~has_capitals
-    ends = matches(words.values, _MAY_END) & ~matches(words.values, _SHORTENED) & next_begins
-    ends = (ends | matches(words.values, _SURELY_ENDS)) & tf.gather(within_lines, rows)
-    ends |= matches(words.values, _ENDS_LINE) | (rows != tf.concat([rows, [-1]], axis=0)[1:])
+    parts = isolate(texts, _END)  # what may end a sentence, and the stretches between
+    rows, own, after = row_of_each(parts), parts.values, neighbours(parts, 1)
+    before = tf.strings.join([neighbours(parts, step) for step in (-3, -2, -1)])
+
+    has_capitals = tf.gather(matches(texts, r".*\p{Lu}.*"), rows)
+    is_short = matches(own, rf"\.[{SPACE}]*") & matches(before, f"(?:.*[{SPACE}])?{_SHORT}")
+    is_short &= ~(matches(after, _SURELY_BEGINS) & matches(before, rf".*[\pL\pN,] {_SHORT}"))
+    may_end = matches(own, f"[.!?…].*{_SPACE}.*") & ~is_short
+    may_end &= matches(after, _BEGINS) | ~has_capitals
+
+    goes_on = matches(after, "[,;:，、；：].*") | matches(own, ".*[」』）]") & matches(
+        after, _QUOTING
+    )
+    goes_on |= (own == "．") & matches(after, r"\pN.*") & matches(before, r".*\pN")
+    ends = may_end | matches(own, f"[{SURE_STOPS}].*") & ~goes_on | matches(own, f".*{_BLOCK}.*")
+    ends &= tf.gather(within_lines, rows)
+    ends |= matches(own, f".*[{LINE_BREAK}{BREAKS}].*") | (after == "")
 
     splits = tf.concat([[0], tf.where(ends)[:, 0] + 1], axis=0)
-    sentences = tf.RaggedTensor.from_row_splits(words.values, splits)
-    return tf.RaggedTensor.from_value_rowids(as_texts(sentences), rows[ends], words.nrows())
+    sentences = tf.RaggedTensor.from_row_splits(own, splits)
+    return tf.RaggedTensor.from_value_rowids(as_texts(sentences), rows[ends], parts.nrows())
+
+
+def with_edges_apart(sentences: tf.Tensor, only_spaces: bool) -> tuple[tf.Tensor, ...]:
+    """What stands before each one's words, those, and what follows: emoji, footnotes and tags."""
+    rest = without(sentences, f"^[{SPACE}]+" if only_spaces else _LEAD)
+    cores = tf.strings.regex_replace(rest, f"()[{SPACE}]+$" if only_spaces else _TRAIL, r"\1")
+    whole, inner, size = map(tf.strings.length, (sentences, rest, cores))
+    leads = tf.strings.substr(sentences, 0 * whole, whole - inner)
+    return leads, cores, tf.strings.substr(rest, size, inner - size)

@@ -1,5 +1,6 @@
 """Python text to TensorFlow strings, and small operations on those."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,34 @@ def repair_utf8(texts: tf.Tensor) -> tf.Tensor:
 
 def stripped(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(texts, f"^[{SPACE}]+|[{SPACE}]+$", "")
+
+
+def matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+    """Whether each does as a whole. A dot also matches a line break."""
+    return tf.strings.regex_full_match(texts, f"(?s){pattern}")
+
+
+def without(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+    return tf.strings.regex_replace(texts, pattern, "")
+
+
+class StringMap:
+    """A search among sorted hashes. As constants, they need no place among an export's tables."""
+
+    def __init__(self, entries: Mapping[str, str]) -> None:
+        keys, values = (as_strings(["", *each]) for each in (entries, entries.values()))
+        order = tf.argsort(_hashes(keys))
+        self._keys, self._values = tf.gather(keys, order), tf.gather(values, order)
+
+    def __call__(self, texts: tf.Tensor) -> tf.Tensor:
+        """The value of each of `(count,)`, or an empty string."""
+        places = tf.searchsorted(_hashes(self._keys)[:-1], _hashes(texts))
+        is_key = tf.gather(self._keys, places) == texts
+        return tf.where(is_key, tf.gather(self._values, places), "")
+
+
+def _hashes(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(texts, 2**62)
 
 
 def isolate(texts: tf.Tensor, pattern: str) -> tf.RaggedTensor:

@@ -19,6 +19,7 @@ _VALIDATION = {
     "val_perplexity": "perplexity {:.2f}",
     "val_accuracy": "accuracy {:.1%}",
     "val_f1": "F1 {:.1%}",
+    "val_bleu": "BLEU {:.1f}",
 }
 
 

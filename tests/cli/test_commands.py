@@ -114,7 +114,7 @@ def test_predict_writes_one_line_for_each_line(saved):
 
 
 def test_a_line_break_in_a_translation_stays_on_its_line(saved, monkeypatch, capsys):
-    monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda self, lines: ["one\ntwo"])
+    monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda self, documents: [["one\ntwo"]])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"text\n")))
     assert call("predict run") == 0 and capsys.readouterr().out == "one two\n"
 

@@ -32,6 +32,8 @@ ATTRIBUTES = {
         "prefix",
         "trained_length",
         "default_options",
+        "context",
+        "corpus_profile",
     ),
 }
 _OUR_OVERRIDES = ("call", "compile", "export")  # of Keras's methods, with arguments of their own

@@ -3,11 +3,13 @@
 As in the server, XLA is off, this package is never imported, and the graph runs in a Session.
 The input is JSON: for each export's path, a list of `[signature, {input: rows}]`. The output has
 `{output: rows}` in place of each. A lone surrogate in the input is a byte that is not UTF-8.
+With `--timed`, each reply comes in a list with its seconds.
 """
 
 import ctypes
 import json
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +38,12 @@ def answer(session, signature, inputs):
 def answer_all(folder, requests):
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         signatures = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def
-        return [answer(session, signatures[name], rows) for name, rows in requests]
+        replies = []
+        for name, rows in requests:
+            start = time.perf_counter()
+            reply = answer(session, signatures[name], rows)
+            replies.append([reply, time.perf_counter() - start] if "--timed" in sys.argv else reply)
+        return replies
 
 
 def main():

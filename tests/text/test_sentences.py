@@ -1,4 +1,5 @@
 import pytest
+import regex
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,10 +26,30 @@ def split(texts):
         "東京です。|「はい。」|そうですか？",
         "« Bonjour. » |Il part. |« Oui ! » |- Yes. |- Never. |»Gut«, sagte er.",
         "a dog runs . |a cat sits .",
+        "It is late. 🌊 |It is cold! 👩‍🚀🇩🇪 |We go.",
+        "It is late.[1] |We go.[2][note 3] |They stay.² |It ends.<sup>4</sup> |Yes.",
+        "<p>|It is late.</p> <p>|We go.</p><p>|They stay.",
+        "It is <b>late.</b> |<i>We</i> go. |**We** go. |_It is late._ |&quot;Go.&quot;&nbsp;|Now.",
+        "Ուշ է։ |Մենք գնում ենք։",
+        "دیر ہو گئی۔ |ہم جاتے ہیں۔",
+        "ሰላም ነው። |እንሂድ።",
+        "နောက်ကျပြီ။|သွားမယ်။",
+        "देर हो गई॥ |हम जाते हैं। |ठीक",
+        "値は３．５です．|次です．",
+        "彼は「行きます。」と言った。|次です。",
+        "He paid 3.50. |Smith is 25. |He took plan B. |It has pens etc. |They left.",
+        "1. The first step",
     ],
 )
 def test_boundaries(marked):
     assert split([marked.replace("|", "")]) == [marked.split("|")]
+
+
+def test_every_terminator_of_unicode_ends_a_sentence():
+    stops = regex.findall(r"[^\P{Sentence_Terminal}\u2024]", "".join(map(chr, range(0x20000))))
+    assert len(stops) > 150
+    texts = [f"It is late{stop} We go" for stop in stops]
+    assert split(texts) == [[f"It is late{stop} ", "We go"] for stop in stops]
 
 
 @given(

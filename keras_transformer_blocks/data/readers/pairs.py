@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, overload
 
+from keras_transformer_blocks.data.documents import END
 from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.languages import language_of, matching
 from keras_transformer_blocks.data.readers.po import po_entries
+from keras_transformer_blocks.data.readers.quality import with_report
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.data.readers.table import table_entries
@@ -33,6 +35,7 @@ def read_pairs(
     delimiter: str | None = ...,
     encoding: str | None = ...,
     stream: Literal[False] = ...,
+    documents: bool = ...,
 ) -> list[Pair]: ...
 @overload
 def read_pairs(
@@ -42,6 +45,7 @@ def read_pairs(
     delimiter: str | None = ...,
     encoding: str | None = ...,
     stream: bool,
+    documents: bool = ...,
 ) -> list[Pair] | Spool[Pair]: ...
 def read_pairs(
     *paths: str | os.PathLike[str],
@@ -50,8 +54,12 @@ def read_pairs(
     delimiter: str | None = None,
     encoding: str | None = None,
     stream: bool = False,
+    documents: bool = False,
 ) -> Any:
-    """Read a list of `(source, target)`, plain or compressed. A warning counts broken pairs.
+    """Read a list of `(source, target)`, plain or compressed.
+
+    A warning counts the broken pairs, which are left out. Another counts duplicates, copies and
+    pairs of badly mismatched lengths, which are kept.
 
     Args:
         *paths: Two files, whose lines with the same number translate each other. Or one TMX,
@@ -64,12 +72,28 @@ def read_pairs(
         encoding: Of every file. By default as its bytes show.
         stream: Keep the examples in a temporary file, for a corpus too large for memory. The
             result has a length, and can be iterated over any number of times.
+        documents: Put the blank pair `("", "")` at the end of each document, for `context`. A
+            blank line or a broken pair ends one.
 
     Example:
         >>> _ = Path("pairs.tsv").write_text("en\\tde\\nA dog.\\tEin Hund.\\n")
         >>> ktb.data.read_pairs("pairs.tsv", languages=("de", "en"))
         [('Ein Hund.', 'A dog.')]
     """
+    entries, skips = pair_entries(paths, columns, languages, delimiter, encoding)
+    entries = with_report(entries, skips.name, skips.unit)
+    if documents:
+        return collected(_with_ends(entries, skips), stream)
+    return collected((entry.cells for entry in entries), stream)
+
+
+def pair_entries(
+    paths: Sequence[str | os.PathLike[str]],
+    columns: Sequence[str] | None = None,
+    languages: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+) -> tuple[Iterator[Entry], Skips]:
     wanted = Columns(_NAMES, columns, languages, has_languages=True)
     sources = _by_language([Source.of_path(path) for path in paths], languages)
     files = [DataFile(source, encoding) for source in sources]
@@ -91,7 +115,18 @@ def read_pairs(
         entries = _aligned(files[0].text, files[1].text)
     else:
         entries = _MEMORIES[files[0].format](files[0].text, languages, skips)
-    return collected((entry.cells for entry in skips.complete(entries, _NAMES)), stream)
+        skips.has_blank_lines = False
+    return skips.complete(entries, _NAMES), skips
+
+
+def _with_ends(entries: Iterator[Entry], skips: Skips) -> Iterator[Any]:
+    following = None
+    for line, pair in entries:
+        if skips.has_blank_lines and following is not None and line > following:
+            yield END
+        following = line + 1 + "".join(pair).count("\n") * (skips.unit == "line")
+        yield pair
+    yield END
 
 
 def _by_language(given: list[Source], languages: Sequence[str] | None) -> list[Source]:

@@ -15,7 +15,8 @@ class Entry(NamedTuple):
 
 class Skips:
     def __init__(self, name: str, unit: str = "line") -> None:
-        self._name, self._unit = name, unit
+        self.name, self.unit = name, unit
+        self.has_blank_lines = True  # so that a gap between two entries means something
         self._counts: collections.Counter[str] = collections.Counter()
         self._first_lines: dict[str, int] = {}
 
@@ -35,12 +36,12 @@ class Skips:
                     f"without a {names[list(map(bool, entry.cells)).index(False)]}", entry.line
                 )
         reasons = ", ".join(
-            f"{count:,} {reason} (first at {self._unit} {self._first_lines[reason]})"
+            f"{count:,} {reason} (first at {self.unit} {self._first_lines[reason]})"
             for reason, count in self._counts.items()
         )
         if not kept and reasons:
-            raise UsageError(f"There is no complete example in {self._name}: {reasons}.")
+            raise UsageError(f"There is no complete example in {self.name}: {reasons}.")
         if not kept:
-            raise UsageError(f"There is no text in {self._name}.")
+            raise UsageError(f"There is no text in {self.name}.")
         if reasons:
-            warnings.warn(f"{self._name}: read {kept:,} and skipped {reasons}.", stacklevel=2)
+            warnings.warn(f"{self.name}: read {kept:,} and skipped {reasons}.", stacklevel=2)

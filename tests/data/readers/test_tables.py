@@ -48,6 +48,7 @@ def test_a_spreadsheets_quotes_are_removed(tmp_path, quoting, name, delimiter, p
         [("German", "Deutsch"), ("no", "no")],
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*1 copy of its source")
 def test_a_sentences_own_quotes_stay(tmp_path, pairs):
     assert read(tmp_path, "a.tsv", "\n".join(map("\t".join, pairs))) == pairs
 

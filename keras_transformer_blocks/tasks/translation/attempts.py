@@ -1,0 +1,205 @@
+"""One attempt at some sentences: search, restore what the model did not see, and judge."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import regex
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.serving.requests import finite
+from keras_transformer_blocks.tasks.translation import results
+from keras_transformer_blocks.tasks.translation.context import Previous, as_sentences
+from keras_transformer_blocks.tasks.translation.engine import Engine, Found
+from keras_transformer_blocks.tasks.translation.likelihood import likelihood
+from keras_transformer_blocks.tasks.translation.paragraphs import Sentences
+from keras_transformer_blocks.tasks.translation.profile import SLACK
+from keras_transformer_blocks.tasks.translation.results import NO_SCORE, Results
+from keras_transformer_blocks.tasks.translation.waves import Attempt
+from keras_transformer_blocks.text import entities
+from keras_transformer_blocks.text.characters import EMOJI, INVISIBLE, SIGNS
+from keras_transformer_blocks.text.draft import for_each
+from keras_transformer_blocks.text.imported import ImportedTokenizer, literal
+from keras_transformer_blocks.text.marked import TERM, as_parts
+from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
+from keras_transformer_blocks.text.restoring import Restored, restored
+from keras_transformer_blocks.text.strings import matches, stripped, without
+from keras_transformer_blocks.text.terms import Glossary
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.text.unknown import carried_over
+
+MOST_MARKS = 200  # and terms, in one sentence
+# With context, an output outside these multiples of the usual length has mostly skipped its
+# sentence, or begun with the rest of the one before.
+_LENGTHS_IN_CONTEXT = (0.7, 1.7)
+_GOES_ON = "[.,;:!?].*"
+
+
+class Attempts:
+    """For the sentences of one request. Of the search's `options`, a tensor is by row."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        sentences: Sentences,
+        glossary: Glossary | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._engine, self._sentences, self._options = engine, sentences, options
+        self._has_terms, self._rows = glossary is not None, row_of_each(sentences.rows)
+        cores = sentences.rows.values
+        self._marked = None
+        sources = self._switched = cores
+        self._marks = self._terms = tf.zeros_like(cores, tf.int32)
+        if sentences.marks is not None or glossary is not None:
+            rows, parts = self._marked = as_parts(cores, sentences.marks, glossary)
+            sources, self._switched = (as_texts(rows.with_values(each)) for each in parts[1:3])
+            self._marks, self._terms = (
+                sums(parts.kinds != "", rows),
+                sums(parts.kinds == TERM, rows),
+            )
+
+        visible = cores if sentences.marks is None else entities.decoded(cores)
+        symbols = _known_symbols(engine.tokenizer) if engine.profile.symbols else ""
+        has_words = matches(without(visible, f"{EMOJI}|[{INVISIBLE}{SIGNS}]"), r".*\pL.*")
+        has_words |= matches(visible, f".*[{symbols}].*") if symbols else False
+        is_too_much = has_words & (self._marks > MOST_MARKS)
+        self.sources = tf.where(has_words & ~is_too_much, stripped(sources), "")
+        reasons = tf.where(is_too_much, results.TOO_MUCH_MARKUP, 0)
+        self.start = Results.unchanged(sentences.originals, options["n_best"], reasons)
+
+    def __call__(self, batch: tf.Tensor, previous: Previous | None, switched: tf.Tensor) -> Attempt:
+        engine, rows = self._engine, tf.gather(self._rows, batch)
+        own = {
+            name: tf.gather(v, rows) if tf.is_tensor(v) else v for name, v in self._options.items()
+        }
+        tags, plain = tf.gather(self._sentences.tags, batch), tf.gather(self.sources, batch)
+        sources = tf.where(switched, stripped(tf.gather(self._switched, batch)), plain)
+        counts = tf.gather(lengths_of(self._sentences.rows), rows)
+        found = engine.search(tags, sources, previous, counts, **own)
+
+        texts, is_lost = self._texts(sources, found)
+        if previous is not None and not engine.knows_context:
+            texts = tf.where(found.had_context[:, None], as_sentences(texts, sources), texts)
+        ratios = self._length_ratios(found)
+        truncated = found.outputs["truncated"][:, 0]
+        strayed = found.had_context & (truncated | self._strayed(sources, texts[:, 0], ratios))
+        reason = self._reasons(sources, texts[:, 0], is_lost, ratios)
+
+        final = Restored(texts, texts, tf.zeros_like(texts, tf.bool))
+        if self._marked is not None:
+            final = self._restored(batch, switched, found, final)
+        merit = tf.where(strayed, NO_SCORE, self._merits(tags + plain, previous, final, switched))
+        new = Results(
+            tf.ensure_shape(final.text, [None, own["n_best"]]),
+            finite(found.outputs["ranking_scores"]),
+            final.plain[:, 0],
+            finite(found.outputs["log_probabilities"][:, 0]),
+            tf.where(truncated | found.was_cut, results.CUT, reason),
+        )
+        return Attempt(new, merit, strayed, final.lacked_term[:, 0])
+
+    def _texts(self, sources: tf.Tensor, found: Found) -> tuple[tf.Tensor, tf.Tensor]:
+        """(sentences, candidates), and whether the best lost a character of its source."""
+        (tokenizer, target_tokenizer), ids = self._engine.tokenizers, found.outputs["ids"]
+        texts = target_tokenizer.detokenize(ids)
+        texts = tf.where(found.had_context[:, None], stripped(texts), texts)
+        is_lost = tf.zeros_like(texts, tf.bool)
+        if not (isinstance(tokenizer, ImportedTokenizer) and tokenizer.can_grow):
+            return texts, is_lost[:, 0]
+
+        def carry(row: tf.Tensor, column: tf.Tensor) -> Any:
+            return carried_over(tokenizer, sources[row], target_tokenizer, ids[row, column])
+
+        has_unknown = sums(found.source_ids.values == tokenizer.unknown_id, found.source_ids) > 0
+        texts, is_lost = _replaced((texts, is_lost), has_unknown, carry)
+        return texts, is_lost[:, 0]
+
+    def _length_ratios(self, found: Found) -> tf.Tensor:
+        with tf.init_scope():
+            (prefix,) = self._engine.tokenizer.encode([self._engine.prefix.strip()])
+        read = tf.maximum(lengths_of(found.source_ids) - len(prefix), 1) + SLACK
+        return tf.cast((found.outputs["lengths"][:, 0] + SLACK) / read, tf.float32)
+
+    def _strayed(self, sources: tf.Tensor, texts: tf.Tensor, ratios: tf.Tensor) -> tf.Tensor:
+        usual = (self._engine.profile.length_ratios or (1, 1))[1]
+        lowest, highest = (usual * each for each in _LENGTHS_IN_CONTEXT)
+        goes_on = matches(texts, _GOES_ON) & ~matches(sources, _GOES_ON)
+        return (ratios < lowest) | (ratios > highest) | goes_on | (texts == "")
+
+    def _reasons(
+        self, sources: tf.Tensor, texts: tf.Tensor, is_lost: tf.Tensor, ratios: tf.Tensor
+    ) -> tf.Tensor:
+        is_unknown = is_lost | matches(texts, ".*\ufffd.*") & ~matches(sources, ".*\ufffd.*")
+        lowest, _, highest = self._engine.profile.length_ratios or (0, 0, float("inf"))
+        reasons = tf.where(is_unknown, results.UNKNOWN, 0)
+        reasons = tf.where(ratios > highest, results.TOO_LONG, reasons)
+        return tf.where((ratios < lowest) | (texts == ""), results.TOO_SHORT, reasons)
+
+    def _restored(
+        self, batch: tf.Tensor, switched: tf.Tensor, found: Found, plain: Restored
+    ) -> Restored:
+        assert self._marked is not None
+        (rows, parts), sentences = self._marked, self._sentences
+        has_markup = sentences.marks is not None
+
+        def restore(row: tf.Tensor, column: tf.Tensor) -> Restored:
+            index, length = batch[row], found.outputs["lengths"][row, column]
+            first, last = rows.row_splits[index], rows.row_splits[index + 1]
+            own = tf.nest.map_structure(lambda each: each[first:last], parts)
+            ids = found.outputs["ids"][row, column, :length]
+            attention = self._engine.attention(sentences.tags[index], found.source_ids[row], ids)
+            read = tf.where(switched[row], own.switched, own.read)
+            marked = sentences.rows.values[index] if has_markup else None
+            return restored(plain.plain[row, column], own, read, attention, marked)
+
+        is_wanted = tf.gather(self._marks, batch) > 0
+        if has_markup:  # to be escaped, or to lose a stand-in that came from the context
+            is_wanted |= tf.reduce_any(matches(plain.text, r""".*(?:[&<>]|X\d).*"""), axis=1)
+            is_wanted |= matches(tf.gather(sentences.rows.values, batch), ".*&.*")
+        return _replaced(plain, is_wanted, restore)
+
+    def _merits(
+        self, sources: tf.Tensor, previous: Previous | None, final: Restored, switched: tf.Tensor
+    ) -> tf.Tensor:
+        """Where a term needs two attempts, how well each translates the source as it was given."""
+        merits = tf.zeros_like(sources, tf.float32)
+        if not self._has_terms:
+            return merits
+        rivals = tf.where(switched | final.lacked_term[:, 0])
+
+        def scored() -> tf.Tensor:
+            given = [sources, final.plain[:, 0], *([] if previous is None else [previous])]
+            own = tf.nest.map_structure(lambda each: tf.gather_nd(each, rivals), given)
+            found = likelihood(self._engine, *own)
+            means = found.score / tf.cast(found.lengths, tf.float32)
+            return tf.tensor_scatter_nd_update(merits, rivals, means)
+
+        return tf.cond(tf.size(rivals) > 0, scored, lambda: merits)
+
+
+def _replaced(values: Any, is_wanted: tf.Tensor, function: Any) -> Any:
+    """A nest of (sentences, candidates), with `function(row, column)` in the wanted rows."""
+    places = tf.where(is_wanted[:, None] & tf.ones_like(values[0], tf.bool))
+
+    def replace(index: tf.Tensor, values: Any) -> Any:
+        place = tf.cast(places[index], tf.int32)
+        return tf.nest.map_structure(
+            lambda old, new: tf.tensor_scatter_nd_update(old, [place], [new]),
+            values,
+            function(place[0], place[1]),
+        )
+
+    return for_each(tf.range(tf.shape(places)[0]), replace, values)
+
+
+def _known_symbols(tokenizer: Tokenizer) -> str:
+    """For a class in a pattern. A trained tokenizer has each byte, and again those that it saw."""
+    counts = collections.Counter(each.strip() for each in tokenizer.piece_bytes.all)
+    seen = (
+        piece.decode(errors="replace")
+        for piece, count in counts.items()
+        if count > 1 or len(piece) > 1 or not tokenizer.is_trained_here
+    )
+    unwanted = r"[\p{L}\p{Z}\p{C}\p{M}\p{Default_Ignorable_Code_Point}\ufffd]"
+    return literal("".join(sorted(set(regex.sub(unwanted, "", "".join(seen))))))

@@ -1,0 +1,84 @@
+"""A Python caller's texts and documents, on their way to tensors and back."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.errors import invalid, spelled
+from keras_transformer_blocks.tasks import inputs, prediction
+from keras_transformer_blocks.tasks.translation import results
+from keras_transformer_blocks.tasks.translation.attempts import MOST_MARKS
+from keras_transformer_blocks.tasks.translation.windows import MOST_CONTEXT
+from keras_transformer_blocks.text.strings import as_strings
+
+_AT_ONCE = 500_000  # characters, unless one document has more
+
+
+class Lines:
+    """A text is a document. So is a list of lines, up to each blank one."""
+
+    def __init__(self, texts: Iterable[Any]) -> None:
+        given = list(inputs.several(texts))
+        self._sizes = [len(each) if isinstance(each, list) else None for each in given]
+        self.texts: list[str] = []
+        begins: list[bool] = []
+        for row, each in enumerate(given):
+            lines = [
+                inputs.as_text(line, row) for line in (each if isinstance(each, list) else [each])
+            ]
+            self.texts += lines
+            begins += [not before.strip() for before in ("", *lines)][:-1]
+        self._documents = list(itertools.accumulate(map(int, begins)))
+
+    def grouped(self, values: Iterable[Any]) -> list[Any]:
+        rest = iter(values)
+        return [next(rest) if n is None else list(itertools.islice(rest, n)) for n in self._sizes]
+
+    def translated(
+        self, run: Callable[[tf.Tensor, tf.Tensor], Mapping[str, tf.Tensor]], context: int
+    ) -> list[dict[str, Any]]:
+        """`run(texts, documents)` gets many at a time, to make its own batches of."""
+        rows: list[dict[str, Any]] = []
+        size, numbers = 0, [*self._documents, None]
+        for end, text in enumerate(self.texts, 1):
+            size += len(text) + 1
+            may_cut = not context or numbers[end] != numbers[end - 1]
+            if (size >= _AT_ONCE and may_cut) or end == len(self.texts):
+                part, size = slice(len(rows), end), 0
+                rows += prediction.as_dicts(
+                    run(as_strings(self.texts[part]), tf.constant(numbers[part]))
+                )
+        for row in filter(lambda row: "scores" in row, rows):
+            count = 1 + sum(score > results.NO_SCORE for score in row["scores"][1:])
+            row.update(candidates=row["candidates"][:count], scores=row["scores"][:count])
+        return rows
+
+
+def warn_of_suspects(texts: Sequence[str], reasons: Sequence[int]) -> None:
+    causes = {
+        results.UNKNOWN: "they have unknown characters, which the model cannot read or write. "
+        f"U+FFFD stands for one that it cannot write. {spelled('markup')} keeps tags and emoji, "
+        "and fine-tuning adds characters.",
+        results.TOO_LONG: "a translation is far too long for its source, and may be invented.",
+        results.TOO_SHORT: "a translation is far too short for its source, and may lack a part.",
+        results.TOO_MUCH_MARKUP: f"a sentence has over {MOST_MARKS} tags, placeholders and terms, "
+        "and is left as it was.",
+    }
+    for reason, cause in causes.items():
+        prediction.warn_of_rows(texts, [each == reason for each in reasons], "are flagged", cause)
+
+
+def as_columns(previous: Iterable[Any], count: int) -> list[list[str]]:
+    """A source and a target column for each place, the latest last. Blanks fill shorter lists."""
+    rows = list(previous)
+    if len(rows) != count:
+        raise invalid("previous", f"needs a list for each of the {count} pairs; got {len(rows)}.")
+    for row in rows:
+        if not isinstance(row, list | tuple) or any(isinstance(each, str | bytes) for each in row):
+            raise invalid("previous", f"needs a list of pairs for each pair; got {row!r:.60}.")
+    width = max(map(len, rows), default=0)
+    if width > MOST_CONTEXT:
+        raise invalid("previous", f"may have at most {MOST_CONTEXT} pairs for each; got {width}.")
+    padded = [[("", "")] * (width - len(row)) + list(inputs.text_pairs(row)) for row in rows]
+    return [[row[place][side] for row in padded] for place in range(width) for side in (0, 1)]

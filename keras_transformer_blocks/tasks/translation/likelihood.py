@@ -1,0 +1,54 @@
+"""The probability that a translator gives a target."""
+
+from typing import Any, NamedTuple
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.serving.requests import finite
+from keras_transformer_blocks.tasks import bridge
+from keras_transformer_blocks.tasks.translation import context
+from keras_transformer_blocks.tasks.translation.engine import Engine
+from keras_transformer_blocks.tasks.translation.paragraphs import LANGUAGE_TAG
+from keras_transformer_blocks.text.framing import tokenize_sentences
+from keras_transformer_blocks.text.ragged import lengths_of
+from keras_transformer_blocks.text.strings import repair_utf8, stripped, without
+
+
+class Likelihood(NamedTuple):
+    score: tf.Tensor
+    lengths: tf.Tensor  # the tokens that it counts
+    truncated: tf.Tensor
+
+
+def likelihood(
+    engine: Engine, source: tf.Tensor, target: tf.Tensor, previous: context.Previous | None = None
+) -> Likelihood:
+    model, tokenizer = engine.model, engine.target_tokenizer
+    source_ids, source_was_cut = engine.source_ids(source)
+    # Long enough for whatever `predict` writes by default.
+    longest = backbone_of(model).default_limits(engine.max_length)
+    longest = min(longest, backbone_of(model).tokens.position_limit or longest)
+    labels, target_was_cut = tokenize_sentences(tokenizer, target, longest)
+    blank = source_ids.row_lengths() + labels.row_lengths() == 2 * engine.tokenizer.frame_size
+
+    skipped: Any = 0 * lengths_of(labels)
+    if previous is not None:
+        rooms = (engine.max_length - lengths_of(source_ids), longest - lengths_of(labels))
+        sources = without(repair_utf8(previous.sources), f"^{LANGUAGE_TAG}")
+        previous = context.Previous(sources, repair_utf8(previous.targets))
+        earlier, before = context.joined(previous, engine.tokenizers, rooms)
+        pattern, source = f"(?s)^({LANGUAGE_TAG})?(.*)", stripped(repair_utf8(source))
+        tags, rest = (tf.strings.regex_replace(source, pattern, part) for part in (r"\1", r"\2"))
+        source_ids, _ = engine.source_ids(tags + earlier + rest)
+        labels, _ = tokenize_sentences(tokenizer, before + stripped(repair_utf8(target)), longest)
+        written = context.written_ids(tokenizer, before, tokenizer.ids_before)
+        skipped = tf.where(before == "", 0, lengths_of(written))
+
+    starts = tf.fill([labels.nrows(), 1], model.start_id)
+    target_ids = tf.concat([starts, labels[:, :-1]], axis=1)
+    pair = (source_ids.to_tensor(model.padding_id), target_ids.to_tensor(model.padding_id))
+    losses, _ = bridge.losses(model, pair, labels.to_tensor(model.padding_id))
+    columns = tf.range(tf.shape(losses)[1])
+    counts = (skipped[:, None] <= columns) & (columns < lengths_of(labels)[:, None])
+    totals = tf.where(blank, 0.0, finite(-tf.reduce_sum(tf.where(counts, losses, 0.0), axis=1)))
+    return Likelihood(totals, lengths_of(labels) - skipped, source_was_cut | target_was_cut)

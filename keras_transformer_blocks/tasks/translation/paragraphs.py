@@ -1,0 +1,113 @@
+"""From a translator's rows to their sentences, and from the sentences' results back to rows."""
+
+from typing import NamedTuple
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.serving.requests import finite
+from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.tasks.translation.results import CUT, NO_SCORE, Results
+from keras_transformer_blocks.text import markup
+from keras_transformer_blocks.text.characters import SURE_STOPS
+from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each, sums, where_true
+from keras_transformer_blocks.text.sentences import split_sentences, with_edges_apart
+from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, stripped, without
+
+# Of one row, which must not hold up a shared batch without end.
+MOST_SENTENCES, MOST_BYTES = 1000, 500_000
+LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
+_NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
+
+
+class Sentences(NamedTuple):
+    """Those of all rows, in their order. The fields from `tags` on have one value for each."""
+
+    rows: tf.RaggedTensor  # the words of each, with a sign for each mark
+    is_part: tf.Tensor  # for each row, whether it is past a limit
+    marks: tuple[tf.Tensor, markup.Marks] | None  # the first that each has, and all
+    tags: tf.Tensor  # of its language
+    leads: tf.Tensor  # what stands before its words, as it was given
+    originals: tf.Tensor
+    trails: tf.Tensor
+
+
+def sentences_in(
+    texts: tf.Tensor, within_lines: "tf.Tensor | None", has_markup: bool, keeps_symbols: bool
+) -> Sentences:
+    """Rows that are not split `within_lines` are at their line breaks. With None, no row is.
+
+    With `keeps_symbols`, emoji and footnote marks at a sentence's ends count among its words.
+    """
+    is_part = tf.strings.length(texts) > MOST_BYTES
+    texts = repair_utf8(tf.strings.substr(texts, 0, MOST_BYTES))
+    if not has_markup:
+        texts = stripped(texts) if within_lines is None else without(texts, _NEEDLESS_SPACE)
+    tags = tf.strings.regex_replace(texts, f"(?s)^({LANGUAGE_TAG})?.*", r"\1")
+    texts = without(texts, f"^{LANGUAGE_TAG}")
+    texts, marks = markup.masked(texts) if has_markup else (texts, None)
+    if within_lines is None:
+        found = where_true(texts, texts != "")
+    else:
+        found = split_sentences(texts, within_lines)
+
+    kept = found[:, :MOST_SENTENCES]
+    leads, cores, trails = with_edges_apart(kept.values, keeps_symbols and not has_markup)
+    originals, own_marks = cores, None
+    if marks is not None:
+        firsts = tf.cumsum(markup.count_marks(found.values), exclusive=True)
+        firsts = found.with_values(firsts)[:, :MOST_SENTENCES].values
+        inner = firsts + markup.count_marks(leads)
+        places = zip(
+            (leads, cores, trails), (firsts, inner, inner + markup.count_marks(cores)), strict=True
+        )
+        leads, originals, trails = (markup.unmasked(*each, marks) for each in places)
+        own_marks = (inner, marks)
+    is_part |= found.row_lengths() > MOST_SENTENCES
+    tags = tf.gather(tags, row_of_each(kept))
+    return Sentences(kept.with_values(cores), is_part, own_marks, tags, leads, originals, trails)
+
+
+def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> Outputs:
+    rows = sentences.rows
+    # Where the source needs no space between two sentences, the target may.
+    is_tight = (sentences.trails == "") & (rows.values != "") & (neighbours(rows, 1) != "")
+    is_tight &= neighbours(rows.with_values(sentences.leads), 1) == ""
+    is_tight &= ~matches(results.texts[:, 0], rf".*[{SURE_STOPS}]\p{{Pe}}*")
+    trails = tf.where(is_tight, " ", sentences.trails)
+    texts = sentences.leads[:, None] + results.texts + trails[:, None]
+
+    worst = tf.math.unsorted_segment_max(results.reason, row_of_each(rows), rows.nrows())
+    worst = tf.where(sentences.is_part, CUT, tf.maximum(worst, 0))
+    outputs = {
+        "text": as_texts(rows.with_values(texts[:, 0])),
+        "score": finite(sums(results.score, rows)),
+        "truncated": worst > 0,
+        "reason": worst,
+    }
+    return outputs if n_best is None else outputs | _best(rows, texts, results.scores, n_best)
+
+
+def _best(rows: tf.RaggedTensor, texts: tf.Tensor, scores: tf.Tensor, count: int) -> Outputs:
+    """After a row's best come those that differ from it in one sentence, by what that costs."""
+    width, own = texts.shape[1], row_of_each(rows)
+    earlier = tf.range(width) < tf.range(width)[:, None]
+    repeats = tf.reduce_any((texts[:, :, None] == texts[:, None]) & earlier, axis=2)
+    is_other = (tf.range(width) > 0) & ~repeats & (scores > NO_SCORE)
+    changes = tf.where(is_other, scores - scores[:, :1], NO_SCORE)
+    by_row = tf.RaggedTensor.from_row_splits(tf.reshape(changes, [-1]), rows.row_splits * width)
+    by_row = tf.pad(by_row.to_tensor(NO_SCORE), [[0, 0], [0, count]], constant_values=NO_SCORE)
+    changes, places = tf.math.top_k(by_row, count - 1)
+
+    numbers = tf.range(tf.size(own)) - tf.cast(tf.gather(rows.row_splits, own), tf.int32)
+    places = tf.gather(places, own)
+    choices = tf.pad(
+        tf.where(places // width == numbers[:, None], places % width, 0), [[0, 0], [1, 0]]
+    )
+    chosen = tf.gather(texts, choices, batch_dims=1)
+    candidates = tf.strings.unsorted_segment_join(chosen, own, rows.nrows())
+    changes = tf.pad(changes, [[0, 0], [1, 0]])
+    totals = finite(sums(scores[:, 0], rows)[:, None] + changes)
+    exists = tf.ensure_shape(changes > NO_SCORE, [None, count])
+    return {
+        "candidates": tf.where(exists, candidates, ""),
+        "scores": tf.where(exists, totals, NO_SCORE),
+    }

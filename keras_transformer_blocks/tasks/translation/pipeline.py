@@ -1,0 +1,52 @@
+"""A translator's rows from start to end. Python, the commands and the export all run this."""
+
+from typing import Any
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.serving.requests import rows_at_once
+from keras_transformer_blocks.tasks.task import Outputs
+from keras_transformer_blocks.tasks.translation import paragraphs
+from keras_transformer_blocks.tasks.translation.attempts import Attempts
+from keras_transformer_blocks.tasks.translation.engine import Engine
+from keras_transformer_blocks.tasks.translation.waves import in_waves
+from keras_transformer_blocks.text.framing import tokenize_sentences
+from keras_transformer_blocks.text.ragged import row_of_each
+from keras_transformer_blocks.text.terms import Glossary
+
+
+def translate(
+    engine: Engine,
+    texts: tf.Tensor,
+    *,
+    split_sentences: str,
+    context: int,
+    markup: bool,
+    glossary: Glossary | None,
+    n_best: int | None,
+    documents: "tf.Tensor | None" = None,
+    **search: Any,
+) -> Outputs:
+    """Python gives `documents`, in which rows of one have the same number, and gets each `reason`.
+
+    In an export each row is a document.
+    """
+    within_lines = _rows_to_split(engine, texts, split_sentences)
+    keeps_symbols = engine.profile.symbols or within_lines is None
+    sentences = paragraphs.sentences_in(texts, within_lines, markup, keeps_symbols)
+
+    beams, rows = search.get("beams", 1), row_of_each(sentences.rows)
+    attempts = Attempts(engine, sentences, glossary, {**search, "n_best": min(n_best or 1, beams)})
+    own = rows if documents is None else tf.gather(documents, rows)
+    results = in_waves(
+        attempts, attempts.start, attempts.sources, own, context, rows_at_once(beams)
+    )
+    outputs = paragraphs.as_rows(sentences, results, n_best)
+    return {name: v for name, v in outputs.items() if name != "reason" or documents is not None}
+
+
+def _rows_to_split(engine: Engine, texts: tf.Tensor, choice: str) -> "tf.Tensor | None":
+    if choice == "never" or (choice == "auto" and engine.profile.summarizes):
+        return None
+    if choice == "auto" and engine.profile.paragraphs:
+        return tokenize_sentences(engine.tokenizer, texts, engine.trained_length, engine.prefix)[1]
+    return tf.ones_like(texts, tf.bool)

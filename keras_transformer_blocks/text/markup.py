@@ -1,0 +1,126 @@
+"""Finding tags, placeholders, addresses and emoji, each of which leaves one sign in its text."""
+
+from typing import NamedTuple
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.text import entities
+from keras_transformer_blocks.text.characters import (
+    BLOCK_NAMES,
+    BREAKS,
+    CLOSES,
+    EMOJI,
+    ENTITY,
+    OPENS,
+    PLACEHOLDER,
+    POINT,
+    SIGNS,
+    STAND_IN,
+)
+from keras_transformer_blocks.text.ragged import as_texts, counted_in_rows, neighbours, row_of_each
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches
+
+_NAME = r"(?:[A-Za-z_][\w:.-]*|\d+)"
+_ATTRIBUTES = r"""(?:\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]*[^\s"'<>/]))?)*\s*"""
+_OPENING, _CLOSING = f"<{_NAME}{_ATTRIBUTES}>", rf"</{_NAME}\s*>"
+# A body ends where another of its kind would begin. Many unclosed ones would take quadratic time.
+_EMPTY = (
+    rf"(?i:<script{_ATTRIBUTES}>(?:[^<]|<[^s]|<s[^c])*?</script>|<style{_ATTRIBUTES}>[^<]*</style>)"
+    rf"|<!--(?:[^<]|<[^!])*?-->|<!\[CDATA\[(?:[^<]|<[^!])*?\]\]>|<[!?][A-Za-z][^<>]*>"
+    f"|<{_NAME}{_ATTRIBUTES}/>"
+)
+_VOID_NAMES = "area|base|col|embed|img|input|link|meta|source|track|wbr"
+_IN_ADDRESS = rf"""[^{SPACE}<>"()。，、]"""
+_BRACKETED = rf"\({_IN_ADDRESS}*\)"
+_PLACEHOLDERS = (
+    f"(?i:<code{_ATTRIBUTES}>[^<]*</code>)",
+    rf"\b(?:[A-Za-z]{{2,10}}://|www\.|mailto:)(?:{_IN_ADDRESS}|{_BRACKETED})*"
+    rf"(?:[\pL\pN/=_#%+~-]|{_BRACKETED}|{ENTITY}|\{{\w*\}})",
+    r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
+    r"\{\{[^{}]*\}\}|[$%#]\{[^{}]*\}|\{[\w.\[\]-]*(?:[,:!][^{}]*)?\}|\$[A-Za-z_]\w*",
+    r"%(?:\d+\$|\(\w+\))?[-+#0]*\d*(?:\.\d+)?(?:hh?|ll?|z)?(?:[sdifuxXeEgGcpr]\b|@)|%\d\b|%%",
+    f"{STAND_IN}|[{SIGNS}]",
+)
+_PLACEHOLDER = "|".join(_PLACEHOLDERS)
+_MARK = "|".join((_EMPTY, _PLACEHOLDER, _OPENING, _CLOSING, EMOJI, ENTITY))
+
+
+class Marks(NamedTuple):
+    """All of a batch, in their order."""
+
+    texts: tf.Tensor
+    kinds: tf.Tensor  # a sign, but never BREAKS
+    partners: tf.Tensor  # of a tag that opens or closes, the index of the other
+
+
+def masked(texts: tf.Tensor) -> tuple[tf.Tensor, Marks]:
+    """A tag without a partner is text, unless it is a block's, or first or last in its line."""
+    parts = isolate(texts, _MARK)
+    own = parts.values
+    names = tf.strings.lower(tf.strings.regex_replace(own, f"(?s)^(?:</?({_NAME}))?.*", r"\1"))
+    steps = tf.cast(matches(own, _OPENING), tf.int32) - tf.cast(matches(own, _CLOSING), tf.int32)
+    partners = _nested_partners(row_of_each(parts), names, steps)
+
+    is_tag = (steps != 0) | matches(own, _EMPTY)
+    at_edge = matches(neighbours(parts, -1), rf"(?:.*[{LINE_BREAK}][\t ]*)?")
+    at_edge |= matches(neighbours(parts, 1), rf"(?:[\t ]*[{LINE_BREAK}].*)?")
+    at_edge |= matches(neighbours(parts, -1), r"[\t ]+") & (neighbours(parts, -2) == "")
+    is_void = matches(own, _EMPTY) | (steps > 0) & matches(names, _VOID_NAMES)
+    breaks = is_tag & (matches(names, BLOCK_NAMES) | at_edge & (partners < 0) & ~is_void)
+    is_placeholder = matches(own, _PLACEHOLDER) | entities.is_unknown(own)
+
+    kinds = tf.where(is_void | breaks | matches(own, EMOJI), POINT, "")
+    kinds = tf.where(partners >= 0, tf.where(steps > 0, OPENS, CLOSES), kinds)
+    kinds = tf.where(is_placeholder, PLACEHOLDER, kinds)
+    is_mark = kinds != ""
+    signed = tf.where(breaks, BREAKS, tf.where(is_mark, kinds, own))
+    numbers = tf.cumsum(tf.cast(is_mark, tf.int32), exclusive=True)
+    partners = tf.gather(numbers, tf.maximum(partners, 0))
+    marks = Marks(own[is_mark], kinds[is_mark], partners[is_mark])
+    return as_texts(parts.with_values(signed)), marks
+
+
+def _nested_partners(rows: tf.Tensor, names: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    """Tags pair up by name. Two pairs that overlap without nesting are given up."""
+    by_name = _partners(tf.strings.as_string(rows) + " " + names, steps)
+    as_brackets = _partners(rows, tf.where(by_name >= 0, steps, 0))
+    return tf.where(by_name == as_brackets, by_name, -1)
+
+
+def _partners(groups: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    """In each group, the bracket that matches each (+1 opens, -1 closes), or -1.
+
+    Sorted by depth, a bracket that opens stands just before the one that closes it.
+    """
+    groups, places = tf.unique(groups)[1], tf.cast(tf.where(steps != 0)[:, 0], tf.int32)
+    places = tf.gather(places, tf.argsort(tf.gather(groups, places), stable=True))
+    depths = tf.cumsum(tf.gather(steps, places)) - tf.minimum(tf.gather(steps, places), 0)
+    order = tf.argsort(depths, stable=True)
+    places, depths = tf.gather(places, order), tf.gather(depths, order)
+    own, group = tf.gather(steps, places), tf.gather(groups, places)
+    match = (own[:-1] > own[1:]) & (group[:-1] == group[1:]) & (depths[:-1] == depths[1:])
+    opening, closing = places[:-1][match], places[1:][match]
+    both, others = tf.concat([opening, closing], 0), tf.concat([closing, opening], 0)
+    return tf.tensor_scatter_nd_update(0 * steps - 1, both[:, None], others)
+
+
+def count_marks(texts: tf.Tensor) -> tf.Tensor:
+    signs = tf.strings.regex_replace(texts, f"[^{SIGNS}]+", "")
+    return tf.strings.length(signs, "UTF8_CHAR")
+
+
+def marks_at(parts: tf.RaggedTensor, firsts: tf.Tensor, marks: Marks) -> tuple[tf.Tensor, Marks]:
+    """For each part, the index of its mark, and that mark. What is no sign gets -1 and blanks.
+
+    `firsts` has the index of each row's first mark.
+    """
+    is_sign = matches(parts.values, f"[{SIGNS}]")
+    numbers = tf.gather(firsts, row_of_each(parts)) + counted_in_rows(parts, is_sign)
+    numbers = tf.where(is_sign, numbers, -1)
+    padded = (tf.concat([tf.zeros([1], each.dtype), each], axis=0) for each in marks)
+    return numbers, Marks(*(tf.gather(each, numbers + 1) for each in padded))
+
+
+def unmasked(texts: tf.Tensor, firsts: tf.Tensor, marks: Marks) -> tf.Tensor:
+    parts = isolate(texts, f"[{SIGNS}]")
+    numbers, own = marks_at(parts, firsts, marks)
+    return as_texts(parts.with_values(tf.where(numbers >= 0, own.texts, parts.values)))

@@ -1,0 +1,61 @@
+"""From a model's translation of one sentence to the text that its user asked for."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.text import alignment, entities
+from keras_transformer_blocks.text.characters import BETWEEN_WORDS
+from keras_transformer_blocks.text.draft import Draft
+from keras_transformer_blocks.text.marked import Parts
+from keras_transformer_blocks.text.placing_tags import with_tags
+from keras_transformer_blocks.text.placing_words import with_placeholders, with_words
+from keras_transformer_blocks.text.strings import isolate
+
+
+class Restored(NamedTuple):
+    text: tf.Tensor
+    plain: tf.Tensor  # with its terms, but as a model would read it
+    lacked_term: tf.Tensor  # which was then put in by alignment
+
+
+def restored(
+    translation: tf.Tensor,
+    source: Parts,
+    read: tf.Tensor,
+    attention: alignment.Attention,
+    marked: "tf.Tensor | None",
+) -> Restored:
+    """`read` are the parts as the model got them. `marked` is the sentence, if it is markup."""
+    return _traced(marked is not None)(
+        translation, source, read, attention, "" if marked is None else marked
+    )
+
+
+@functools.cache
+def _traced(is_markup: bool) -> Callable[..., Restored]:
+    """Once for all sentences. Op by op, one would take longer than its translation."""
+    text, texts = tf.TensorSpec([], tf.string), tf.TensorSpec([None], tf.string)
+    numbers = tf.TensorSpec([None], tf.int32)
+    attention = alignment.Attention(tf.TensorSpec([None] * 3), texts, texts, text)
+    specs = [text, Parts(texts, texts, texts, texts, numbers, numbers), texts, attention, text]
+    return tf.function(functools.partial(_restored, is_markup), specs, autograph=False)
+
+
+def _restored(
+    is_markup: bool,
+    translation: tf.Tensor,
+    source: Parts,
+    read: tf.Tensor,
+    attention: alignment.Attention,
+    marked: tf.Tensor,
+) -> Restored:
+    words = isolate(translation[None], BETWEEN_WORDS).values
+    shares = alignment.shares(attention, read, words)
+    draft, lacked_term = with_words(Draft(words, shares, tf.zeros_like(words, tf.bool)), source)
+    plain = tf.strings.reduce_join(draft.words)
+    if not is_markup:
+        return Restored(plain, plain, lacked_term)
+    words = with_placeholders(entities.escaped(draft.words, marked), source)
+    return Restored(with_tags(draft._replace(words=words), source), plain, lacked_term)

@@ -1,0 +1,77 @@
+"""Markup and glossaries, through a model that was trained on neither."""
+
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_transformer_blocks.tasks.translation.attempts import MOST_MARKS
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*lines (are flagged|were truncated)")
+TAG = re.compile("<[^<>]*>")
+
+
+def test_tags_enclose_the_matching_words(translator):
+    texts = {
+        'The <a href="a. B">dog</a> sees a cat.': 'Der <a href="a. B">Hund</a> sieht eine Katze.',
+        "<p>A cow can <i>call</i> a man.</p>": "<p>Eine Kuh kann einen Mann <i>rufen</i>.</p>",
+        "  <ul><li>A cow sees a man.<li>🎉</ul>": "  <ul><li>Eine Kuh sieht einen Mann.<li>🎉</ul>",
+        "A cow sees a <b>man. A man</b> sees a cow.": (
+            "Eine Kuh sieht einen <b>Mann. Ein Mann</b> sieht eine Kuh."
+        ),
+    }
+    assert translator.predict(list(texts), markup=True) == list(texts.values())
+
+
+def test_a_file_may_have_an_element_over_several_lines(translator):
+    lines = ['<?xml version="1.0"?>', "<book>", " <para>A cow sees a man.", " </para>", "</book>"]
+    expected = [line.replace("A cow sees a man", "Eine Kuh sieht einen Mann") for line in lines]
+    assert translator.predict([lines], markup=True) == [expected]
+
+
+def test_placeholders_come_out_once_each(translator):
+    marks = ["{name}", "%1$s", "${x}", "https://a.org/b?lang=en", "me@a.org", "👩🏽‍🚀"]
+    texts = [f"The dog sees {mark} today." for mark in marks] + [f"A cat sees {' '.join(marks)}."]
+    for text, output in zip(texts, translator.predict(texts, markup=True), strict=True):
+        assert [output.count(mark) for mark in marks] == [text.count(mark) for mark in marks]
+        assert "sees" not in output
+
+
+@given(
+    st.lists(st.sampled_from([*"<>/&\"'. \n{}\0", "<b>", "</b>", "<p>", "dog", "\ufde0"])).map(
+        "".join
+    )
+)
+def test_malformed_markup_fails_no_batch_and_adds_no_tag(translator, text):
+    good, bad = translator.predict(["The <b>dog</b> sees a cat.", text], markup=True, beams=1)
+    assert good == "Der <b>Hund</b> sieht eine Katze."
+    assert all(bad.count(tag) <= text.count(tag) for tag in re.findall(r"</?\w[^<>]*>", bad))
+
+
+def test_a_sentence_with_too_many_marks_is_left_and_flagged(translator):
+    text = "A dog " + "<x/>" * (MOST_MARKS + 1) + " sees a cat."
+    with pytest.warns(UserWarning, match="over 200 tags"):
+        assert translator.predict([text], markup=True) == [text]
+
+
+def test_a_glossary_is_a_dict_or_a_file(translator, tmp_path):
+    (path := tmp_path / "terms.csv").write_text("en;de\ncat;Mieze\ndo;tun\ncat;Kater\n", "utf-16")
+    texts = ["The dog sees a cat.", "The dog sees two cats.", "The <b>cat</b> sees a cat."]
+    expected = ["Der Hund sieht eine Mieze.", "Der Hund sieht zwei Katzen."]
+    many = {f"word{number} and more": "x" for number in range(10_000)}
+    assert translator.predict(texts[:2], glossary={"cat": "Mieze", **many}) == expected
+    with pytest.warns(UserWarning, match="several translations for 1 of its terms, such as 'cat'"):
+        found = translator.predict(texts, glossary=path, markup=True)
+    assert found == [*expected, "Die <b>Mieze</b> sieht eine Mieze."]
+
+
+def test_a_term_stays_text(translator):
+    (output,) = translator.predict(["A cow sees a cat."], glossary={"cat": "<i>&"}, markup=True)
+    assert "&lt;i&gt;&amp;" in output and not TAG.search(output)
+
+
+@pytest.mark.parametrize("glossary", [3, {"cat": ""}, {"cat": 1}, ["cat"], {"a " * 30: "b"}])
+def test_a_bad_glossary_is_refused(translator, glossary):
+    with pytest.raises(ValueError, match="`glossary`"):
+        translator.predict(["A cat."], glossary=glossary)
