@@ -60,7 +60,8 @@ def train(arguments: argparse.Namespace) -> None:
                 used = mix(used, general, **given(arguments, "share"))
         status.doing = "Making the tokenizer and the model."
         dtype = _dtype(arguments, start)
-        task = task_in(start, dtype) if start else _new_task(examples, arguments, dtype)
+        known = examples if arguments.mix is None else used
+        task = task_in(start, dtype) if start else _new_task(known, arguments, dtype)
         (start.record["made_with"] if start else task.made_with).update(
             given(arguments, "precision")
         )

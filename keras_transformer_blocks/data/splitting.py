@@ -19,6 +19,7 @@ _SHARE = 0.05
 _MOST_INPUTS = 1000
 _MOST_CHARACTERS = 20_000
 _PASSAGE_CHARACTERS = 2000
+_FEWEST_PASSAGES = 5  # of which one can be spared
 
 
 def hold_out(examples: Any, *, documents: bool = False) -> tuple[Any, list[Any]]:
@@ -65,8 +66,8 @@ def _hold_out_inputs(examples: Iterable[Example]) -> tuple[Any, list[Example]]:
 
 def _hold_out_pairs(examples: Iterable[Any]) -> tuple[Any, list[Any]]:
     """Single pairs would still be learned, as the context of their neighbours."""
-    count = sum(len(passage) for passage, _ in passages(examples))
-    apart = max(round(1 / _SHARE), count // _MOST_INPUTS)
+    sizes = [len(passage) for passage, _ in passages(examples)]
+    apart = max(min(round(1 / _SHARE), len(sizes)), _FEWEST_PASSAGES, sum(sizes) // _MOST_INPUTS)
     validation: list[Any] = []
 
     def others() -> Iterator[Any]:

@@ -195,13 +195,14 @@ class Task(abc.ABC):
         Args:
             start: The trained or imported task, which is not changed.
             examples, max_length: As in `from_examples`; the length is by default that of `start`.
+                An imported translator gains the characters of a list, but not of an iterator.
             lora_rank: Train only adapters of this rank, and any head; by default without
                 dropout. See `model.enable_lora`.
             **model_options: Changes that keep the weights' meaning, such as `dropout` or `dtype`.
         """
         if not isinstance(start, Task):
             raise invalid("start", f"must be a task, as from `ktb.load(folder)`; got {start!r}.")
-        examples, own = inputs.repeatable(examples), cls._own_settings(model_options)
+        own = cls._own_settings(model_options)
         changes = fine_tuning_options(start.model, model_options, lora_rank is not None)
         length, old = start.max_length if max_length is None else max_length, as_run(start)
         options, settings = cls._arguments_for(cls._checked_examples(examples), length)

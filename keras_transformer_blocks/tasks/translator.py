@@ -30,7 +30,7 @@ from keras_transformer_blocks.tasks.translation.context import Previous
 from keras_transformer_blocks.tasks.translation.engine import Engine
 from keras_transformer_blocks.tasks.translation.glossaries import terms_in
 from keras_transformer_blocks.tasks.translation.likelihood import likelihood
-from keras_transformer_blocks.tasks.translation.new_characters import with_characters
+from keras_transformer_blocks.tasks.translation.new_characters import can_grow, with_characters
 from keras_transformer_blocks.tasks.translation.pipeline import translate
 from keras_transformer_blocks.tasks.translation.results import CUT
 from keras_transformer_blocks.text.framing import encode_sentences
@@ -153,7 +153,16 @@ class Translator(GeneratingTask):
         return {} if size is None else {"context": windows.checked_size(size)}
 
     def _adapt_to(self, examples: Iterable[Any]) -> None:
-        pairs = Spool(self._checked_examples(examples))
+        if not can_grow(self._engine):
+            return
+        if isinstance(examples, Iterator):  # its caller may still train on it
+            warnings.warn(
+                "The examples can be read only once, so the model does not gain the characters "
+                "that they have and its tokenizer lacks. Give a list for that.",
+                stacklevel=3,
+            )
+            return
+        pairs = Spool(inputs.text_pairs(flattened(examples)))
         self.model, (self.tokenizer, self.target_tokenizer) = with_characters(self._engine, pairs)
 
     def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:

@@ -24,8 +24,9 @@ _ATTRIBUTES = r"""(?:\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]*[^\s"'<>
 _OPENING, _CLOSING = f"<{_NAME}{_ATTRIBUTES}>", rf"</{_NAME}\s*>"
 # A body ends where another of its kind would begin. Many unclosed ones would take quadratic time.
 _EMPTY = (
-    rf"(?i:<script{_ATTRIBUTES}>(?:[^<]|<[^s]|<s[^c])*?</script>|<style{_ATTRIBUTES}>[^<]*</style>)"
-    rf"|<!--(?:[^<]|<[^!])*?-->|<!\[CDATA\[(?:[^<]|<[^!])*?\]\]>|<[!?][A-Za-z][^<>]*>"
+    rf"(?i:<script{_ATTRIBUTES}>(?:[^<]|<+(?:[^<s]|s[^<c]))*?</script>"
+    rf"|<style{_ATTRIBUTES}>[^<]*</style>)"
+    rf"|<!--(?:[^<]|<+[^<!])*?-->|<!\[CDATA\[(?:[^<]|<+[^<!])*?\]\]>|<[!?][A-Za-z][^<>]*>"
     f"|<{_NAME}{_ATTRIBUTES}/>"
 )
 _VOID_NAMES = "area|base|col|embed|img|input|link|meta|source|track|wbr"
@@ -35,7 +36,7 @@ _PLACEHOLDERS = (
     f"(?i:<code{_ATTRIBUTES}>[^<]*</code>)",
     rf"\b(?:[A-Za-z]{{2,10}}://|www\.|mailto:)(?:{_IN_ADDRESS}|{_BRACKETED})*"
     rf"(?:[\pL\pN/=_#%+~-]|{_BRACKETED}|{ENTITY}|\{{\w*\}})",
-    r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+",
+    r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
     r"\{\{[^{}]*\}\}|[$%#]\{[^{}]*\}|\{[\w.\[\]-]*(?:[,:!][^{}]*)?\}|\$[A-Za-z_]\w*",
     r"%(?:\d+\$|\(\w+\))?[-+#0]*\d*(?:\.\d+)?(?:hh?|ll?|z)?(?:[sdifuxXeEgGcpr]\b|@)|%\d\b|%%",
     f"{STAND_IN}|[{SIGNS}]",

@@ -15,13 +15,14 @@ from keras_transformer_blocks.text.marked import TERM, Parts
 from keras_transformer_blocks.text.ragged import as_texts
 from keras_transformer_blocks.text.strings import isolate, matches
 
-_LONGEST_ENDING = 3  # bytes, after a term so short that other words begin like it
-_SHORT = 4  # bytes
+_LONGEST_ENDING = 3  # bytes
+_SHORT = 4  # bytes, of a term that other words may begin like
+_WITH_ENDING = 0.1  # the share that shows such a word to be the term
 _IN_COMPOUND = 0.3  # the share that shows a longer word to hold the term, and not just its letters
 _LEAST_GAIN = -0.3  # of the words that a term replaces. Below that, it is added to them.
 
 
-def with_words(draft: Draft, source: Parts) -> tuple[Draft, tf.Tensor]:
+def with_words(draft: Draft, source: Parts, is_markup: bool) -> tuple[Draft, tf.Tensor]:
     """Also whether the model itself had left out a term."""
     places = tf.range(tf.size(source.kinds))
 
@@ -43,8 +44,7 @@ def with_words(draft: Draft, source: Parts) -> tuple[Draft, tf.Tensor]:
     # Stand-ins first, so that no term replaces one.
     order = tf.concat([places[source.kinds == kind] for kind in (PLACEHOLDER, TERM)], axis=0)
     draft, lacked = for_each(order, put, (draft, tf.constant(False)))
-    has_stand_ins = tf.reduce_any(source.kinds == PLACEHOLDER)
-    is_spare = matches(draft.words, STAND_IN) & ~draft.is_fixed & has_stand_ins
+    is_spare = matches(draft.words, STAND_IN) & ~draft.is_fixed & is_markup
     return draft._replace(words=tf.where(is_spare, "", draft.words)), lacked
 
 
@@ -66,6 +66,7 @@ def _found(draft: Draft, word: tf.Tensor, is_own: tf.Tensor) -> tuple[tf.Tensor,
     fixed = totals(tf.concat([draft.is_fixed, [True]], axis=0))
     is_there &= tf.gather(fixed, lasts + 1) == tf.gather(fixed, firsts)
     is_alone = (heads == 0) & (tails <= _LONGEST_ENDING)
+    is_alone &= (tails == 0) | (size > _SHORT) | (shares > _WITH_ENDING)
     is_there &= is_alone | (shares > _IN_COMPOUND) & (size > _SHORT)
     best = tf.argmax(tf.where(is_there, shares, NEVER), output_type=tf.int32)
 

@@ -53,7 +53,8 @@ def _restored(
 ) -> Restored:
     words = isolate(translation[None], BETWEEN_WORDS).values
     shares = alignment.shares(attention, read, words)
-    draft, lacked_term = with_words(Draft(words, shares, tf.zeros_like(words, tf.bool)), source)
+    draft = Draft(words, shares, tf.zeros_like(words, tf.bool))
+    draft, lacked_term = with_words(draft, source, is_markup)
     plain = tf.strings.reduce_join(draft.words)
     if not is_markup:
         return Restored(plain, plain, lacked_term)

@@ -19,7 +19,7 @@ from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_ea
 from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
 
 # Those that often stand before a capital or a number, in the main European languages.
-_ABBREVIATIONS = """
+ABBREVIATIONS = """
     Abb Abs ABl Adm Anm Apr Art Aug Av Ave Bd Capt Cdr Ch Chap Co Col Corp Cpl Dec Dept Dez Dipl
     Dott Dr Dra Eq Feb Fig Figs Fr Frl Ft Gen Gov Hon Hr Inc Ing Jan Jr Jul Jun Kap Lt Ltd Mag Maj
     Mio Mlle MM Mme Mr Mrd Mrs Ms Mt No Nos Nov Nr Oct Okt Ph Pres Prof Rep Rev Sec Sen Sep Sept
@@ -52,7 +52,7 @@ _OPENING = (
 _BEGINS = rf"{_OPENING}[\p{{Lu}}\p{{Lt}}\p{{Lo}}\pN{PLACEHOLDER}].*"
 _SURELY_BEGINS = rf"{_OPENING}(?:{'|'.join(_FIRST_WORDS.split())})[ ,'’].*"
 # An initial, "e.g.", an ordinal as German writes it, or a word from the list.
-_SHORT = rf"{_OPENING}(?:\pL|(?:\pL\pL?\.)+\pL|\d\d?|{'|'.join(_ABBREVIATIONS.split())})"
+_SHORT = rf"{_OPENING}(?:\pL|(?:\pL\pL?\.)+\pL|\d\d?|{'|'.join(ABBREVIATIONS.split())})"
 _QUOTING = "(?:と|って|など|[をのがはに]).*"  # Japanese goes on so after a quotation
 
 _EDGE = f"(?:{_SPACE}|{_BLOCK}|{EMOJI}|{POINT})"

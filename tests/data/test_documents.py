@@ -65,6 +65,11 @@ def test_holding_out_loses_no_pair_and_makes_no_false_neighbours(sizes):
     assert sum(sizes) < 200 or 0 < sum(pair != END for pair in validation) < 0.07 * sum(sizes)
 
 
+def test_a_few_documents_still_give_validation_pairs():
+    training, validation = ktb.data.hold_out(numbered("talk", 100), documents=True)
+    assert (training, validation) == (numbered("talk", 90), [*numbered("talk", 100)[90:], END])
+
+
 def test_mixing_keeps_the_domain_and_takes_its_share_evenly():
     law, news = numbered("laws", 300), numbered("news", 1000)
     assert ktb.data.mix(law, news, share=0.25) == law + news[9::10]

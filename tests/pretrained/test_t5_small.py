@@ -70,6 +70,8 @@ def test_fine_tuning_adds_characters(t5, tmp_path):
         ("Moscow is Москва, and a long way to Владивосток.", "Moskau ist Москва."),
         ("A list of signs.", "".join(map(chr, range(0x4E00, 0x4E20)))),  # more than the spare ids
     ]
+    with pytest.warns(UserWarning, match="read only once"):
+        assert ktb.tasks.Translator.from_task(t5, iter(pairs)).tokenizer is t5.tokenizer
     task = ktb.tasks.Translator.from_task(t5, pairs, lora_rank=4)
     assert task.tokenizer.decode(task.tokenizer.encode(pairs[3])) == list(pairs[3])
     assert task.model.vocabulary_size > t5.model.vocabulary_size == t5.tokenizer.vocabulary_size

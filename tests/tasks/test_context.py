@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +151,21 @@ def test_the_commands_and_the_export_agree(task, folder, monkeypatch, capsys):
     assert replies["texts"][0]["scores"][0] == pytest.approx(own["scores"][0], abs=1e-3)
     assert replies["none"] == [] and len(replies["texts"]) == len(texts)
     assert replies["score"][0]["score"] == pytest.approx(task.score([pair], [[cat]])[0], abs=1e-3)
+
+
+def test_general_pairs_are_mixed_in(folder, tmp_path, capsys):
+    (own := tmp_path / "own.tsv").write_text(
+        "".join(f"A dog {n}.\tHund {n}.\n" for n in range(10, 40))
+    )
+    files = f"--train {own} --valid {own} --mix {folder}/stories.tsv --mix-share 0.5"
+    command = f"train translate --from {folder}/run --context 0 --out {tmp_path}/run {files}"
+    assert not run(f"{command} --epochs 1".split())
+    count = int(re.search(r"Training on (\d+) pairs", capsys.readouterr().err)[1])
+    assert 40 < count < 60  # as many characters again, in longer pairs
+    assert 0 <= ktb.load(tmp_path / "run").history[-1]["val_bleu"] <= 100
+
+
+def test_from_task_leaves_an_iterator_for_training(task):
+    pairs = iter(DOCUMENTS[0])
+    ktb.tasks.Translator.from_task(task, pairs)
+    assert list(pairs) == DOCUMENTS[0]

@@ -49,8 +49,11 @@ def test_malformed_markup_fails_no_batch_and_adds_no_tag(translator, text):
     assert all(bad.count(tag) <= text.count(tag) for tag in re.findall(r"</?\w[^<>]*>", bad))
 
 
-def test_a_sentence_with_too_many_marks_is_left_and_flagged(translator):
-    text = "A dog " + "<x/>" * (MOST_MARKS + 1) + " sees a cat."
+@pytest.mark.parametrize(
+    "filler", ["<x/>" * (MOST_MARKS + 1), "<b>a</b>" + " dog" * 100_000], ids=len
+)
+def test_a_sentence_with_too_many_marks_or_words_is_left_and_flagged(translator, filler):
+    text = f"A dog {filler} sees a cat."
     with pytest.warns(UserWarning, match="over 200 tags"):
         assert translator.predict([text], markup=True) == [text]
 

@@ -95,12 +95,17 @@ def test_a_placeholder_comes_out_once_whatever_the_model_writes(written, expecte
     assert translated("Hello {name} world", lambda _: written) == expected
 
 
+def test_a_stand_in_from_the_context_does_not_come_out():
+    assert translated("Welcome back", lambda _: [("Willkommen", 0), ("X1X", 1)]) == "Willkommen "
+
+
 @pytest.mark.parametrize(
     ("text", "written", "expected"),
     [
         ("the lamp is on", "die Lampe ist an", "die Leuchte ist an"),
         ("the LAMP is on", "die leuchten ist an", "die Leuchten ist an"),
         ("the lamp is on", "die Tischleuchte ist an", "die Tisch-Leuchte ist an"),
+        ("an egg", "eine Eizelle", "eine Ei"),
         ("the lamps are on", "die Lampen sind an", "die Lampen sind an"),
         ("lamp and lamp", "Leuchte und Lampe", "Leuchte und Leuchte"),
         ("a street lamp", "eine Straßen Lampe", "eine Laterne"),
@@ -110,6 +115,7 @@ def test_a_placeholder_comes_out_once_whatever_the_model_writes(written, expecte
 )
 def test_a_term_gets_its_translation(text, written, expected):
     terms = {"lamp": "Leuchte", "street lamp": "Laterne", "lamp and street": "-", "US": "USA"}
+    terms["egg"] = "Ei"
     words = [(word, index) for index, word in enumerate(written.split())]
     assert translated(text, lambda _: words, terms) == expected
 

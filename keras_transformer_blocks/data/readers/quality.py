@@ -38,6 +38,6 @@ def with_report(entries: Iterable[Entry], name: str, unit: str) -> Iterator[Entr
     ]
     if counts:
         warnings.warn(
-            f"{name} has {len(keys):,} pairs, and among them {', '.join(counts)}. All are kept.",
+            f"{name}: {len(keys):,} pairs, among them {', '.join(counts)}. All are kept.",
             stacklevel=2,
         )

@@ -1,38 +1,30 @@
-"""One attempt at some sentences: search, restore what the model did not see, and judge."""
+"""One attempt at some sentences: search, and restore what the model did not see."""
 
-import collections
 from collections.abc import Mapping
 from typing import Any
 
-import regex
-
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks.translation import results
+from keras_transformer_blocks.tasks.translation import judging, results
 from keras_transformer_blocks.tasks.translation.context import Previous, as_sentences
 from keras_transformer_blocks.tasks.translation.engine import Engine, Found
 from keras_transformer_blocks.tasks.translation.likelihood import likelihood
 from keras_transformer_blocks.tasks.translation.paragraphs import Sentences
-from keras_transformer_blocks.tasks.translation.profile import SLACK
 from keras_transformer_blocks.tasks.translation.results import NO_SCORE, Results
 from keras_transformer_blocks.tasks.translation.waves import Attempt
 from keras_transformer_blocks.text import entities
-from keras_transformer_blocks.text.characters import EMOJI, INVISIBLE, SIGNS
 from keras_transformer_blocks.text.draft import for_each
-from keras_transformer_blocks.text.imported import ImportedTokenizer, literal
-from keras_transformer_blocks.text.marked import TERM, as_parts
+from keras_transformer_blocks.text.framing import enough_of
+from keras_transformer_blocks.text.imported import ImportedTokenizer
+from keras_transformer_blocks.text.marked import as_parts
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
 from keras_transformer_blocks.text.restoring import Restored, restored
-from keras_transformer_blocks.text.strings import matches, stripped, without
+from keras_transformer_blocks.text.strings import matches, stripped
 from keras_transformer_blocks.text.terms import Glossary
-from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.unknown import carried_over
 
 MOST_MARKS = 200  # and terms, in one sentence
-# With context, an output outside these multiples of the usual length has mostly skipped its
-# sentence, or begun with the rest of the one before.
-_LENGTHS_IN_CONTEXT = (0.7, 1.7)
-_GOES_ON = "[.,;:!?].*"
+_PARTS_A_TOKEN = 8  # More cannot be read. Aligning them would take gigabytes.
 
 
 class Attempts:
@@ -50,20 +42,17 @@ class Attempts:
         cores = sentences.rows.values
         self._marked = None
         sources = self._switched = cores
-        self._marks = self._terms = tf.zeros_like(cores, tf.int32)
+        self._marks, is_too_much = tf.zeros_like(cores, tf.int32), tf.zeros_like(cores, tf.bool)
         if sentences.marks is not None or glossary is not None:
             rows, parts = self._marked = as_parts(cores, sentences.marks, glossary)
             sources, self._switched = (as_texts(rows.with_values(each)) for each in parts[1:3])
-            self._marks, self._terms = (
-                sums(parts.kinds != "", rows),
-                sums(parts.kinds == TERM, rows),
-            )
+            self._marks = sums(parts.kinds != "", rows)
+            is_too_long = lengths_of(rows) > _PARTS_A_TOKEN * engine.max_length
+            is_too_much = is_too_long | (self._marks > MOST_MARKS)
 
         visible = cores if sentences.marks is None else entities.decoded(cores)
-        symbols = _known_symbols(engine.tokenizer) if engine.profile.symbols else ""
-        has_words = matches(without(visible, f"{EMOJI}|[{INVISIBLE}{SIGNS}]"), r".*\pL.*")
-        has_words |= matches(visible, f".*[{symbols}].*") if symbols else False
-        is_too_much = has_words & (self._marks > MOST_MARKS)
+        has_words = judging.is_translatable(engine, visible)
+        is_too_much &= has_words
         self.sources = tf.where(has_words & ~is_too_much, stripped(sources), "")
         reasons = tf.where(is_too_much, results.TOO_MUCH_MARKUP, 0)
         self.start = Results.unchanged(sentences.originals, options["n_best"], reasons)
@@ -81,10 +70,7 @@ class Attempts:
         texts, is_lost = self._texts(sources, found)
         if previous is not None and not engine.knows_context:
             texts = tf.where(found.had_context[:, None], as_sentences(texts, sources), texts)
-        ratios = self._length_ratios(found)
-        truncated = found.outputs["truncated"][:, 0]
-        strayed = found.had_context & (truncated | self._strayed(sources, texts[:, 0], ratios))
-        reason = self._reasons(sources, texts[:, 0], is_lost, ratios)
+        reason, strayed = judging.judged(engine, found, sources, texts[:, 0], is_lost)
 
         final = Restored(texts, texts, tf.zeros_like(texts, tf.bool))
         if self._marked is not None:
@@ -95,7 +81,7 @@ class Attempts:
             finite(found.outputs["ranking_scores"]),
             final.plain[:, 0],
             finite(found.outputs["log_probabilities"][:, 0]),
-            tf.where(truncated | found.was_cut, results.CUT, reason),
+            reason,
         )
         return Attempt(new, merit, strayed, final.lacked_term[:, 0])
 
@@ -109,32 +95,12 @@ class Attempts:
             return texts, is_lost[:, 0]
 
         def carry(row: tf.Tensor, column: tf.Tensor) -> Any:
-            return carried_over(tokenizer, sources[row], target_tokenizer, ids[row, column])
+            read, _ = enough_of(tokenizer, sources[row][None], self._engine.max_length)
+            return carried_over(tokenizer, read[0], target_tokenizer, ids[row, column])
 
         has_unknown = sums(found.source_ids.values == tokenizer.unknown_id, found.source_ids) > 0
         texts, is_lost = _replaced((texts, is_lost), has_unknown, carry)
         return texts, is_lost[:, 0]
-
-    def _length_ratios(self, found: Found) -> tf.Tensor:
-        with tf.init_scope():
-            (prefix,) = self._engine.tokenizer.encode([self._engine.prefix.strip()])
-        read = tf.maximum(lengths_of(found.source_ids) - len(prefix), 1) + SLACK
-        return tf.cast((found.outputs["lengths"][:, 0] + SLACK) / read, tf.float32)
-
-    def _strayed(self, sources: tf.Tensor, texts: tf.Tensor, ratios: tf.Tensor) -> tf.Tensor:
-        usual = (self._engine.profile.length_ratios or (1, 1))[1]
-        lowest, highest = (usual * each for each in _LENGTHS_IN_CONTEXT)
-        goes_on = matches(texts, _GOES_ON) & ~matches(sources, _GOES_ON)
-        return (ratios < lowest) | (ratios > highest) | goes_on | (texts == "")
-
-    def _reasons(
-        self, sources: tf.Tensor, texts: tf.Tensor, is_lost: tf.Tensor, ratios: tf.Tensor
-    ) -> tf.Tensor:
-        is_unknown = is_lost | matches(texts, ".*\ufffd.*") & ~matches(sources, ".*\ufffd.*")
-        lowest, _, highest = self._engine.profile.length_ratios or (0, 0, float("inf"))
-        reasons = tf.where(is_unknown, results.UNKNOWN, 0)
-        reasons = tf.where(ratios > highest, results.TOO_LONG, reasons)
-        return tf.where((ratios < lowest) | (texts == ""), results.TOO_SHORT, reasons)
 
     def _restored(
         self, batch: tf.Tensor, switched: tf.Tensor, found: Found, plain: Restored
@@ -191,15 +157,3 @@ def _replaced(values: Any, is_wanted: tf.Tensor, function: Any) -> Any:
         )
 
     return for_each(tf.range(tf.shape(places)[0]), replace, values)
-
-
-def _known_symbols(tokenizer: Tokenizer) -> str:
-    """For a class in a pattern. A trained tokenizer has each byte, and again those that it saw."""
-    counts = collections.Counter(each.strip() for each in tokenizer.piece_bytes.all)
-    seen = (
-        piece.decode(errors="replace")
-        for piece, count in counts.items()
-        if count > 1 or len(piece) > 1 or not tokenizer.is_trained_here
-    )
-    unwanted = r"[\p{L}\p{Z}\p{C}\p{M}\p{Default_Ignorable_Code_Point}\ufffd]"
-    return literal("".join(sorted(set(regex.sub(unwanted, "", "".join(seen))))))

@@ -63,7 +63,7 @@ def warn_of_suspects(texts: Sequence[str], reasons: Sequence[int]) -> None:
         results.TOO_LONG: "a translation is far too long for its source, and may be invented.",
         results.TOO_SHORT: "a translation is far too short for its source, and may lack a part.",
         results.TOO_MUCH_MARKUP: f"a sentence has over {MOST_MARKS} tags, placeholders and terms, "
-        "and is left as it was.",
+        "or is far too long to place them in. It is left as it was.",
     }
     for reason, cause in causes.items():
         prediction.warn_of_rows(texts, [each == reason for each in reasons], "are flagged", cause)

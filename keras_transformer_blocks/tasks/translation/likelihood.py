@@ -8,10 +8,10 @@ from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge
 from keras_transformer_blocks.tasks.translation import context
 from keras_transformer_blocks.tasks.translation.engine import Engine
-from keras_transformer_blocks.tasks.translation.paragraphs import LANGUAGE_TAG
+from keras_transformer_blocks.tasks.translation.paragraphs import with_language_apart
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import lengths_of
-from keras_transformer_blocks.text.strings import repair_utf8, stripped, without
+from keras_transformer_blocks.text.strings import repair_utf8, stripped
 
 
 class Likelihood(NamedTuple):
@@ -34,11 +34,10 @@ def likelihood(
     skipped: Any = 0 * lengths_of(labels)
     if previous is not None:
         rooms = (engine.max_length - lengths_of(source_ids), longest - lengths_of(labels))
-        sources = without(repair_utf8(previous.sources), f"^{LANGUAGE_TAG}")
+        _, sources = with_language_apart(repair_utf8(previous.sources))
         previous = context.Previous(sources, repair_utf8(previous.targets))
         earlier, before = context.joined(previous, engine.tokenizers, rooms)
-        pattern, source = f"(?s)^({LANGUAGE_TAG})?(.*)", stripped(repair_utf8(source))
-        tags, rest = (tf.strings.regex_replace(source, pattern, part) for part in (r"\1", r"\2"))
+        tags, rest = with_language_apart(stripped(repair_utf8(source)))
         source_ids, _ = engine.source_ids(tags + earlier + rest)
         labels, _ = tokenize_sentences(tokenizer, before + stripped(repair_utf8(target)), longest)
         written = context.written_ids(tokenizer, before, tokenizer.ids_before)

@@ -31,14 +31,16 @@ _RIDGE = 0.003
 _NOISE = 0.3  # of a usual row's length. It lets the encoder tell new characters apart.
 
 
+def can_grow(engine: Engine) -> bool:
+    both = (isinstance(each, ImportedTokenizer) and each.can_grow for each in engine.tokenizers)
+    return all(both) and engine.model.target_vocabulary_size is None
+
+
 def with_characters(
     engine: Engine, pairs: Iterable[Pair]
 ) -> tuple[Any, tuple[Tokenizer, Tokenizer]]:
     """A model and its tokenizers: the engine's, if nothing lacks. `pairs` are read twice."""
     model, (source, target) = engine.model, (tokenizers := engine.tokenizers)
-    can_grow = [isinstance(each, ImportedTokenizer) and each.can_grow for each in tokenizers]
-    if not all(can_grow) or model.target_vocabulary_size is not None:
-        return model, tokenizers
     assert isinstance(source, ImportedTokenizer) and isinstance(target, ImportedTokenizer)
     counts = (collections.Counter[str](), collections.Counter[str]())
     for pair in pairs:

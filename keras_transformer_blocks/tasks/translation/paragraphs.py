@@ -14,7 +14,7 @@ from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, s
 
 # Of one row, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
-LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
+_LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
 
 
@@ -41,8 +41,7 @@ def sentences_in(
     texts = repair_utf8(tf.strings.substr(texts, 0, MOST_BYTES))
     if not has_markup:
         texts = stripped(texts) if within_lines is None else without(texts, _NEEDLESS_SPACE)
-    tags = tf.strings.regex_replace(texts, f"(?s)^({LANGUAGE_TAG})?.*", r"\1")
-    texts = without(texts, f"^{LANGUAGE_TAG}")
+    tags, texts = with_language_apart(texts)
     texts, marks = markup.masked(texts) if has_markup else (texts, None)
     if within_lines is None:
         found = where_true(texts, texts != "")
@@ -64,6 +63,11 @@ def sentences_in(
     is_part |= found.row_lengths() > MOST_SENTENCES
     tags = tf.gather(tags, row_of_each(kept))
     return Sentences(kept.with_values(cores), is_part, own_marks, tags, leads, originals, trails)
+
+
+def with_language_apart(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    tags = tf.strings.regex_replace(texts, f"(?s)^({_LANGUAGE_TAG})?.*", r"\1")
+    return tags, without(texts, f"^{_LANGUAGE_TAG}")
 
 
 def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> Outputs:

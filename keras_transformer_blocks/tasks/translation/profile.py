@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_transformer_blocks.data.batches.sequences import Sequences
 from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.text.sentences import ABBREVIATIONS
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 SLACK = 3  # tokens that are added to both lengths, since a short text's ratio says little
@@ -16,6 +17,7 @@ _SAMPLE = 2000  # pairs
 _FEWEST_OF_SYMBOLS = 0.01  # of the pairs. Fewer are noise.
 _FAR = 2.0  # times the usual ratio of lengths
 _SEVERAL_SENTENCES = re.compile(r"\w\w(?:[.!?]\s+|[。！？]|\s[.!?]\s+|\n\s*)\w")
+_ABBREVIATION = re.compile(rf"\b(?:{'|'.join(ABBREVIATIONS.split())})\.")
 _LONGEST_OF_SENTENCES = 64  # tokens, as a `trained_length` that is all we know of a model
 
 
@@ -63,7 +65,7 @@ def measured(
     sources = [source.removeprefix(spelled).strip() for source in sources]
     pairs = zip(sources, targets, strict=True)
     symbols = [not any(map(str.isalpha, one)) and one != other for one, other in pairs]
-    paragraphs = [bool(_SEVERAL_SENTENCES.search(source)) for source in sources]
+    paragraphs = [bool(_SEVERAL_SENTENCES.search(_ABBREVIATION.sub("", each))) for each in sources]
 
     ratios = (columns[1].lengths + SLACK) / (columns[0].lengths - len(prefix_ids) + SLACK)
     low, usual, high = np.quantile(ratios, [0.01, 0.5, 0.99]).tolist()
