@@ -99,6 +99,8 @@ def build_parser() -> argparse.ArgumentParser:
     export = _add_command(commands, "use.export", about)
     _add_run_and_search(export)
     export.add_argument("directory", metavar="DIR", help="gets DIR/1, then DIR/2, and so on")
+    about = "those to have, such as serving_default; by default all. Fewer start sooner"
+    export.add_argument("--signatures", nargs="+", metavar="NAME", help=about)
 
     about = "draw positions, masks, attention, the history of a run, or a loss landscape"
     _add_plots(commands.add_parser("plot", help=about, description=about))

@@ -62,7 +62,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
-    print(task.export(arguments.directory, **_options(arguments, task)))
+    options = _options(arguments, task) | given(arguments, "signatures")
+    print(task.export(arguments.directory, **options))
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:

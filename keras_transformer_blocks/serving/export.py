@@ -1,6 +1,6 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +9,10 @@ import keras
 from keras_transformer_blocks import folders
 from keras_transformer_blocks.backend.devices import tracing_for_cpu
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.serving.graph_check import check_servable
-from keras_transformer_blocks.serving.requests import in_slices, within_limit
+from keras_transformer_blocks.serving.limits import Work, within_limits
+from keras_transformer_blocks.serving.requests import in_slices, padded
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
 
 _DRAFT = ".unfinished"
@@ -23,6 +24,15 @@ class Signature(NamedTuple):
     example: Mapping[str, Any]
     at_once: int | None = None  # rows, unless the function bounds its own memory
     specs: Mapping[str, tf.TensorSpec] = {}  # of inputs that have more than one value a row
+    shapes: Mapping[str, Sequence[int]] = {}  # of a row, for outputs that are to be padded to them
+    work: Work = {}
+
+
+def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    names = [wanted] if isinstance(wanted, str) else list(known if wanted is None else wanted)
+    if not names or any(name not in known for name in names):
+        raise invalid("signatures", f"must be some of {', '.join(known)}; got {wanted!r}.")
+    return names
 
 
 def export_version(
@@ -68,12 +78,25 @@ def _trace(signature: Signature) -> "tf.types.experimental.ConcreteFunction":
     }
 
     def serve(**inputs: tf.Tensor) -> Mapping[str, tf.Tensor]:
-        rows = within_limit(inputs)
+        rows = within_limits(inputs, signature.work)
         if signature.at_once is None:
-            return signature.function(**rows)
-        return in_slices(signature.function, rows, signature.at_once)
+            outputs = signature.function(**rows)
+        else:
+            outputs = in_slices(signature.function, rows, signature.at_once)
+        return {name: _fixed(name, v, signature.shapes.get(name)) for name, v in outputs.items()}
 
     return tf.function(serve, autograph=False).get_concrete_function(**specs)
+
+
+def _fixed(name: str, rows: tf.Tensor, shape: Sequence[int] | None) -> tf.Tensor:
+    if shape is not None:
+        rows = tf.ensure_shape(padded(rows, tf.constant(shape)), [None, *shape])
+    if not rows.shape[1:].is_fully_defined():
+        raise UsageError(
+            f"The output `{name}` has the shape {rows.shape}. Pad it to a fixed one: TF Serving "
+            "joins the parts of a request, and aborts if they differ beyond their first axis."
+        )
+    return rows
 
 
 def _latest_version(directory: Path) -> int:

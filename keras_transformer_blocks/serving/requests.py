@@ -1,14 +1,13 @@
-"""Bounding the memory and the time that one request may take, and keeping its reply valid."""
+"""Running a request in slices that bound its memory, and giving its reply a valid form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from keras_transformer_blocks.backend.devices import batch_factor
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.serving.limits import Tensors
 
-MOST_ROWS = 10_000
 _ROWS_AT_ONCE, _BEAMS_AT_ONCE = 64, 512
-Tensors = Mapping[str, tf.Tensor]
 
 
 def rows_at_once(beams: int = 1) -> int:
@@ -18,14 +17,6 @@ def rows_at_once(beams: int = 1) -> int:
 def finite(scores: tf.Tensor) -> tf.Tensor:
     """REST writes an infinity or a NaN as invalid JSON, which would spoil the whole reply."""
     return tf.where(tf.math.is_finite(scores), scores, tf.float32.min)
-
-
-def within_limit(inputs: Tensors) -> Tensors:
-    """`inputs`, available only if they are few enough. A server's own batches are far smaller."""
-    rows = tf.shape(next(iter(inputs.values())))[0]
-    message = f"A request may have at most {MOST_ROWS:,} rows. Split it. This one has"
-    with tf.control_dependencies([tf.debugging.Assert(rows <= MOST_ROWS, [message, rows])]):
-        return {name: tf.identity(values) for name, values in inputs.items()}
 
 
 def in_slices(function: Callable[..., Tensors], inputs: Tensors, at_once: int) -> Tensors:
@@ -59,10 +50,11 @@ def _joined(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     if second.shape.rank == 1:
         return tf.concat([first, second], axis=0)
     sizes = tf.maximum(tf.shape(first), tf.shape(second))[1:]
+    return tf.concat([padded(first, sizes), padded(second, sizes)], axis=0)
 
-    def padded(rows: tf.Tensor) -> tf.Tensor:
-        after = tf.concat([[0], sizes - tf.shape(rows)[1:]], axis=0)
-        filler = tf.zeros([], rows.dtype)
-        return tf.pad(rows, tf.stack([0 * after, after], axis=1), constant_values=filler)
 
-    return tf.concat([padded(first), padded(second)], axis=0)
+def padded(rows: tf.Tensor, sizes: Any) -> tf.Tensor:
+    """To these sizes beyond the first axis, with zeros or empty strings."""
+    after = tf.concat([[0], sizes - tf.shape(rows)[1:]], axis=0)
+    filler = tf.zeros([], rows.dtype)
+    return tf.pad(rows, tf.stack([0 * after, after], axis=1), constant_values=filler)

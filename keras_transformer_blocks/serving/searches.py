@@ -19,9 +19,11 @@ from keras_transformer_blocks.decoding.options import (
 )
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.serving.export import Signature, export_version
+from keras_transformer_blocks.serving.limits import NEW_TOKENS, for_each_row
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 
 _EXAMPLE_LENGTH = 32  # of an axis that may have any
+_BY_CANDIDATE = {"ids", "lengths", "ranking_scores", "log_probabilities", "truncated"}
 
 
 @takes_search_options
@@ -72,7 +74,8 @@ def export_search(
         return _as_served(found, options, getattr(model, "padding_id", 0))
 
     example = {name: _example(spec) for name, spec in specs.items()}
-    signature = Signature(serve, example, rows_at_once(options.get("beams", 1)), specs)
+    work = {NEW_TOKENS: for_each_row(options["max_new_tokens"])}
+    signature = Signature(serve, example, rows_at_once(options.get("beams", 1)), specs, work=work)
     if not _runs(signature):
         signature = signature._replace(example={})
     return export_version(Path(folder), {"serving_default": signature}, model, _resources(model))
@@ -122,6 +125,10 @@ def _as_served(found: Any, options: Mapping[str, Any], padding_id: int) -> dict[
     more = [[0, 0]] * (ids.shape.rank - 1) + [[0, width - tf.shape(ids)[-1]]]
     ids = tf.pad(ids, more, constant_values=padding_id)
     outputs = {**found, "ids": tf.ensure_shape(ids, [*ids.shape[:-1], width])}
+    if "n_best" in options:
+        for name in outputs.keys() & _BY_CANDIDATE:
+            shape = [None, options["n_best"], *outputs[name].shape[2:]]
+            outputs[name] = tf.ensure_shape(outputs[name], shape)
     return {name: finite(t) if t.dtype == tf.float32 else t for name, t in outputs.items()}
 
 

@@ -14,6 +14,7 @@ from keras_transformer_blocks.decoding.options import (
     given_options,
 )
 from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.serving.limits import NEW_TOKENS, Tensors, Work
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Task
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -103,7 +104,18 @@ class GeneratingTask(Task):
         run = functools.partial(self._run_with_options, options)
         at_once = rows_at_once(options["beams"])
         with_options = Signature(run, {"text": WARMUP_TEXTS, **example}, at_once)
-        return {**super()._signatures(options), "with_options": with_options}
+        work = self._work(options)
+        signatures = {**super()._signatures(options), "with_options": with_options}
+        return {name: each._replace(work=work) for name, each in signatures.items()}
+
+    def _work(self, options: dict[str, Any]) -> Work:
+        own = int(options["max_new_tokens"] or 0)
+
+        def new_tokens(inputs: Tensors) -> tf.Tensor:
+            asked = inputs.get("max_new_tokens", tf.zeros_like(inputs["text"], tf.int32))
+            return tf.where(asked > 0, tf.minimum(asked, max(MOST_SERVED_TOKENS, own)), own)
+
+        return {NEW_TOKENS: new_tokens}
 
     def _run_with_options(self, fixed: dict[str, Any], text: tf.Tensor, **rows: Any) -> Outputs:
         asked = rows.pop("max_new_tokens")

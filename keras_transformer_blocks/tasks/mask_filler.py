@@ -131,6 +131,9 @@ class MaskFiller(Task):
             "truncated": is_part | was_cut,
         }
 
+    def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
+        return {name: [self.max_length, options["n_best"]] for name in ("candidates", "scores")}
+
     def _tokenize(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, ...]:
         """The ids and, for each of them, whether it is a mask, and one after a space."""
         stretches = tf.strings.split(tf.where(text == "", "", " " + text), MASK)

@@ -42,7 +42,7 @@ from keras_transformer_blocks.runs.plan import (
 from keras_transformer_blocks.runs.stored import Run, write_run
 from keras_transformer_blocks.runs.token_cache import tokenized
 from keras_transformer_blocks.runs.training import train
-from keras_transformer_blocks.serving.export import Signature, export_version
+from keras_transformer_blocks.serving.export import Signature, checked_names, export_version
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
@@ -371,23 +371,39 @@ class Task(abc.ABC):
         with claimed(Path(folder), overwrite):
             write_run(Path(folder), as_run(self._in_float32()))
 
-    def export(self, folder: str | os.PathLike[str], **options: Any) -> Path:
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        signatures: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Path:
         """Write a SavedModel for TF Serving to `folder/1`, then `/2`, and return that path.
 
         Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
+
+        Args:
+            signatures: The names of those to have. By default all; fewer make a server start sooner.
         """
         check_text_ops()
         checked = self._checked_options(options)
+        names = checked_names(signatures, self._signatures(checked))
         if not on_tensorflow():
-            return export_on_tensorflow(self.save, Path(folder), options)
+            return export_on_tensorflow(self.save, Path(folder), {**options, "signatures": names})
         task, tokenizers = self._in_float32(), list(as_run(self).tokenizers.values())
         with tracing_for_cpu():
-            return export_version(Path(folder), task._signatures(checked), task.model, tokenizers)
+            wanted = {n: each for n, each in task._signatures(checked).items() if n in names}
+            return export_version(Path(folder), wanted, task.model, tokenizers)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)
         at_once = rows_at_once(options.get("beams", 1))
-        return {"serving_default": Signature(run, {"text": WARMUP_TEXTS}, at_once)}
+        shapes = self._served_shapes(options)
+        return {"serving_default": Signature(run, {"text": WARMUP_TEXTS}, at_once, shapes=shapes)}
+
+    def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
+        """The largest that a row can have, for each output of `_run` that is a list."""
+        return {}
 
     def _in_float32(self: SomeTask) -> SomeTask:
         """Without optimizer or adapters. Mixed precision is for a GPU; a CPU is slower with it."""

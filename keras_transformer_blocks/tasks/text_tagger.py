@@ -142,6 +142,9 @@ class TextTagger(LabelingTask):
             "truncated": is_part | was_cut,
         }
 
+    def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
+        return {name: [self.max_length] for name in ("words", "labels")}
+
     def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]]:
         return lambda: {"f1": self.evaluate(examples)["f1"]}
 

@@ -20,6 +20,7 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.serving.limits import Work
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
@@ -272,6 +273,10 @@ class Translator(GeneratingTask):
             previous = Previous(tf.stack(earlier[::2], axis=1), tf.stack(earlier[1::2], axis=1))
         found = likelihood(self._engine, source, target, previous)
         return {"score": found.score, "truncated": found.truncated}
+
+    def _work(self, options: dict[str, Any]) -> Work:
+        splits = options["split_sentences"] != "never"
+        return {**super()._work(options), **(paragraphs.WORK if splits else {})}
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         def in_context(

@@ -89,6 +89,13 @@ def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTenso
     return tf.RaggedTensor.from_value_rowids(as_texts(sentences), rows[ends], parts.nrows())
 
 
+def count_ends(texts: tf.Tensor) -> tf.Tensor:
+    """A quick estimate of each text's sentences, in which an abbreviation ends one too."""
+    texts = without(texts, r"\x00|[.!?…]+[\pL\pN]")
+    ended = tf.strings.regex_replace(texts + "\n", _END, "\0")
+    return tf.strings.length(ended) - tf.strings.length(without(ended, r"\x00"))
+
+
 def with_edges_apart(sentences: tf.Tensor, only_spaces: bool) -> tuple[tf.Tensor, ...]:
     """What stands before each one's words, those, and what follows: emoji, footnotes and tags."""
     rest = without(sentences, f"^[{SPACE}]+" if only_spaces else _LEAD)

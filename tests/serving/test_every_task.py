@@ -16,6 +16,7 @@ from tests.serving.client import BAD, assert_same_row, rows_of, serve, warmup_re
 pytestmark = pytest.mark.slow
 M, T = ktb.models, ktb.tasks
 TEXTS = ["The [MASK] sees a [MASK].", "I know that two birds have fed the king.", *BAD.values()]
+CLIENTS = [TEXTS[2:7], TEXTS[:1], TEXTS[1:5]]
 NEUTRAL = {
     "max_new_tokens": 0,
     "temperature": 0.0,
@@ -65,6 +66,7 @@ def served(tokenizer, tmp_path_factory):
         own = {
             "mixed": ("serving_default", {"text": TEXTS}),
             "many": ("serving_default", {"text": [TEXTS[1]] * 70 + TEXTS[:1]}),
+            "batched": ("serving_default", [{"text": texts} for texts in CLIENTS]),
             "no rows": ("serving_default", {"text": []}),
             **{text: ("serving_default", {"text": [text]}) for text in TEXTS},
         }
@@ -94,6 +96,15 @@ def test_exported_equals_in_process_and_no_row_changes_another(served, case):
     for row, text in ((same[0], TEXTS[1]), (same[-1], TEXTS[1]), (last, TEXTS[0])):
         assert_same_row(row, *task.predict_details([text]))
     assert rows_of(replies["no rows"]) == [] and rows_of(replies["warm-up serving_default"])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_clients_whose_requests_are_merged_and_split_get_what_they_get_alone(served, case):
+    task, replies = served[case]
+    for texts, reply in zip(CLIENTS, replies["batched"], strict=True):
+        own = task.predict_details(map(encoded, texts))
+        for row, expected in zip(rows_of(reply), own, strict=True):
+            assert_same_row(row, expected)
 
 
 @pytest.mark.parametrize("case", ["translate", "generate"])

@@ -49,10 +49,28 @@ def test_the_server_answers_as_the_task_does(translator, replies):
         assert served == pytest.approx(own, abs=1e-4)
 
 
-def test_a_huge_request_is_refused_at_once(exported):
-    translate = tf.saved_model.load(str(exported)).signatures["serving_default"]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="at most 10,000 rows"):
-        translate(text=tf.fill([10_001], GOOD[0]))
+def test_a_huge_request_is_refused(exported):
+    signatures = tf.saved_model.load(str(exported)).signatures
+    for limit, rows, text in [
+        ("10,000 rows", 10_001, GOOD[0]),
+        ("30,000 sentences", 31, "a\n" * 1000),
+        ("30,000 sentences", 31, "A b. C<p>d。" * 400),
+        ("20,000,000 bytes", 41, "a" * 600_000),
+    ]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=f"at most {limit}"):
+            signatures["serving_default"](text=tf.fill([rows], text))
+    (example,) = (rows for name, rows in warmup_requests(exported) if name == "with_options")
+    rows = {name: tf.fill([2000], values[0]) for name, values in example.items()}
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"4,000,000 new tokens.*\[4096000\]"):
+        signatures["with_options"](**rows | {"max_new_tokens": tf.fill([2000], 2**31 - 1)})
+
+
+def test_signatures_can_be_left_out(translator, tmp_path):
+    with pytest.raises(ValueError, match="some of serving_default, with_options, score; got"):
+        translator.export(tmp_path, signatures=["scores"])
+    folder = translator.export(tmp_path, signatures=["score"])
+    assert list(tf.saved_model.load(folder).signatures) == ["score"]
+    assert [name for name, _ in warmup_requests(folder)] == ["score"]
 
 
 def test_a_full_disk_leaves_no_version(tokenizer, tmp_path):
@@ -162,6 +180,7 @@ def test_what_a_killed_export_left_is_cleared_and_nothing_else(tmp_path):
         (with_python, "EagerPyFunc calls Python"),
         (lambda text: {"count": tf.size(text)}, "`count` of `serving_default` has no batch axis"),
         (lambda text: {"x": tf.zeros_like(text, tf.float16)}, "16-bit"),
+        (lambda text: {"words": tf.strings.split(text).to_tensor()}, "`words` has the shape"),
     ],
 )
 def test_what_the_server_lacks_is_refused_and_leaves_no_folder(tmp_path, function, message):

@@ -3,19 +3,32 @@
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.serving import limits
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks.task import Outputs
 from keras_transformer_blocks.tasks.translation.results import CUT, NO_SCORE, Results
 from keras_transformer_blocks.text import markup
 from keras_transformer_blocks.text.characters import SURE_STOPS
 from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each, sums, where_true
-from keras_transformer_blocks.text.sentences import split_sentences, with_edges_apart
+from keras_transformer_blocks.text.sentences import count_ends, split_sentences, with_edges_apart
 from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, stripped, without
 
 # Of one row, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
+
+
+def _beginnings(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.substr(texts, 0, MOST_BYTES)
+
+
+WORK: limits.Work = {
+    limits.BYTES: lambda rows: tf.minimum(tf.strings.length(rows["text"]), MOST_BYTES),
+    limits.SENTENCES: lambda rows: tf.minimum(
+        count_ends(_beginnings(rows["text"])), MOST_SENTENCES
+    ),
+}
 
 
 class Sentences(NamedTuple):
@@ -38,7 +51,7 @@ def sentences_in(
     With `keeps_symbols`, emoji and footnote marks at a sentence's ends count among its words.
     """
     is_part = tf.strings.length(texts) > MOST_BYTES
-    texts = repair_utf8(tf.strings.substr(texts, 0, MOST_BYTES))
+    texts = repair_utf8(_beginnings(texts))
     if not has_markup:
         texts = stripped(texts) if within_lines is None else without(texts, _NEEDLESS_SPACE)
     tags, texts = with_language_apart(texts)

@@ -1,0 +1,28 @@
+"""How much work one request may ask of an export."""
+
+from collections.abc import Callable, Mapping
+
+from keras_transformer_blocks.backend.text_ops import tf
+
+Tensors = Mapping[str, tf.Tensor]
+# By unit: from a request's inputs, how much each row has of it
+Work = Mapping[str, Callable[[Tensors], tf.Tensor]]
+
+ROWS, BYTES, SENTENCES, NEW_TOKENS = "rows", "bytes of text", "sentences", "new tokens"
+# In the order of checking. Each bounds the time that counting the next ones takes.
+MOST = {ROWS: 10_000, BYTES: 20_000_000, SENTENCES: 30_000, NEW_TOKENS: 4_000_000}
+
+
+def for_each_row(amount: int) -> Callable[[Tensors], tf.Tensor]:
+    return lambda inputs: tf.fill(tf.shape(next(iter(inputs.values())))[:1], amount)
+
+
+def within_limits(inputs: Tensors, work: Work) -> Tensors:
+    """`inputs`, available only if they ask for little enough."""
+    work = {ROWS: for_each_row(1), **work}
+    for unit in filter(work.__contains__, MOST):
+        total = tf.reduce_sum(tf.cast(work[unit](inputs), tf.int64))
+        message = f"A request may have at most {MOST[unit]:,} {unit}. Split it. This one has"
+        with tf.control_dependencies([tf.debugging.Assert(total <= MOST[unit], [message, total])]):
+            inputs = {name: tf.identity(values) for name, values in inputs.items()}
+    return inputs
