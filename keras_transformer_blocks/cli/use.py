@@ -62,8 +62,10 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
-    options = _options(arguments, task) | given(arguments, "signatures")
+    options = _options(arguments, task) | given(arguments, "quantize", "signatures")
     print(task.export(arguments.directory, **options))
+    if arguments.quantize is not None:
+        say("This export needs oneDNN: start its server with TF_ENABLE_ONEDNN_OPTS=1.")
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.backend.products import replacement
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import Tensor
@@ -34,7 +35,8 @@ class Projection(keras.layers.Dense):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         # As one matrix. On a CPU, XLA otherwise sums the bias's gradient many times slower.
         x = inputs if len(inputs.shape) == 2 else ops.reshape(inputs, (-1, inputs.shape[-1]))
-        outputs = ops.matmul(x, self.base_kernel)
+        product = replacement(self.base_kernel)
+        outputs = ops.matmul(x, self.base_kernel) if product is None else product(x)
         if self.lora_enabled:
             # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
             first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)

@@ -1,12 +1,14 @@
 """Heads: from a backbone's vectors to a model's float32 outputs."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.products import replacement
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.activations import (
@@ -55,11 +57,13 @@ class VocabularyHead(Head):
         A transposing product is slower. A table in blocks would be a little faster with oneDNN,
         but three times as slow without it.
         """
-        projection = ops.transpose(ops.cast(self.table, dtype))
+        product = replacement(self.table, transposed=True)
+        if product is None:
+            product = functools.partial(ops.matmul, x2=ops.transpose(ops.cast(self.table, dtype)))
 
         def logits_of(states: Tensor) -> Tensor:
             # Losses need float32, and TF Serving's REST API cannot carry 16-bit floats.
-            logits = ops.cast(ops.matmul(self._features(states), projection), "float32")
+            logits = ops.cast(product(self._features(states)), "float32")
             return logits if self.bias is None else self.bias(logits)
 
         return logits_of

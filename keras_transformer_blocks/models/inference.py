@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_transformer_blocks.backend import compiling
 from keras_transformer_blocks.backend.devices import has_gpu
+from keras_transformer_blocks.backend.products import current_replacer
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.composed import head_of
 
@@ -21,7 +22,8 @@ class _Kept:
 def compiled_for(model: BaseModel, function: Callable[..., Any]) -> compiling.Function:
     """One for all calls, until LoRA, quantization or the like changes what the model computes."""
     special = [getattr(model, name, None) for name in ("start_id", "end_id", "padding_id")]
-    key = (tuple(map(id, model.weights)), special, getattr(head_of(model), "scale", 1), has_gpu())
+    scale = getattr(head_of(model), "scale", 1)
+    key = (tuple(map(id, model.weights)), special, scale, has_gpu(), current_replacer())
     kept = getattr(model, "_kept", None)
     if kept is None or kept.key != key:
         kept = model._kept = _Kept(model, key)

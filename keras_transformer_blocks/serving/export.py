@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_transformer_blocks import folders
+from keras_transformer_blocks.backend import products
 from keras_transformer_blocks.backend.devices import tracing_for_cpu
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.choices import QUANTIZATIONS
 from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.layers.checks import check_choice
 from keras_transformer_blocks.serving.graph_check import check_servable
-from keras_transformer_blocks.serving.limits import Work, within_limits
+from keras_transformer_blocks.serving.int8 import Int8Products, check_at_load
+from keras_transformer_blocks.serving.limits import Count, within_limits
 from keras_transformer_blocks.serving.requests import in_slices, padded
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
 
@@ -25,7 +29,7 @@ class Signature(NamedTuple):
     at_once: int | None = None  # rows, unless the function bounds its own memory
     specs: Mapping[str, tf.TensorSpec] = {}  # of inputs that have more than one value a row
     shapes: Mapping[str, Sequence[int]] = {}  # of a row, for outputs that are to be padded to them
-    work: Work = {}
+    work: Mapping[str, Count] = {}
 
 
 def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[str]:
@@ -35,23 +39,35 @@ def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[
     return names
 
 
+def check_quantize(quantize: str | None) -> None:
+    if quantize is not None:
+        check_choice("quantize", quantize, QUANTIZATIONS)
+
+
 def export_version(
     directory: Path,
     signatures: Mapping[str, Signature],
     model: keras.Model,
     resources: Sequence[Any],
+    quantize: str | None = None,
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder."""
     if (directory / "saved_model.pb").exists():
         raise UsageError(
             f"{directory} is itself one version. Export to {directory.parent} instead."
         )
-    root = tf.Module()
-    # The bare variables: tracking the model would also store its optimizer.
-    root.weights = [weight.value for weight in model.weights]
-    root.resources = list(resources)
-    with tracing_for_cpu():  # a model from a GPU is mostly served without one
+    int8 = None if quantize is None else Int8Products()
+    # A model from a GPU is mostly served without one.
+    with tracing_for_cpu(), products.replacing(int8):
         functions = {name: _trace(signature) for name, signature in signatures.items()}
+    root, weights = tf.Module(), model.weights
+    root.resources = list(resources)
+    if int8 is not None:
+        read = {id(handle) for each in functions.values() for handle in each.captured_inputs}
+        weights = [w for w in weights if not int8.replaces(w) or id(w.value.handle) in read]
+        root.resources.append(check_at_load())
+    # The bare variables: tracking the model would also store its optimizer.
+    root.weights = [weight.value for weight in weights]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
 
     # The server polls for numbered folders, so a version gets its number only when complete.

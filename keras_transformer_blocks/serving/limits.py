@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from keras_transformer_blocks.backend.text_ops import tf
 
 Tensors = Mapping[str, tf.Tensor]
-# By unit: from a request's inputs, how much each row has of it
-Work = Mapping[str, Callable[[Tensors], tf.Tensor]]
+Count = Callable[[Tensors], tf.Tensor]  # from a request's inputs, how much each row has of a unit
+Work = Mapping[str, Count]  # by unit
 
 ROWS, BYTES, SENTENCES, NEW_TOKENS = "rows", "bytes of text", "sentences", "new tokens"
 # In the order of checking. Each bounds the time that counting the next ones takes.
 MOST = {ROWS: 10_000, BYTES: 20_000_000, SENTENCES: 30_000, NEW_TOKENS: 4_000_000}
 
 
-def for_each_row(amount: int) -> Callable[[Tensors], tf.Tensor]:
+def for_each_row(amount: int) -> Count:
     return lambda inputs: tf.fill(tf.shape(next(iter(inputs.values())))[:1], amount)
 
 

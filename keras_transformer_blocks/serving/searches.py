@@ -18,7 +18,7 @@ from keras_transformer_blocks.decoding.options import (
     takes_search_options,
 )
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
-from keras_transformer_blocks.serving.export import Signature, export_version
+from keras_transformer_blocks.serving.export import Signature, check_quantize, export_version
 from keras_transformer_blocks.serving.limits import NEW_TOKENS, for_each_row
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 
@@ -28,7 +28,12 @@ _BY_CANDIDATE = {"ids", "lengths", "ranking_scores", "log_probabilities", "trunc
 
 @takes_search_options
 def export_search(
-    model: keras.Model, folder: str | os.PathLike[str], input_spec: Any, **options: Any
+    model: keras.Model,
+    folder: str | os.PathLike[str],
+    input_spec: Any,
+    *,
+    quantize: str | None = None,
+    **options: Any,
 ) -> Path:
     """Write a SavedModel of `model.generate` for TF Serving to `folder/1`, then `/2`.
 
@@ -38,6 +43,8 @@ def export_search(
         folder: The folder that the server watches.
         input_spec: A `keras.InputSpec` with the `shape`, batch axis included, and the `dtype` of
             the input `inputs`. For a model that takes a dict, a dict of them, with those names.
+        quantize: "int8" for the products in this package's layers and output table. The server
+            then needs `TF_ENABLE_ONEDNN_OPTS=1`.
         **options: Those of `Transformer.generate`, each with one value for all rows.
             `max_new_tokens` is by default 64.
 
@@ -53,6 +60,7 @@ def export_search(
         '1'
     """
     check_tensorflow_backend("`export_search`")
+    check_quantize(quantize)
     if not isinstance(model, keras.Layer) or not callable(getattr(model, "generate", None)):
         raise mistake(
             "model",
@@ -78,7 +86,9 @@ def export_search(
     signature = Signature(serve, example, rows_at_once(options.get("beams", 1)), specs, work=work)
     if not _runs(signature):
         signature = signature._replace(example={})
-    return export_version(Path(folder), {"serving_default": signature}, model, _resources(model))
+    return export_version(
+        Path(folder), {"serving_default": signature}, model, _resources(model), quantize
+    )
 
 
 def _tensor_spec(name: str, spec: Any) -> tf.TensorSpec:

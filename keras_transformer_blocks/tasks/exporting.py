@@ -5,20 +5,24 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 _SCRIPT = """
-import pathlib, pickle, sys
+import pathlib, pickle, sys, warnings
 import keras_transformer_blocks as ktb
 scratch = pathlib.Path(sys.argv[1])
 folder, options = pickle.load(sys.stdin.buffer)
+task, warned = ktb.load(scratch / "run"), []
+warnings.showwarning = lambda message, kind, *_: warned.append((str(message), kind))
 try:
-    result = ktb.load(scratch / "run").export(folder, **options)
+    result = task.export(folder, **options)
 except (ktb.errors.UsageError, OSError) as error:
     result = error
-(scratch / "result").write_bytes(pickle.dumps(result))
+messages = [message for message, kind in warned if kind is UserWarning]
+(scratch / "result").write_bytes(pickle.dumps((result, messages)))
 """
 
 
@@ -31,7 +35,9 @@ def export_on_tensorflow(save: Callable[[Path], None], folder: Path, options: An
         done = subprocess.run(command, input=job, env=environment, capture_output=True, check=False)
         if done.returncode:
             raise RuntimeError(f"The export failed:\n{done.stderr.decode(errors='replace')}")
-        result = pickle.loads(Path(scratch, "result").read_bytes())
+        result, messages = pickle.loads(Path(scratch, "result").read_bytes())
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
     if isinstance(result, Exception):
         raise result
     return result

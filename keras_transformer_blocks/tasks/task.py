@@ -42,9 +42,14 @@ from keras_transformer_blocks.runs.plan import (
 from keras_transformer_blocks.runs.stored import Run, write_run
 from keras_transformer_blocks.runs.token_cache import tokenized
 from keras_transformer_blocks.runs.training import train
-from keras_transformer_blocks.serving.export import Signature, checked_names, export_version
+from keras_transformer_blocks.serving.export import (
+    Signature,
+    check_quantize,
+    checked_names,
+    export_version,
+)
 from keras_transformer_blocks.serving.requests import rows_at_once
-from keras_transformer_blocks.tasks import attention, inputs, prediction
+from keras_transformer_blocks.tasks import attention, inputs, int8_check, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.exporting import export_on_tensorflow
 from keras_transformer_blocks.text import SentencePieceTokenizer
@@ -375,6 +380,7 @@ class Task(abc.ABC):
         self,
         folder: str | os.PathLike[str],
         *,
+        quantize: str | None = None,
         signatures: Sequence[str] | None = None,
         **options: Any,
     ) -> Path:
@@ -383,17 +389,22 @@ class Task(abc.ABC):
         Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
 
         Args:
-            signatures: The names of those to have. By default all; fewer make a server start sooner.
+            quantize: "int8" is faster and smaller. The server needs `TF_ENABLE_ONEDNN_OPTS=1`.
+            signatures: The names of those to have. By default all; fewer start sooner.
         """
         check_text_ops()
         checked = self._checked_options(options)
         names = checked_names(signatures, self._signatures(checked))
+        check_quantize(quantize)
         if not on_tensorflow():
-            return export_on_tensorflow(self.save, Path(folder), {**options, "signatures": names})
+            options |= {"quantize": quantize, "signatures": names}
+            return export_on_tensorflow(self.save, Path(folder), options)
         task, tokenizers = self._in_float32(), list(as_run(self).tokenizers.values())
+        if quantize is not None:
+            int8_check.warn_if_int8_differs(task.model, list(map(task._ids_read, int8_check.TEXTS)))
         with tracing_for_cpu():
             wanted = {n: each for n, each in task._signatures(checked).items() if n in names}
-            return export_version(Path(folder), wanted, task.model, tokenizers)
+            return export_version(Path(folder), wanted, task.model, tokenizers, quantize)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)

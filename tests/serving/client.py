@@ -1,6 +1,7 @@
 """Sends requests to `as_server.py`."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,13 +20,14 @@ BAD = {
 }
 
 
-def serve(requests):
+def serve(requests, **environment):
     """`{export: {name: (signature, inputs)}}` to `{export: {name: outputs}}`."""
     done = subprocess.run(
         [sys.executable, Path(__file__).with_name("as_server.py")],
         input=json.dumps({str(folder): [*own.values()] for folder, own in requests.items()}),
         capture_output=True,
         text=True,
+        env={**os.environ, **environment},
     )
     if done.returncode:
         raise RuntimeError(done.stderr)

@@ -1,0 +1,103 @@
+"""Products with weights in int8, by a stock op that reaches oneDNN's kernel.
+
+Each row of the input is scaled by its own maximum, so rows stay independent.
+"""
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_transformer_blocks.backend.products import Product
+from keras_transformer_blocks.backend.text_ops import tf
+
+# Seven bits. Without VNNI, a CPU adds two products with a uint8 in 16 bits, which 8 would overflow.
+_LARGEST_WEIGHT = 63
+_ZERO = 128  # as an input, which is a uint8
+_SMALLEST_SIDE = 32  # A thinner matrix, such as a classifier's, would gain nothing.
+# A server's error names only the node.
+_NODE = "int8_needs_TF_ENABLE_ONEDNN_OPTS_set_to_1"
+
+
+class Int8Products:
+    """For `products.replacing`. With `simulated`, float ops give the same results, on any CPU."""
+
+    def __init__(self, simulated: bool = False) -> None:
+        self._simulated = simulated
+        self._products: dict[int, Product] = {}
+
+    def __call__(self, weight: keras.Variable, transposed: bool) -> Product | None:
+        if min(weight.shape) < _SMALLEST_SIDE:
+            return None
+        if id(weight) not in self._products:
+            with tf.init_scope():
+                matrix = weight.numpy().astype("float32")
+            self._products[id(weight)] = product(
+                matrix.T if transposed else matrix, self._simulated
+            )
+        return self._products[id(weight)]
+
+    def replaces(self, weight: keras.Variable) -> bool:
+        return id(weight) in self._products
+
+
+def product(matrix: np.ndarray, simulated: bool = False) -> Product:
+    """`x @ matrix`, for `x` of any rank."""
+    depth, width = matrix.shape
+    column_steps = np.abs(matrix).max(axis=0) / _LARGEST_WEIGHT
+    whole = np.round(matrix / np.where(column_steps > 0, column_steps, 1)).astype("int8")
+
+    # As a function, so that the file has the constants once for all calls.
+    @tf.function(input_signature=[tf.TensorSpec([None, depth], tf.uint8)], autograph=False)
+    def times(rows: tf.Tensor) -> tf.Tensor:
+        sums = (_float_sums if simulated else _integer_sums)(rows, whole)
+        return tf.cast(sums - _ZERO * whole.sum(axis=0, dtype="int32"), tf.float32) * column_steps
+
+    def apply(x: tf.Tensor) -> tf.Tensor:
+        rows = tf.cast(x if x.shape.rank == 2 else tf.reshape(x, [-1, depth]), tf.float32)
+        steps = tf.reduce_max(tf.abs(rows), axis=1, keepdims=True) * (1 / (_ZERO - 1)) + 1e-30
+        y = times(tf.cast(rows / steps + (_ZERO + 0.5), tf.uint8)) * steps
+        y = y if x.shape.rank == 2 else tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], width])
+        return tf.cast(y, x.dtype)
+
+    return apply
+
+
+def _integer_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
+    """As a 1x1 convolution. The quantized matrix products fall to a kernel 100 times as slow."""
+    depth, width = whole.shape
+    sums, _, _ = tf.raw_ops.QuantizedConv2DPerChannel(
+        input=tf.bitcast(tf.reshape(rows, [1, 1, -1, depth]), tf.quint8),
+        filter=tf.constant(whole[None, None], tf.qint8),  # the kernel refuses a variable
+        min_input=0.0,
+        max_input=255.0,
+        min_filter=np.full(width, -127, "float32"),
+        max_filter=np.full(width, 127, "float32"),
+        strides=[1] * 4,
+        padding="VALID",
+        name=_NODE,
+    )
+    return tf.reshape(tf.bitcast(sums, tf.int32), [-1, width])
+
+
+def _float_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
+    return tf.cast(tf.cast(rows, tf.float64) @ tf.cast(whole, tf.float64), tf.int32)
+
+
+@functools.cache
+def check_at_load() -> Any:
+    """A resource whose initializer makes one product. A server that cannot then refuses to load."""
+
+    class Check(tf.saved_model.experimental.TrackableResource):
+        def _create_resource(self) -> tf.Tensor:
+            return tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[])
+
+        def _initialize(self) -> Any:
+            rows = tf.random.uniform([1, _SMALLEST_SIDE], 255, 256, tf.int32)  # no constant to fold
+            whole = np.full((_SMALLEST_SIDE, _SMALLEST_SIDE), _LARGEST_WEIGHT, "int8")
+            sums = _integer_sums(tf.cast(rows, tf.uint8), whole)
+            is_right = tf.reduce_all(sums == 255 * _LARGEST_WEIGHT * _SMALLEST_SIDE)
+            return tf.debugging.Assert(is_right, ["This machine's int8 products are wrong."])
+
+    return Check()

@@ -1,0 +1,109 @@
+"""Exports whose products are in int8. They run in a process that has oneDNN."""
+
+import platform
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_transformer_blocks as ktb
+from keras_transformer_blocks.serving import int8
+from tests.serving.client import BAD, rows_of, serve
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernel is for x86")
+WITH_ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+
+
+@given(st.integers(0, 2**32 - 1), st.sampled_from([(0,), (3,), (2, 5)]))
+def test_a_product_is_within_its_rounding_whatever_the_other_rows(seed, shape):
+    rng = np.random.default_rng(seed)
+    matrix = (rng.normal(size=(40, 33)) * np.arange(33)).astype("float32")
+    x = (rng.normal(size=(*shape, 40)) * 10 ** rng.uniform(-6, 6, (*shape, 1))).astype("float32")
+    found = int8.product(matrix, simulated=True)(tf.constant(x)).numpy()
+    by_row, by_column = np.abs(x).max(-1, keepdims=True) / 254, np.abs(matrix).max(0) / 126
+    bound = (np.abs(x) + by_row) @ (np.abs(matrix) + by_column) - np.abs(x) @ np.abs(matrix)
+    assert found.shape == (*shape, 33) and np.all(np.abs(found - x @ matrix) <= bound)
+
+
+@pytest.fixture(scope="module")
+def exported(translator, tmp_path_factory):
+    return translator.export(
+        tmp_path_factory.mktemp("int8"), quantize="int8", signatures=["serving_default"]
+    )
+
+
+def test_a_translator_keeps_its_translations_and_its_rows_apart(translator, exported, pairs):
+    texts = [source for source, _ in pairs[-40:]]
+    requests = {
+        "all": ("serving_default", {"text": [*texts, *BAD.values()]}),
+        "one": ("serving_default", {"text": texts[:1]}),
+        "none": ("serving_default", {"text": []}),
+    }
+    replies = serve({exported: requests}, **WITH_ONEDNN)[exported]
+    rows, own = rows_of(replies["all"]), translator.predict_details(texts)
+    assert sum(a["text"] == b["text"] for a, b in zip(rows, own, strict=False)) >= 38
+    assert (
+        0
+        < np.median([abs(a["score"] - b["score"]) for a, b in zip(rows, own, strict=False)])
+        < 0.05
+    )
+    assert rows_of(replies["one"]) == [pytest.approx(rows[0], abs=0.02)]
+    assert rows_of(replies["none"]) == []
+
+
+def test_of_the_matrices_only_the_embedding_is_also_kept_in_float32(translator, exported):
+    stored = tf.train.list_variables(str(exported / "variables" / "variables"))
+    table = translator.model.embedding.embeddings
+    assert [shape for _, shape in stored if len(shape) > 1] == [list(table.shape)]
+
+
+def test_a_server_without_onednn_fails_at_load_and_names_the_variable(exported):
+    with pytest.raises(RuntimeError, match="TF_ENABLE_ONEDNN_OPTS"):
+        serve({exported: {}}, TF_ENABLE_ONEDNN_OPTS="0")
+
+
+def embedder(tokenizer):
+    model = ktb.models.TextEncoder(tokenizer.vocabulary_size, 32, 1, 2, 64, pooling="mean")
+    return ktb.tasks.TextEmbedder(model, tokenizer)
+
+
+def test_a_model_that_int8_changes_much_is_warned_of(tokenizer, tmp_path):
+    task = embedder(tokenizer)
+    with pytest.raises(ValueError, match="`quantize` must be"):
+        task.export(tmp_path, quantize="int4")
+    # One feature is always 0, and has a weight so large that the others round to nothing.
+    first, second = [w for w in task.model.weights if w.shape in [(32, 64), (64, 32)]]
+    first.assign(first.numpy() * (np.arange(64) > 0))
+    second.assign(second.numpy() * np.where(np.arange(64) > 0, 30, 1e6)[:, None])
+    with pytest.warns(UserWarning, match="differs much from float32"):
+        task.export(tmp_path, quantize="int8")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:In int8")
+def test_every_other_task_and_a_search_stay_close_to_float32(tokenizer, tmp_path):
+    keras.utils.set_random_seed(0)
+    models, tasks, sizes = ktb.models, ktb.tasks, (tokenizer.vocabulary_size, 32, 1, 2, 64)
+    cases = {
+        "embedding": embedder(tokenizer),
+        "scores": tasks.MaskFiller(models.MaskedLM(*sizes), tokenizer),
+        "score": tasks.TextClassifier(models.SequenceClassifier(*sizes), tokenizer, ["a", "b"]),
+        "length": tasks.TextTagger(models.TokenClassifier(*sizes), tokenizer, ["a", "b"]),
+        "truncated": tasks.TextGenerator(models.CausalLM(*sizes), tokenizer),
+    }
+    texts = ["The dog sees a [MASK]."]
+    folders = {name: task.export(tmp_path / name, quantize="int8") for name, task in cases.items()}
+    requests = {folder: {"": ("serving_default", {"text": texts})} for folder in folders.values()}
+    model, spec = models.Transformer(*sizes), keras.InputSpec(shape=(None, None), dtype="int32")
+    search = ktb.serving.export_search(model, tmp_path, spec, quantize="int8", max_new_tokens=1)
+    requests[search] = {"": ("serving_default", {"inputs": [[5, 6, 3]]})}
+    replies = {folder: each[""] for folder, each in serve(requests, **WITH_ONEDNN).items()}
+    for name, task in cases.items():
+        expected = np.ravel(task.predict_details(texts)[0][name]).astype(float)
+        found = np.ravel(replies[folders[name]][name]).astype(float)
+        np.testing.assert_allclose(found[: expected.size], expected, atol=0.05)
+    expected = model.generate([[5, 6, 3]], max_new_tokens=1)["log_probabilities"]
+    np.testing.assert_allclose(replies[search]["log_probabilities"], expected, atol=0.1)
