@@ -85,14 +85,16 @@ def translation(data: Path, folder: str) -> None:
     job = {"folder": folder, "sources": sources[: ROUNDS * ROUND_LINES]}
     run(None, "prepare", {**job, "part": "translation"})
     run("ctranslate2", "serve_ctranslate2", job)
-    results = {"ktb": run(None, "serve_ktb", job)}
     for precision in ("float32", "int8"):
-        figures = run("ctranslate2", "serve_ctranslate2", {**job, "precision": precision})
-        results[f"CTranslate2, {precision}"] = figures
-    for figures in results.values():
-        texts = figures.pop("texts")
-        figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:ROUND_LINES]]).score
-    show("t5-small on newstest2014, in sentences a second", results)
+        own = {**job, "precision": precision}
+        results = {
+            "ktb": run(None, "serve_ktb", own),
+            "CTranslate2": run("ctranslate2", "serve_ctranslate2", own),
+        }
+        for figures in results.values():
+            texts = figures.pop("texts")
+            figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:ROUND_LINES]]).score
+        show(f"t5-small in {precision} on newstest2014, in sentences a second", results)
 
 
 def generation(folder: str) -> None:

@@ -19,7 +19,9 @@ def training(folder: Path, job: dict) -> None:
 def translation(folder: Path, job: dict) -> None:
     task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
     # CTranslate2 gets each line whole too.
-    task.export(folder / "translator", beams=work.BEAMS, split_sentences="never")
+    options = {"beams": work.BEAMS, "split_sentences": "never"}
+    task.export(folder / "float32", **options)
+    task.export(folder / "int8", quantize="int8", **options)
 
 
 def generation(folder: Path, job: dict) -> None:

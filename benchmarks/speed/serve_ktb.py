@@ -35,7 +35,7 @@ def generation(session, signatures, job: dict) -> None:
 
 def main() -> None:
     job = work.job()
-    run, name = (translation, "translator") if "sources" in job else (generation, "generator")
+    run, name = (translation, job["precision"]) if "sources" in job else (generation, "generator")
     disable_xla()
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         export = str(Path(job["folder"], name, "1"))

@@ -83,6 +83,10 @@ def generate(
             return model.generate(ids, **options)
         return generate_after(model, ids, as_matrix(written.to_tensor(model.padding_id)), options)
 
+    if tf.is_tensor(options.get("temperature")) and options["beams"] > 1:
+        # An export's rows share one search, in which a sampled row has one live beam.
+        all_sample = tf.reduce_all(options["temperature"] > 0)
+        options["beams"] = tf.where(all_sample, options.get("n_best") or 1, options["beams"])
     if on_tensorflow():
         return search(ids, tf.identity, options)
     padded, rows = _in_few_shapes(model, ids.to_tensor(model.padding_id)), ids.shape[0]

@@ -123,19 +123,7 @@ class GeneratingTask(Task):
         own_limit = int(fixed["max_new_tokens"] or 0)
         rows["max_new_tokens"] = tf.where(asked > 0, asked, own_limit)
         ceiling = max(MOST_SERVED_TOKENS, own_limit)
-        shared = {name: v for name, v in fixed.items() if name not in ("beams", *rows)}
-        write = functools.partial(self._write, ceiling=ceiling, **shared)
-        if fixed["beams"] == 1:
-            return write(text=text, **rows)
-        samples = tf.cast(rows["temperature"] > 0, tf.int32)
-        places = tf.dynamic_partition(tf.range(tf.size(text)), samples, 2)
-        searched, sampled = (
-            {name: tf.gather(values, place) for name, values in {"text": text, **rows}.items()}
-            for place in places
-        )
-        searched.update(dict.fromkeys(SAMPLING_OPTIONS), beams=fixed["beams"])
-        parts = (write(**searched), write(**sampled))
-        return tf.nest.map_structure(lambda *both: tf.dynamic_stitch(places, both), *parts)
+        return self._write(text, ceiling=ceiling, **{**fixed, **rows})
 
 
 def _samples(options: Mapping[str, Any]) -> bool:
