@@ -33,10 +33,10 @@ compare: .venv/installed-test .venv-reference/installed
 	$(BIN)/pytest -q -s tests/pretrained/compare_*.py
 
 DATA ?= ../shared/data
-PARTS ?= tiny base translation generation
-PEERS := $(foreach peer,keras_hub pytorch ctranslate2,.venv-$(peer)/installed)
+PARTS ?= tiny base translation embedding generation
+PEERS := $(foreach peer,keras_hub pytorch ctranslate2 onnxruntime,.venv-$(peer)/installed)
 
-# Speed beside KerasHub, PyTorch and CTranslate2, each in its own environment.
+# Speed beside KerasHub, PyTorch, CTranslate2 and ONNX Runtime, each in its own environment.
 benchmark: .venv/installed-pretrained $(PEERS)
 	$(BIN)/python -m benchmarks.speed $(DATA) $(PARTS)
 

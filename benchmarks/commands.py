@@ -17,10 +17,14 @@ def as_server(export: Path, requests: list[tuple[str, dict]]) -> list[tuple[dict
 
 
 def in_requests(export: Path, signature: str, output: str, **inputs: list[str]) -> list:
-    starts = range(0, len(next(iter(inputs.values()))), REQUEST_ROWS)
-    parts = [{n: rows[start:][:REQUEST_ROWS] for n, rows in inputs.items()} for start in starts]
+    """Rows of like length share a request."""
+    rows = list(zip(*inputs.values(), strict=True))
+    order = sorted(range(len(rows)), key=lambda index: sum(map(len, rows[index])))
+    groups = [order[start:][:REQUEST_ROWS] for start in range(0, len(order), REQUEST_ROWS)]
+    parts = [{name: [own[i] for i in group] for name, own in inputs.items()} for group in groups]
     replies = as_server(export, [(signature, part) for part in parts])
-    return [row for reply, _ in replies for row in reply[output]]
+    found = dict(zip(order, (row for reply, _ in replies for row in reply[output]), strict=True))
+    return [found[index] for index in range(len(rows))]
 
 
 def translate_as_server(export: Path, sources: list[str]) -> list[str]:

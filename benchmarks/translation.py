@@ -52,8 +52,9 @@ def run_of(name: str, data: Path, folder: Path) -> Path:
     return run
 
 
-def exported(run: Path, *flags: object) -> Path:
-    return Path(ktb("export", run, run / "serving", *flags))
+def exported(run: Path, *flags: object, also: tuple[str, ...] = ()) -> Path:
+    signatures = ("--signatures", "serving_default", *also)
+    return Path(ktb("export", run, run / "serving", *flags, *signatures))
 
 
 def bleu(outputs: list[str], references: list[str]) -> float:
@@ -66,7 +67,7 @@ def pronouns(data: Path, folder: Path, part: str = "test") -> None:
     keys = ("source", "target", "previous_source", "previous_target")
     columns = {key: [choice[key] for choice in choices] for key in keys}
     for name in ("t5", "documents"):
-        export = exported(run_of(name, data, folder), "--context", 1)
+        export = exported(run_of(name, data, folder), "--context", 1, also=("score_in_context",))
         blank = dict.fromkeys(keys[2:], [""] * len(choices))
         for kind, inputs in (("alone", columns | blank), ("in context", columns)):
             scores = in_requests(export, "score_in_context", "score", **inputs)

@@ -1,6 +1,6 @@
 """Run this package and its peers in turn on the same work, and print medians, ratios and memory.
 
-    make benchmark [DATA=FOLDER] [PARTS="tiny base translation generation"]
+    make benchmark [DATA=FOLDER] [PARTS="tiny base translation embedding generation"]
 
 DATA holds the folders multi30k and newstest2014. Run nothing beside it.
 """
@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import sacrebleu
 
 from benchmarks.speed.work import ROUND_LINES, ROUNDS
@@ -77,13 +78,17 @@ def training(shape: str, data: Path, folder: str) -> None:
     show(f"Training the paper's architecture at the `{shape}` size, on Multi30k", results)
 
 
+def news(data: Path, language: str = "en") -> list[str]:
+    text = (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8")
+    return text.split("\n")[: ROUNDS * ROUND_LINES]
+
+
 def translation(data: Path, folder: str) -> None:
-    sources, references = (
-        (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
-        for language in ("en", "de")
+    job, references = (
+        {"part": "translation", "folder": folder, "sources": news(data)},
+        news(data, "de"),
     )
-    job = {"folder": folder, "sources": sources[: ROUNDS * ROUND_LINES]}
-    run(None, "prepare", {**job, "part": "translation"})
+    run(None, "prepare", job)
     run("ctranslate2", "serve_ctranslate2", job)
     for precision in ("float32", "int8"):
         own = {**job, "precision": precision}
@@ -92,21 +97,41 @@ def translation(data: Path, folder: str) -> None:
             "CTranslate2": run("ctranslate2", "serve_ctranslate2", own),
         }
         for figures in results.values():
-            texts = figures.pop("texts")
+            texts = figures.pop("outputs")
             figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:ROUND_LINES]]).score
         show(f"t5-small in {precision} on newstest2014, in sentences a second", results)
+        show("Its start", {"ktb": run(None, "start_ktb", own)})
+
+
+def embedding(data: Path, folder: str) -> None:
+    job, exact = {"part": "embedding", "folder": folder, "sources": news(data)}, None
+    run(None, "prepare", job)
+    run("onnxruntime", "serve_onnxruntime", job)
+    for precision in ("float32", "int8"):
+        own = {**job, "precision": precision}
+        results = {
+            "ktb": run(None, "serve_ktb", own),
+            "ONNX Runtime": run("onnxruntime", "serve_onnxruntime", own),
+        }
+        exact = exact or results["ktb"]["outputs"]
+        for figures in results.values():
+            figures["cosine %"] = 100 * np.multiply(figures.pop("outputs"), exact).sum(1).mean()
+        show(f"all-MiniLM-L6-v2 in {precision} on newstest2014, in sentences a second", results)
 
 
 def generation(folder: str) -> None:
-    job = {"folder": folder, "model": _GENERATOR, "tokens": 1000}
-    run(None, "prepare", {**job, "part": "generation"})
+    job = {"part": "generation", "folder": folder, "precision": "float32"}
+    job |= {"model": _GENERATOR, "tokens": 1000}
+    run(None, "prepare", job)
     show(f"{_GENERATOR}, greedy, one row", {"ktb": run(None, "serve_ktb", job)})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="+", choices=[*_SHAPES, "translation", "generation"])
+    parser.add_argument(
+        "parts", nargs="+", choices=[*_SHAPES, "translation", "embedding", "generation"]
+    )
     arguments = parser.parse_args()
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as folder:
@@ -114,6 +139,8 @@ def main() -> None:
                 training(part, arguments.data, folder)
             elif part == "translation":
                 translation(arguments.data, folder)
+            elif part == "embedding":
+                embedding(arguments.data, folder)
             else:
                 generation(folder)
 

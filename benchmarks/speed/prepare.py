@@ -24,14 +24,19 @@ def translation(folder: Path, job: dict) -> None:
     task.export(folder / "int8", quantize="int8", **options)
 
 
+def embedding(folder: Path, job: dict) -> None:
+    task = ktb.pretrained.load("sentence-transformers/all-MiniLM-L6-v2")
+    task.export(folder / "float32")
+    task.export(folder / "int8", quantize="int8")
+
+
 def generation(folder: Path, job: dict) -> None:
     task = ktb.pretrained.load(job["model"])
-    task.export(folder / "generator", min_new_tokens=job["tokens"])
+    task.export(folder / "float32", min_new_tokens=job["tokens"])
 
 
 if __name__ == "__main__":
     job = work.job()
-    {"training": training, "translation": translation, "generation": generation}[job["part"]](
-        Path(job["folder"]), job
-    )
+    parts = {each.__name__: each for each in (training, translation, embedding, generation)}
+    parts[job["part"]](Path(job["folder"]), job)
     work.report()

@@ -37,7 +37,7 @@ def serve(folder: Path, job: dict) -> None:
         pieces = (result.hypotheses[0] for result in results)
         return [tokenizer.decode(list(map(tokenizer.token_to_id, row))) for row in pieces]
 
-    work.report_translation(translate, job["sources"])
+    work.report_requests(translate, job["sources"])
 
 
 if __name__ == "__main__":

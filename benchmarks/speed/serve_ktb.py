@@ -17,7 +17,14 @@ def translation(session, signatures, job: dict) -> None:
         reply = answer(session, signatures["serving_default"], {"text": texts})
         return [text.decode() for text in reply["text"]]
 
-    work.report_translation(translate, job["sources"])
+    work.report_requests(translate, job["sources"])
+
+
+def embedding(session, signatures, job: dict) -> None:
+    def embed(texts: list[str]) -> list[list[float]]:
+        return answer(session, signatures["serving_default"], {"text": texts})["embedding"]
+
+    work.report_requests(embed, job["sources"])
 
 
 def generation(session, signatures, job: dict) -> None:
@@ -35,10 +42,10 @@ def generation(session, signatures, job: dict) -> None:
 
 def main() -> None:
     job = work.job()
-    run, name = (translation, job["precision"]) if "sources" in job else (generation, "generator")
+    run = {each.__name__: each for each in (translation, embedding, generation)}[job["part"]]
     disable_xla()
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        export = str(Path(job["folder"], name, "1"))
+        export = str(Path(job["folder"], job["precision"], "1"))
         run(session, tf.compat.v1.saved_model.load(session, ["serve"], export).signature_def, job)
 
 

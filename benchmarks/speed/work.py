@@ -106,8 +106,8 @@ def median_seconds(function, rounds: int) -> float:
     return float(np.median(seconds))
 
 
-def report_translation(translate, sources: list[str]) -> None:
-    """Time `translate` on requests sorted by length, and on the first sentences one at a time.
+def report_requests(answer, sources: list[str]) -> None:
+    """Time `answer` on requests sorted by length, and on the first sentences one at a time.
 
     No request is timed twice, because a repeated one would find its kernels already built.
     """
@@ -117,14 +117,14 @@ def report_translation(translate, sources: list[str]) -> None:
         order = sorted(range(first, first + ROUND_LINES), key=lambda index: len(sources[index]))
         for start in range(0, ROUND_LINES, REQUEST_ROWS):
             request = order[start : start + REQUEST_ROWS]
-            texts = translate([sources[index] for index in request])
-            for index, text in zip(request, texts, strict=True):
-                found[index] = text
+            outputs = answer([sources[index] for index in request])
+            for index, output in zip(request, outputs, strict=True):
+                found[index] = output
 
-    translate(sources[-2:])
+    answer(sources[-2:])
     firsts = range(0, len(sources), ROUND_LINES)
     together = np.median([median_seconds(partial(in_batches, first), 1) for first in firsts])
-    alone = np.median([median_seconds(partial(translate, [t]), 1) for t in sources[:SINGLES]])
+    alone = np.median([median_seconds(partial(answer, [t]), 1) for t in sources[:SINGLES]])
     report(
-        **{"batched/s": ROUND_LINES / together, "single/s": 1 / alone}, texts=found[:ROUND_LINES]
+        **{"batched/s": ROUND_LINES / together, "single/s": 1 / alone}, outputs=found[:ROUND_LINES]
     )
