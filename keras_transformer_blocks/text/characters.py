@@ -33,8 +33,8 @@ BLOCK_NAMES = (
     "footer|form|h[1-6]|head|header|hr|html|li|main|nav|ol|option|p|pre|script|section|style|"
     "summary|table|tbody|td|tfoot|th|thead|title|tr|ul"
 )
-# Between these are words. In a script without spaces, each character is one.
+# Between these are words. In a script without spaces, each character is one. U+FFFD is a letter.
 BETWEEN_WORDS = (
     rf"{STAND_IN}|[{SPACE}]+|[\p{{Han}}\p{{Hiragana}}\p{{Katakana}}\p{{Thai}}\p{{Lao}}\p{{Khmer}}"
-    r"\p{Myanmar}]\pM*|[^\pL\pM\pN]"
+    r"\p{Myanmar}]\pM*|[^\pL\pM\pN\x{FFFD}]"
 )

@@ -43,6 +43,9 @@ _PLACEHOLDERS = (
 )
 _PLACEHOLDER = "|".join(_PLACEHOLDERS)
 _MARK = "|".join((_EMPTY, _PLACEHOLDER, _OPENING, _CLOSING, EMOJI, ENTITY))
+# Elements side by side that each begin with a capital, such as a row of buttons, are no sentence.
+_APART = rf"[^\pL\pN{PLACEHOLDER}]*"
+_LABELS = rf"(?:{_APART}{OPENS}\p{{Lu}}[^{OPENS}{CLOSES}]*{CLOSES}){{2,}}{_APART}"
 
 
 class Marks(NamedTuple):
@@ -74,6 +77,9 @@ def masked(texts: tf.Tensor) -> tuple[tf.Tensor, Marks]:
     kinds = tf.where(is_placeholder, PLACEHOLDER, kinds)
     is_mark = kinds != ""
     signed = tf.where(breaks, BREAKS, tf.where(is_mark, kinds, own))
+    is_label = tf.gather(matches(as_texts(parts.with_values(signed)), _LABELS), row_of_each(parts))
+    is_label &= partners >= 0
+    kinds, signed = tf.where(is_label, POINT, kinds), tf.where(is_label, BREAKS, signed)
     numbers = tf.cumsum(tf.cast(is_mark, tf.int32), exclusive=True)
     partners = tf.gather(numbers, tf.maximum(partners, 0))
     marks = Marks(own[is_mark], kinds[is_mark], partners[is_mark])

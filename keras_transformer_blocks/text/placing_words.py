@@ -1,7 +1,10 @@
 """Making sure that a translation has each of its terms, and each stand-in once."""
 
+from typing import Any
+
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text.characters import PLACEHOLDER, STAND_IN
+from keras_transformer_blocks.text.compounds import Pieces, with_term
 from keras_transformer_blocks.text.draft import (
     NEVER,
     Draft,
@@ -19,15 +22,16 @@ _LONGEST_ENDING = 3  # bytes
 _SHORT = 4  # bytes, of a term that other words may begin like
 _WITH_ENDING = 0.1  # the share that shows such a word to be the term
 _IN_COMPOUND = 0.3  # the share that shows a longer word to hold the term, and not just its letters
+_OF_OTHER = 0.2  # the share that shows a word to translate another one too
 _LEAST_GAIN = -0.3  # of the words that a term replaces. Below that, it is added to them.
 
 
-def with_words(draft: Draft, source: Parts, is_markup: bool) -> tuple[Draft, tf.Tensor]:
-    """Also whether the model itself had left out a term."""
+def with_words(draft: Draft, source: Parts, pieces: Pieces, is_markup: bool) -> tuple[Any, ...]:
+    """Also whether the model had left out a term, and whether one replaced more than its words."""
     places = tf.range(tf.size(source.kinds))
 
-    def put(place: tf.Tensor, state: tuple[Draft, tf.Tensor]) -> tuple[Draft, tf.Tensor]:
-        draft, lacked = state
+    def put(place: tf.Tensor, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        draft, lacked, dropped = state
         is_term, word = source.kinds[place] == TERM, source.switched[place]
         is_own = places - tf.maximum(source.back, 0) == place
         start, end, spelled, is_found = _found(draft, word, is_own)
@@ -37,15 +41,32 @@ def with_words(draft: Draft, source: Parts, is_markup: bool) -> tuple[Draft, tf.
             return _by_alignment(draft, word, is_own, places < place, least)
 
         start, end, words = tf.cond(is_found, lambda: (start, end, spelled[None]), placed)
+        lacks = is_term & ~is_found
+        drops = lacks & _stand_for_others(draft, start, end, source.read, is_own)
+        compound = tf.strings.reduce_join(draft.words[start:end])
+        compound, has_halves = with_term(compound, word, pieces, is_own)
+        words = tf.where(drops & has_halves, compound, words)
+        dropped |= drops & ~has_halves
         shares = tf.cast(is_own & (source.read != ""), tf.float32)
         draft = draft.spliced(start, end, words, shares / tf.reduce_sum(shares))
-        return draft, lacked | (is_term & ~is_found)
+        return draft, lacked | lacks, dropped
 
     # Stand-ins first, so that no term replaces one.
     order = tf.concat([places[source.kinds == kind] for kind in (PLACEHOLDER, TERM)], axis=0)
-    draft, lacked = for_each(order, put, (draft, tf.constant(False)))
+    draft, *flags = for_each(order, put, (draft, tf.constant(False), tf.constant(False)))
     is_spare = matches(draft.words, STAND_IN) & ~draft.is_fixed & is_markup
-    return draft._replace(words=tf.where(is_spare, "", draft.words)), lacked
+    return draft._replace(words=tf.where(is_spare, "", draft.words)), *flags
+
+
+def _stand_for_others(
+    draft: Draft, start: tf.Tensor, end: tf.Tensor, read: tf.Tensor, is_own: tf.Tensor
+) -> tf.Tensor:
+    """Whether the words between two gaps are all that translates another word, as in a compound."""
+    inside, total = (
+        tf.reduce_sum(each, axis=0) for each in (draft.shares[start:end], draft.shares)
+    )
+    is_other = ~is_own & matches(read, r"\pL{4,}")
+    return tf.reduce_any(is_other & (inside > _OF_OTHER) & (inside > total / 2))
 
 
 def _found(draft: Draft, word: tf.Tensor, is_own: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text import alignment, entities
 from keras_transformer_blocks.text.characters import BETWEEN_WORDS
+from keras_transformer_blocks.text.compounds import Pieces
 from keras_transformer_blocks.text.draft import Draft
 from keras_transformer_blocks.text.marked import Parts
 from keras_transformer_blocks.text.placing_tags import with_tags
@@ -18,6 +19,7 @@ class Restored(NamedTuple):
     text: tf.Tensor
     plain: tf.Tensor  # with its terms, but as a model would read it
     lacked_term: tf.Tensor  # which was then put in by alignment
+    dropped_word: tf.Tensor  # by that
 
 
 def restored(
@@ -54,9 +56,12 @@ def _restored(
     words = isolate(translation[None], BETWEEN_WORDS).values
     shares = alignment.shares(attention, read, words)
     draft = Draft(words, shares, tf.zeros_like(words, tf.bool))
-    draft, lacked_term = with_words(draft, source, is_markup)
+    pieces = Pieces(
+        attention.target_pieces, alignment.shares(attention, read, attention.target_pieces)
+    )
+    draft, *flags = with_words(draft, source, pieces, is_markup)
     plain = tf.strings.reduce_join(draft.words)
     if not is_markup:
-        return Restored(plain, plain, lacked_term)
+        return Restored(plain, plain, *flags)
     words = with_placeholders(entities.escaped(draft.words, marked), source)
-    return Restored(with_tags(draft._replace(words=words), source), plain, lacked_term)
+    return Restored(with_tags(draft._replace(words=words), source), plain, *flags)

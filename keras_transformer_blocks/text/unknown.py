@@ -39,7 +39,7 @@ def carried_over(
     taken = tf.strings.reduce_join(tf.where(is_pair, given, ""), axis=1)
     taken = tf.where(taken == "", tf.gather(written, takers), taken)
     text = tf.strings.reduce_join(tf.tensor_scatter_nd_update(written, takers[:, None], taken))
-    is_unread = ~tf.reduce_any(matches(read, r".*\pL.*")) & tf.reduce_any(is_letter)
+    is_unread = ~tf.reduce_any(matches(read, r".*\pL.*")) & matches(source, r".*\pL.*")
     is_lost = is_unread | ~tf.reduce_all(tf.reduce_any(is_pair, axis=0))
     return tf.where(is_unread, source, stripped(repair_utf8(text))), is_lost
 

@@ -52,10 +52,16 @@ def test_markup_is_kept(t5):
     assert unflagged(t5, f"Visit {address} for help.", markup=True).split().count(address) == 1
 
 
+def test_a_term_costs_no_other_word_and_brings_its_own_characters(t5):
+    terms = {"lamp": "Leuchte", "doctors": "Ärzte"}
+    assert unflagged(t5, "Ask the doctors.", glossary=terms) == "Fragen Sie die Ärzte."
+    assert unflagged(t5, "The floor lamp is old.", glossary=terms) == "Die Boden-Leuchte ist alt."
+
+
 def test_unknown_characters_are_carried_over_or_flagged(t5):
     assert unflagged(t5, "He lives in Łódź.") == "Er lebt in Łódź."
     assert "\ufffd" not in unflagged(t5, "Click <b>Save</b>, {name}.")
-    texts = ["Doctors recommend apples.", "Doctors like 🍎 very much.", "你好吗"]
+    texts = ["Doctors recommend apples.", "Doctors like 🍎 very much.", "你好吗。"]
     with pytest.warns(UserWarning, match="3 of 3 lines are flagged.*unknown characters"):
         outputs = t5.predict(texts)
     assert "🍎rzte" not in outputs[1] and outputs[2] == texts[2]

@@ -24,6 +24,13 @@ def test_tags_enclose_the_matching_words(translator):
     assert translator.predict(list(texts), markup=True) == list(texts.values())
 
 
+def test_elements_side_by_side_are_translated_apart(translator):
+    labels = ["A cow sees a man", "The dog sees a cat"]
+    row = "<nav><a><b>{}</b></a><a>{}</a> | <img/></nav>"
+    found = translator.predict([row.format(*labels)], markup=True)
+    assert found == [row.format(*translator.predict(labels))]
+
+
 def test_a_file_may_have_an_element_over_several_lines(translator):
     lines = ['<?xml version="1.0"?>', "<book>", " <para>A cow sees a man.", " </para>", "</book>"]
     expected = [line.replace("A cow sees a man", "Eine Kuh sieht einen Mann") for line in lines]
@@ -64,6 +71,8 @@ def test_a_glossary_is_a_dict_or_a_file(translator, tmp_path):
     expected = ["Der Hund sieht eine Mieze.", "Der Hund sieht zwei Katzen."]
     many = {f"word{number} and more": "x" for number in range(10_000)}
     assert translator.predict(texts[:2], glossary={"cat": "Mieze", **many}) == expected
+    (plain := tmp_path / "terms.json").write_text('{"cat": "Mieze"}', "utf-8-sig")
+    assert translator.predict(texts[:2], glossary=plain) == expected
     with pytest.warns(UserWarning, match="several translations for 1 of its terms, such as 'cat'"):
         found = translator.predict(texts, glossary=path, markup=True)
     assert found == [*expected, "Die <b>Mieze</b> sieht eine Mieze."]

@@ -24,6 +24,7 @@ from keras_transformer_blocks.text.terms import Glossary
 from keras_transformer_blocks.text.unknown import carried_over
 
 MOST_MARKS = 200  # and terms, in one sentence
+_DROPPED_WORD = 1.0  # nats a token. A model finds a text that lacks a word likely enough.
 _PARTS_A_TOKEN = 8  # More cannot be read. Aligning them would take gigabytes.
 
 
@@ -70,11 +71,11 @@ class Attempts:
         texts, is_lost = self._texts(sources, found)
         if previous is not None and not engine.knows_context:
             texts = tf.where(found.had_context[:, None], as_sentences(texts, sources), texts)
-        reason, strayed = judging.judged(engine, found, sources, texts[:, 0], is_lost)
 
-        final = Restored(texts, texts, tf.zeros_like(texts, tf.bool))
+        final = Restored(texts, texts, *[tf.zeros_like(texts, tf.bool)] * 2)
         if self._marked is not None:
             final = self._restored(batch, switched, found, final)
+        reason, strayed = judging.judged(engine, found, sources, final.plain[:, 0], is_lost)
         merit = tf.where(strayed, NO_SCORE, self._merits(tags + plain, previous, final, switched))
         new = Results(
             tf.ensure_shape(final.text, [None, own["n_best"]]),
@@ -139,6 +140,7 @@ class Attempts:
             own = tf.nest.map_structure(lambda each: tf.gather_nd(each, rivals), given)
             found = likelihood(self._engine, *own)
             means = found.score / tf.cast(found.lengths, tf.float32)
+            means -= tf.where(tf.gather_nd(final.dropped_word[:, 0], rivals), _DROPPED_WORD, 0.0)
             return tf.tensor_scatter_nd_update(merits, rivals, means)
 
         return tf.cond(tf.size(rivals) > 0, scored, lambda: merits)

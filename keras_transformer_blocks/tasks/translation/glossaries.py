@@ -1,8 +1,11 @@
 """The option `glossary`, in each of its forms, as one dict."""
 
+import contextlib
+import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.data.readers.pairs import pair_entries
@@ -10,10 +13,19 @@ from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.text.strings import as_valid_text
 
 
+def _read(path: Path, encoding: str | None) -> Any:
+    if path.suffix.lower() == ".json":
+        with contextlib.suppress(OSError, ValueError):  # the reader of pairs names the cause
+            found = json.loads(path.read_bytes())
+            if isinstance(found, dict) and all(isinstance(each, str) for each in found.values()):
+                return found
+    return [entry.cells for entry in pair_entries([path], encoding=encoding)[0]]
+
+
 def terms_in(glossary: Any, encoding: str | None = None) -> dict[str, str]:
     """From a dict, pairs or a file. Of a term that has several translations, the first counts."""
     if isinstance(glossary, str | os.PathLike):
-        glossary = [entry.cells for entry in pair_entries([glossary], encoding=encoding)[0]]
+        glossary = _read(Path(glossary), encoding)
     if not isinstance(glossary, Iterable):
         raise invalid("glossary", f"must be a dict, a list of pairs or a file; got {glossary!r}.")
     terms: dict[str, str] = {}
