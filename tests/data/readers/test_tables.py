@@ -2,6 +2,7 @@
 
 import csv
 import json
+import warnings
 
 import pytest
 
@@ -48,8 +49,8 @@ def test_a_spreadsheets_quotes_are_removed(tmp_path, quoting, name, delimiter, p
         [("German", "Deutsch"), ("no", "no")],
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*1 copy of its source")
 def test_a_sentences_own_quotes_stay(tmp_path, pairs):
+    warnings.filterwarnings("ignore", ".*1 copy of its source")
     assert read(tmp_path, "a.tsv", "\n".join(map("\t".join, pairs))) == pairs
 
 
