@@ -99,7 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = _add_command(commands, "use.export", about)
     _add_run_and_search(export)
     export.add_argument("directory", metavar="DIR", help="gets DIR/1, then DIR/2, and so on")
-    about = "faster and smaller; the server then needs TF_ENABLE_ONEDNN_OPTS=1"
+    about = "faster in batches; the server then needs TF_ENABLE_ONEDNN_OPTS=1"
     export.add_argument("--quantize", choices=choices.QUANTIZATIONS, help=about)
     about = "those to have, such as serving_default; by default all. Fewer start sooner"
     export.add_argument("--signatures", nargs="+", metavar="NAME", help=about)

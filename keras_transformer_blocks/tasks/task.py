@@ -389,7 +389,7 @@ class Task(abc.ABC):
         Its `serving_default` maps `text` to what `predict_details` returns for these `options`.
 
         Args:
-            quantize: "int8" is faster and smaller. The server needs `TF_ENABLE_ONEDNN_OPTS=1`.
+            quantize: "int8" is faster in batches. The server needs `TF_ENABLE_ONEDNN_OPTS=1`.
             signatures: The names of those to have. By default all; fewer start sooner.
         """
         check_text_ops()
