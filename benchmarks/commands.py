@@ -8,6 +8,7 @@ from pathlib import Path
 KTB = Path(sys.executable).with_name("ktb")
 AS_SERVER = Path(__file__).parent.parent / "tests" / "serving" / "as_server.py"
 REQUEST_ROWS = 32
+T5 = ("google-t5/t5-small", "--prefix", "translate English to German:")
 
 
 def as_server(export: Path, requests: list[tuple[str, dict]]) -> list[tuple[dict, float]]:

@@ -14,9 +14,8 @@ import tempfile
 from pathlib import Path
 
 import sacrebleu
-from commands import KTB, translate_as_server
+from commands import KTB, T5, translate_as_server
 
-T5 = ("google-t5/t5-small", "--prefix", "translate English to German:")
 MINI_LM = ("sentence-transformers/all-MiniLM-L6-v2",)
 SMOL_LM = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
 NEWS_LINES = 128

@@ -16,9 +16,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import sacrebleu
-from commands import KTB, as_server, in_requests, translate_as_server
+from commands import KTB, T5, as_server, in_requests, translate_as_server
 
-T5 = ("google-t5/t5-small", "--prefix", "translate English to German:")
 PRONOUN = re.compile(r"\b(?:er|ihn|ihm|sie|ihr|es)\b")
 GENDERS = {"ihn": "er", "ihm": "er", "ihr": "sie"}
 TAG = re.compile(r"<[^<>]*>")

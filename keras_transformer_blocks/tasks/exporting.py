@@ -15,10 +15,10 @@ import pathlib, pickle, sys, warnings
 import keras_transformer_blocks as ktb
 scratch = pathlib.Path(sys.argv[1])
 folder, options = pickle.load(sys.stdin.buffer)
-task, warned = ktb.load(scratch / "run"), []
+warned = []
 warnings.showwarning = lambda message, kind, *_: warned.append((str(message), kind))
 try:
-    result = task.export(folder, **options)
+    result = ktb.load(scratch / "run").export(folder, **options)
 except (ktb.errors.UsageError, OSError) as error:
     result = error
 messages = [message for message, kind in warned if kind is UserWarning]
