@@ -38,8 +38,17 @@ def lines(stem: Path) -> list[list[str]]:
 
 def run_of(name: str, data: Path, folder: Path) -> Path:
     training = {
-        "documents": ["--lora", 16, "--context", 1, "--minutes", 30],
-        "law": ["--lora", 8, "--minutes", 15, "--mix", *files(data / "documents" / "train")],
+        "documents": ["--context", 1, "--minutes", 30],
+        "law": [
+            "--lora",
+            8,
+            "--learning-rate",
+            0.0015,
+            "--minutes",
+            15,
+            "--mix",
+            *files(data / "documents" / "train"),
+        ],
     }
     run = folder / name
     if not (run / "model.keras").exists():

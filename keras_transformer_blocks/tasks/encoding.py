@@ -4,12 +4,12 @@ import collections
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.sequences import IdColumns
-from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.errors import UsageError, spelled
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.strings import as_strings
@@ -82,24 +82,28 @@ class SentenceEncoder:
 
 
 def usable_pairs(
-    chunks: Iterable[list[Pair]], sources: SentenceEncoder, targets: SentenceEncoder
+    chunks: Iterable[list[Any]], sources: SentenceEncoder, targets: SentenceEncoder
 ) -> Iterator[IdColumns]:
-    """A translator must not learn from a cut sentence, so such a pair is left out."""
+    """A translator must not learn from a cut sentence, so such a pair is left out.
+
+    Any arrays after a pair's texts become further columns.
+    """
     longest, total = sources.max_length, 0
     left_out: collections.Counter[str] = collections.Counter()
     too_long = f"of more than {longest} tokens (raise {spelled('max_length')} to keep them)"
     for chunk in chunks:
         total += len(chunk)
-        columns: tuple[list[np.ndarray], ...] = ([], [])
-        firsts, seconds = zip(*chunk, strict=True)
-        for source, target in zip(sources.ids(firsts), targets.ids(seconds), strict=True):
+        columns: list[list[np.ndarray]] = [[] for _ in chunk[0]]
+        firsts, seconds, *more = zip(*chunk, strict=True)
+        for row in zip(sources.ids(firsts), targets.ids(seconds), *more, strict=True):
+            source, target = row[:2]
             if sources.is_empty(source) or targets.is_empty(target):
                 left_out["with an empty side"] += 1
             elif max(len(source), len(target)) > longest:
                 left_out[too_long] += 1
             else:
-                columns[0].append(source)
-                columns[1].append(target)
+                for column, values in zip(columns, row, strict=True):
+                    column.append(values)
         yield columns
     sources.warn()
     targets.warn()

@@ -172,20 +172,27 @@ class Translator(GeneratingTask):
         if self.context:
             (frame,) = encode_sentences(self.tokenizer, ["."], self.max_length, self.prefix)
             room = self.max_length - len(frame)
-            chunks = windows.with_context(chunks, self.context, self._engine.tokenizers, room)
+            found = windows.with_context(chunks, self.context, self._engine.tokenizers, room)
+            is_new = self.model.fine_tuning_rate is None
+            chunks = windows.as_pairs(found, self.target_tokenizer, learns_context=is_new)
         return usable_pairs(chunks, sources, targets)
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
-        (sources, labels), model, engine = columns, self.model, self._engine
+        (sources, labels, *skipped), model, engine = columns, self.model, self._engine
         if batching.shuffle:  # a few outliers teach a model little, and a fine-tuned one less
             share = 0.999 if model.fine_tuning_rate is None else 0.5
             usual = np.quantile(sources.lengths, share, method="higher")
             self.trained_length = max(self.trained_length or 0, int(usual))
-            found = profile.measured(columns, engine.tokenizers, self.prefix, self.context)
+            found = profile.measured(columns[:2], engine.tokenizers, self.prefix, self.context)
             knew_symbols = model.fine_tuning_rate is not None and engine.profile.symbols
             self.corpus_profile = {**vars(found), "symbols": found.symbols or knew_symbols}
         return packed_pairs(
-            sources, labels, batching, start_id=model.start_id, padding_id=model.padding_id
+            sources,
+            labels,
+            batching,
+            *skipped,
+            start_id=model.start_id,
+            padding_id=model.padding_id,
         )
 
     def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]] | None:

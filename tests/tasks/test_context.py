@@ -14,6 +14,7 @@ from keras_transformer_blocks.models.generation import generate_after
 from keras_transformer_blocks.tasks.translation.windows import with_context
 from tests.cli.test_commands import installed
 from tests.helpers import array, as_numpy, log_softmax, pad, randomize, small_transformer
+from tests.pretrained.agreement import CHECKPOINTS
 from tests.serving.client import BAD, rows_of, serve, warmup_requests
 
 NOUNS = [("dog", "Ein Hund", "Er"), ("cat", "Eine Katze", "Sie"), ("horse", "Ein Pferd", "Es")]
@@ -65,7 +66,8 @@ def test_a_search_after_given_ids_scores_as_a_full_call(options):
 def test_windows_stay_in_their_document_and_their_room(tokenizer):
     one, two, three, long = ("a", "A"), ("b", "B"), (">>de<< c", "C"), ("d " * 30, "D")
     chunks = iter([[one, two], [three, ("", ""), two, ("x", ""), one, long]])
-    found = list(itertools.chain(*with_context(chunks, 2, (tokenizer, tokenizer), room=30)))
+    windows = itertools.chain(*with_context(chunks, 2, (tokenizer, tokenizer), room=30))
+    found = [window[:2] for window in windows]
     windows = [one, ("a\n b", "A\n B"), ("a\n b\n c", "A\n B\n C"), two, ("x", ""), one]
     assert found == [*windows, (long[0].strip(), "D")]
 
@@ -169,3 +171,16 @@ def test_from_task_leaves_an_iterator_for_training(task):
     pairs = iter(DOCUMENTS[0])
     ktb.tasks.Translator.from_task(task, pairs)
     assert list(pairs) == DOCUMENTS[0]
+
+
+def test_fine_tuning_reads_the_context_but_learns_only_the_last_sentence():
+    start = ktb.pretrained.load(CHECKPOINTS / "t5")
+    pairs = [("The dog.", "Der Hund."), ("I saw 12.", "Ich sah 12.")]
+    task = ktb.tasks.Translator.from_task(start, pairs, context=1)
+    ((inputs, labels),) = task.dataset(pairs, shuffle=False)
+    labels, read = np.asarray(labels), np.asarray(inputs["target_ids"])
+    first, second = (
+        [*ids, task.model.end_id] for ids in task.tokenizer.encode(p[1] for p in pairs)
+    )
+    assert sorted(labels[labels != 0]) == sorted(first + second)
+    assert sorted(read[read != 0]) == sorted(first[:-1] * 2 + second[:-1])

@@ -35,11 +35,18 @@ class _Shape(NamedTuple):
 
 
 def packed_pairs(
-    sources: Sequences, labels: Sequences, batching: Batching, *, start_id: int, padding_id: int
+    sources: Sequences,
+    labels: Sequences,
+    batching: Batching,
+    skipped: Sequences | None = None,
+    *,
+    start_id: int,
+    padding_id: int,
 ) -> Batches:
     """Batches of `(inputs, labels)` for `Transformer`, with every example once per pass.
 
-    `sources` and `labels` hold each example's ids, with its end id.
+    `sources` and `labels` hold each example's ids, with its end id. `skipped` holds how many of its
+    first labels the model only reads.
     """
 
     def lay_out(rows: Rows, length: int) -> Batch:
@@ -54,6 +61,11 @@ def packed_pairs(
             "target_segment_ids": target_segments,
             "target_positions": target_positions,
         }
+        if skipped is not None:
+            counts = np.repeat(skipped.joined(rows.examples)[0], labels.lengths[rows.examples])
+            is_real = target_segments > 0
+            is_read = target_positions[is_real] < counts
+            label_ids[is_real] = np.where(is_read, padding_id, label_ids[is_real])
         return inputs, label_ids
 
     return _packed(np.stack([sources.lengths, labels.lengths], axis=1), lay_out, batching)

@@ -3,6 +3,9 @@
 import collections
 import re
 from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from keras_transformer_blocks.data.documents import is_end
 from keras_transformer_blocks.data.readers.pairs import Pair
@@ -19,13 +22,19 @@ _ALONE_EVERY = 4  # A model must still know a sentence alone, as at a document's
 _LANGUAGE_TAG = re.compile(r"(>>\w+<<\s*)?")
 
 
+class Window(NamedTuple):
+    source: str
+    target: str
+    before: str = ""  # the part of the target that is context
+
+
 def checked_size(size: int) -> int:
     return checks.check_count("context", size, 0, MOST_CONTEXT)
 
 
 def with_context(
     chunks: Iterator[list[Pair]], size: int, tokenizers: tuple[Tokenizer, Tokenizer], room: int
-) -> Iterator[list[Pair]]:
+) -> Iterator[list[Window]]:
     """Each window has as many of `size` earlier pairs as fit in `room` tokens a side."""
     recent: collections.deque[tuple[Pair, int]] = collections.deque(maxlen=size + 1)
     count = 0
@@ -37,19 +46,36 @@ def with_context(
             pair = as_valid_text(source).strip(), as_valid_text(target).strip()
             if not all(pair):
                 recent.clear()
-                windows += [] if is_end(pair) else [pair]  # to be counted as left out
+                windows += [] if is_end(pair) else [Window(*pair)]  # to be counted as left out
                 continue
             recent.append((pair, max(map(len, both)) + JOINT_TOKENS))
             while len(recent) > 1 and sum(length for _, length in recent) > room:
                 recent.popleft()
             count += 1
             windows.append(_joined([each for each, _ in recent]))
-            windows += [pair] * (len(recent) > 1 and count % _ALONE_EVERY == 0)
+            windows += [Window(*pair)] * (len(recent) > 1 and count % _ALONE_EVERY == 0)
         if windows:
             yield windows
 
 
-def _joined(pairs: list[Pair]) -> Pair:
+def _joined(pairs: list[Pair]) -> Window:
     sources, targets = zip(*pairs, strict=True)
     later = [_LANGUAGE_TAG.sub("", source, count=1) for source in sources[1:]]
-    return JOINT.join([sources[0], *later]), JOINT.join(targets)
+    before = "".join(target + JOINT for target in targets[:-1])
+    return Window(JOINT.join([sources[0], *later]), before + targets[-1], before)
+
+
+def as_pairs(
+    chunks: Iterator[list[Window]], tokenizer: Tokenizer, learns_context: bool
+) -> Iterator[list[Any]]:
+    """For `usable_pairs`. Unless it `learns_context`, each has the count of the labels to skip.
+
+    A model that can translate already is to spend its short run on what the context tells it.
+    """
+    for chunk in chunks:
+        if learns_context:
+            yield [window[:2] for window in chunk]
+            continue
+        rows = tokenizer.encode([window.before.removesuffix(" ") for window in chunk])
+        counts = (len(ids) and len(ids) + len(tokenizer.ids_before) for ids in rows)
+        yield [(*each[:2], np.array([n])) for each, n in zip(chunk, counts, strict=True)]
