@@ -35,6 +35,10 @@ def lengths_up_to(length: float) -> Iterator[None]:
         _longest.reset(token)
 
 
+def known_longest() -> float:
+    return _longest.get()
+
+
 def is_short(length: Any, blockwise_threshold: int | None) -> bool:
     """Whether that is known while tracing."""
     longest = length if isinstance(length, int) else _longest.get()

@@ -7,6 +7,7 @@ from typing import Any
 from keras_transformer_blocks.backend import compiling
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.products import current_replacer
+from keras_transformer_blocks.layers.dot_product import known_longest
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.composed import head_of
 
@@ -27,7 +28,6 @@ def compiled_for(model: BaseModel, function: Callable[..., Any]) -> compiling.Fu
     kept = getattr(model, "_kept", None)
     if kept is None or kept.key != key:
         kept = model._kept = _Kept(model, key)
-    if function not in kept.functions:
-        bound = functools.partial(function, model)
-        kept.functions[function] = compiling.compiled(bound, kept.weights)
-    return kept.functions[function]
+    if (own := (function, known_longest())) not in kept.functions:
+        kept.functions[own] = compiling.compiled(functools.partial(function, model), kept.weights)
+    return kept.functions[own]

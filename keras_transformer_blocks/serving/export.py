@@ -17,6 +17,7 @@ from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.int8 import Int8Products, check_at_load
 from keras_transformer_blocks.serving.limits import Count, within_limits
 from keras_transformer_blocks.serving.requests import in_slices, padded
+from keras_transformer_blocks.serving.simplify import simplify
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
 
 _DRAFT = ".unfinished"
@@ -81,10 +82,20 @@ def export_version(
         except tf.errors.OpError as error:
             cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
             raise OSError(f"Cannot write in {directory}: {cause}. Is its disk full?") from error
-        check_servable(draft)
+        _check_and_simplify(draft / "saved_model.pb")
         if examples := {name: each.example for name, each in signatures.items() if each.example}:
             write_warmup_requests(draft, examples)
         return draft.rename(directory / str(_latest_version(directory) + 1))
+
+
+def _check_and_simplify(file: Path) -> None:
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
+    (meta_graph,) = saved.meta_graphs
+    check_servable(meta_graph)
+    simplify(meta_graph)
+    file.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _trace(signature: Signature) -> "tf.types.experimental.ConcreteFunction":

@@ -1,7 +1,6 @@
 """Refuses a SavedModel that loads in Python but would fail in an unmodified TF Serving."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
@@ -21,11 +20,7 @@ _TEXT_OPS = {
 _NOT_IN_REST = ("float16", "bfloat16")
 
 
-def check_servable(folder: Path) -> None:
-    from tensorflow.core.protobuf import saved_model_pb2
-
-    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-    (meta_graph,) = saved.meta_graphs
+def check_servable(meta_graph: Any) -> None:
     problems = {*_graph_problems(meta_graph.graph_def), *_signature_problems(meta_graph)}
     if problems:
         raise UsageError(f"TF Serving could not run this export: {'; '.join(sorted(problems))}.")

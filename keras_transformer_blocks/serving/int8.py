@@ -52,12 +52,16 @@ def product(matrix: np.ndarray, simulated: bool = False) -> Product:
     @tf.function(input_signature=[tf.TensorSpec([None, depth], tf.uint8)], autograph=False)
     def times(rows: tf.Tensor) -> tf.Tensor:
         sums = (_float_sums if simulated else _integer_sums)(rows, whole)
-        return tf.cast(sums - _ZERO * whole.sum(axis=0, dtype="int32"), tf.float32) * column_steps
+        return tf.cast(sums, tf.float32) * (column_steps / (_ZERO - 1))
+
+    traced = times.get_concrete_function()
 
     def apply(x: tf.Tensor) -> tf.Tensor:
         rows = tf.cast(x if x.shape.rank == 2 else tf.reshape(x, [-1, depth]), tf.float32)
-        steps = tf.reduce_max(tf.abs(rows), axis=1, keepdims=True) * (1 / (_ZERO - 1)) + 1e-30
-        y = times(tf.cast(rows / steps + (_ZERO + 0.5), tf.uint8)) * steps
+        # Two reductions are faster than `abs` and one, and a product than a division.
+        highest, lowest = tf.reduce_max(rows, 1, True), tf.reduce_min(rows, 1, True)
+        largest = tf.maximum(highest, -lowest) + 1e-30
+        y = traced(tf.cast(rows * ((_ZERO - 1) / largest) + (_ZERO + 0.5), tf.uint8)) * largest
         y = y if x.shape.rank == 2 else tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], width])
         return tf.cast(y, x.dtype)
 
@@ -65,15 +69,19 @@ def product(matrix: np.ndarray, simulated: bool = False) -> Product:
 
 
 def _integer_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
-    """As a 1x1 convolution. The quantized matrix products fall to a kernel 100 times as slow."""
+    """`(rows - 128) @ whole`, as a 1x1 convolution whose bias takes the 128 off.
+
+    The quantized matrix products fall to a kernel 100 times as slow.
+    """
     depth, width = whole.shape
-    sums, _, _ = tf.raw_ops.QuantizedConv2DPerChannel(
+    sums, _, _ = tf.raw_ops.QuantizedConv2DWithBias(
         input=tf.bitcast(tf.reshape(rows, [1, 1, -1, depth]), tf.quint8),
         filter=tf.constant(whole[None, None], tf.qint8),  # the kernel refuses a variable
-        min_input=0.0,
+        bias=-_ZERO * whole.sum(axis=0, dtype="float32"),
+        min_input=0.0,  # with these ranges, each step is 1
         max_input=255.0,
-        min_filter=np.full(width, -127, "float32"),
-        max_filter=np.full(width, 127, "float32"),
+        min_filter=-127.0,
+        max_filter=127.0,
         strides=[1] * 4,
         padding="VALID",
         name=_NODE,
@@ -82,7 +90,7 @@ def _integer_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
 
 
 def _float_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
-    return tf.cast(tf.cast(rows, tf.float64) @ tf.cast(whole, tf.float64), tf.int32)
+    return tf.cast((tf.cast(rows, tf.float64) - _ZERO) @ tf.cast(whole, tf.float64), tf.int32)
 
 
 @functools.cache
@@ -97,7 +105,7 @@ def check_at_load() -> Any:
             rows = tf.random.uniform([1, _SMALLEST_SIDE], 255, 256, tf.int32)  # no constant to fold
             whole = np.full((_SMALLEST_SIDE, _SMALLEST_SIDE), _LARGEST_WEIGHT, "int8")
             sums = _integer_sums(tf.cast(rows, tf.uint8), whole)
-            is_right = tf.reduce_all(sums == 255 * _LARGEST_WEIGHT * _SMALLEST_SIDE)
+            is_right = tf.reduce_all(sums == (255 - _ZERO) * _LARGEST_WEIGHT * _SMALLEST_SIDE)
             return tf.debugging.Assert(is_right, ["This machine's int8 products are wrong."])
 
     return Check()

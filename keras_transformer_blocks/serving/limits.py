@@ -1,6 +1,7 @@
 """How much work one request may ask of an export."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
 
@@ -19,10 +20,20 @@ def for_each_row(amount: int) -> Count:
 
 def within_limits(inputs: Tensors, work: Work) -> Tensors:
     """`inputs`, available only if they ask for little enough."""
+    if len(inputs) > 1:
+        counts = tf.stack([tf.shape(rows)[0] for rows in inputs.values()])
+        message = f"The inputs {', '.join(inputs)} need equally many rows. They have"
+        inputs = _after(tf.reduce_all(counts == counts[0]), [message, counts], inputs)
     work = {ROWS: for_each_row(1), **work}
     for unit in filter(work.__contains__, MOST):
         total = tf.reduce_sum(tf.cast(work[unit](inputs), tf.int64))
         message = f"A request may have at most {MOST[unit]:,} {unit}. Split it. This one has"
-        with tf.control_dependencies([tf.debugging.Assert(total <= MOST[unit], [message, total])]):
-            inputs = {name: tf.identity(values) for name, values in inputs.items()}
+        inputs = _after(total <= MOST[unit], [message, total], inputs)
     return inputs
+
+
+def _after(condition: tf.Tensor, refusal: list[Any], inputs: Tensors) -> Tensors:
+    with tf.control_dependencies(
+        [tf.raw_ops.Assert(condition=condition, data=refusal, summarize=9)]
+    ):
+        return {name: tf.identity(values) for name, values in inputs.items()}

@@ -4,6 +4,7 @@ import abc
 import copy
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from keras_transformer_blocks.errors import (
     spelled,
 )
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.dot_product import lengths_up_to
 from keras_transformer_blocks.models.base import BaseModel, dropouts_of
 from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.models.copying import copy_model, fine_tuning_options
@@ -58,6 +60,7 @@ from keras_transformer_blocks.text.vocabulary import learn_vocabulary
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 
 WARMUP_TEXTS = ["Hello.", "A short sentence, and a few words more, warm the model up."]
+_SHORT = 512  # tokens
 Outputs = dict[str, tf.Tensor]
 Arguments = tuple[dict[str, Any], dict[str, Any]]  # for a new model, and for its task
 SomeTask = TypeVar("SomeTask", bound="Task")
@@ -402,7 +405,9 @@ class Task(abc.ABC):
         task, tokenizers = self._in_float32(), list(as_run(self).tokenizers.values())
         if quantize is not None:
             int8_check.warn_if_int8_differs(task.model, list(map(task._ids_read, int8_check.TEXTS)))
-        with tracing_for_cpu():
+        # Short rows need no blockwise attention, which is a third of a graph.
+        longest = 2 * self.max_length if self.max_length <= _SHORT else math.inf
+        with tracing_for_cpu(), lengths_up_to(longest):
             wanted = {n: each for n, each in task._signatures(checked).items() if n in names}
             return export_version(Path(folder), wanted, task.model, tokenizers, quantize)
 

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks import folders
@@ -189,15 +190,20 @@ def test_what_the_server_lacks_is_refused_and_leaves_no_folder(tmp_path, functio
     assert not list(tmp_path.iterdir())
 
 
+def meta_graph_of(folder):
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    return saved.meta_graphs[0]
+
+
 def test_an_op_that_is_not_linked_is_refused(exported, monkeypatch):
     monkeypatch.setattr(graph_check, "_TEXT_OPS", set())
     with pytest.raises(ValueError, match="SentencepieceTokenizeOp is not linked"):
-        graph_check.check_servable(exported)
+        graph_check.check_servable(meta_graph_of(exported))
 
 
 def test_the_logits_export_passes_the_check_in_mixed_precision(tmp_path):
     small_transformer(dtype="mixed_float16").export(tmp_path, verbose=False)
-    assert graph_check.check_servable(tmp_path) is None
+    assert graph_check.check_servable(meta_graph_of(tmp_path)) is None
 
 
 @pytest.mark.slow
