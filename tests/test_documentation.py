@@ -67,7 +67,10 @@ def test_docstring_examples(path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/serving.md"])
 def test_python_blocks(page, pairs, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: CHECKPOINTS / "t5")
+    def stand_in(name, **_):
+        return CHECKPOINTS / ("bert-rerank" if "cross-encoder" in name else "t5")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", stand_in)
     write_corpus(pairs[:60], "train.en", "train.de")
     names = {}
     exec("\n".join(python_blocks(page)), names)

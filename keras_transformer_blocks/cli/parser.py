@@ -15,7 +15,8 @@ _RUN = "a folder that `ktb train` or `ktb import` wrote"
 _CORPUS = (
     "translate and embed: two files with aligned lines, a table of `source` and `target`, TMX, "
     "XLIFF or PO; classify: a table of `text` and `label`; tag: CoNLL, or records of `words` and "
-    "`labels`; generate and fill-mask: plain text, or a table with `text`. A table is TSV, CSV, "
+    "`labels`; generate and fill-mask: plain text, or a table with `text`; generate also takes the "
+    "`--columns` of prompts and completions. A table is TSV, CSV, "
     ".xlsx, JSON, JSON Lines or Parquet. Any file may be compressed"
 )
 _OTHER_NAMES = {"start": "--from", "lora_rank": "--lora", "share": "--mix-share"}  # in Python
@@ -85,6 +86,10 @@ def build_parser() -> argparse.ArgumentParser:
     predict = _add_command(commands, "use.predict", about)
     _add_run_and_search(predict)
     predict.add_argument("--json", action="store_true", help="print every output, as JSON Lines")
+    about = "for classify: a tab divides two texts (default: if the run learned from pairs)"
+    predict.add_argument("--pairs", action="store_true", help=about)
+    about = "for tag: print each line's entities with their places, as JSON Lines"
+    predict.add_argument("--entities", action="store_true", help=about)
     _add_encoding(predict)
 
     evaluate = _add_command(commands, "use.evaluate", "score a run on a test set")
@@ -203,6 +208,8 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
     flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
     flag("--accumulate", type=int, metavar="N", help="update once for N batches (default: 1)")
+    about = "for classify and tag: `balanced`, or weights such as spam=5 (default: 1 each)"
+    flag("--class-weight", nargs="+", metavar="LABEL=W", help=about)
     flag("--precision", choices=choices.PRECISIONS, help="to compute in (default: by the device)")
     flag("--seed", type=int, metavar="S", help="with --epochs, makes the run repeatable")
     flag("--tensorboard", metavar="DIR", help="also log each validation there")
@@ -243,6 +250,9 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--columns", nargs=2, metavar=("A", "B"), help="a table's two, by name or number from 1")
     flag("--column", metavar="NAME", help="for generate and fill-mask, the one with the text")
+    flag("--pair-column", metavar="NAME", help="for classify, the one with a second text")
+    about = "for classify: a label is one name (default), several, or a number"
+    flag("--problem", choices=choices.PROBLEMS, help=about)
     flag("--languages", nargs=2, metavar=("SOURCE", "TARGET"), help="two to read, such as en de")
     flag("--delimiter", metavar="CHAR", help="between cells (default: tab, comma or semicolon)")
     _add_encoding(parser)

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_transformer_blocks import plots
 from keras_transformer_blocks.cli.console import given, say
-from keras_transformer_blocks.cli.examples import read_examples
+from keras_transformer_blocks.cli.examples import examples_for
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.plots.figures import pyplot
@@ -62,7 +62,7 @@ def history(arguments: argparse.Namespace) -> Any:
 @_saving
 def landscape(arguments: argparse.Namespace) -> Any:
     task = load(arguments.run)
-    batches = task.dataset(read_examples(task.kind, arguments.test, arguments), seed=0)
+    batches = task.dataset(examples_for(task, arguments), seed=0)
     count = min(checks.check_count("batches", arguments.batches), len(batches))
     say(f"Scoring {count} of {len(batches):,} batches at each point.")
     task.model.compile()

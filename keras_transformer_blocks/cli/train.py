@@ -35,6 +35,7 @@ _SHAPE = ("preset", *_SIZES, "position", "norm_placement")
 
 
 def train(arguments: argparse.Namespace) -> None:
+    arguments.class_weight = _class_weight(arguments.class_weight)
     choices = checked_choices(given(arguments, *(field.name for field in dataclasses.fields(Plan))))
     kind, out = arguments.task, Path(arguments.out)
     _check_translation_flags(arguments)
@@ -48,7 +49,7 @@ def train(arguments: argparse.Namespace) -> None:
             keras.utils.set_random_seed(check_count("seed", arguments.seed, 0, 2**32 - 1))
         status.doing = "Reading the examples."
         context = _context(arguments, start)
-        corpus = corpus_for(kind, context)
+        corpus = corpus_for(kind, arguments, context)
         with workers.failing_together():
             examples = read_examples(kind, arguments.train, arguments, context)
             if arguments.valid is None:
@@ -77,7 +78,7 @@ def train(arguments: argparse.Namespace) -> None:
         job.asked = given(
             arguments, "task", *_SHAPE, "max_length", "dropout", "lora_rank", "start", "context"
         )
-        job.greeting = first_example(kind, examples)
+        job.greeting = first_example(corpus, examples)
         return job
 
     with strategy_scope():
@@ -85,6 +86,15 @@ def train(arguments: argparse.Namespace) -> None:
         training.train(prepare, choices, out, arguments.resume, arguments.overwrite)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
+
+
+def _class_weight(words: list[str] | None) -> Any:
+    if words is None or words == ["balanced"]:
+        return words and words[0]
+    try:
+        return {label: float(weight) for label, weight in (word.rsplit("=", 1) for word in words)}
+    except ValueError:
+        raise invalid("class_weight", "takes `balanced`, or weights such as `spam=5`.") from None
 
 
 def _check_translation_flags(arguments: argparse.Namespace) -> None:

@@ -6,11 +6,11 @@ import sys
 from typing import Any
 
 from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say, write_lines
-from keras_transformer_blocks.cli.examples import read_examples
+from keras_transformer_blocks.cli.examples import examples_for
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
-from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task, options_of
 from keras_transformer_blocks.tasks.translation.glossaries import terms_in
@@ -29,6 +29,13 @@ def predict(arguments: argparse.Namespace) -> None:
     typed = Source.of_bytes(sys.stdin.buffer.read(), "standard input")
     lines = list(TextFile(typed.only_file(), arguments.encoding).lines())
     run = task.predict_details if arguments.json else task.predict
+    for name, kind in (("pairs", "classify"), ("entities", "tag")):
+        if getattr(arguments, name) and task.kind != kind:
+            raise invalid(name, f"does not apply here: this is a run for {task.kind}.")
+    if arguments.entities:
+        return write_lines(map(json.dumps, task.entities(lines)))
+    if arguments.pairs or getattr(task, "pairs", False):
+        lines = [_as_pair(line, number) for number, line in enumerate(lines, 1)]
     # A translator takes lines that belong together as one list.
     results = run([lines], **options)[0] if task.kind == "translate" else run(lines, **options)
     write_lines(
@@ -36,9 +43,16 @@ def predict(arguments: argparse.Namespace) -> None:
     )
 
 
-def _as_line(result: str | list[Any], kind: str) -> str:
+def _as_pair(line: str, number: int) -> Any:
+    if line.count("\t") != 1:
+        raise UsageError(f"Line {number} of standard input must be two texts with a tab between.")
+    return tuple(line.split("\t"))
+
+
+def _as_line(result: str | float | list[Any], kind: str) -> str:
     """A model can write a line break, which would shift every later line."""
-    text = result if isinstance(result, str) else " ".join(map(str, result))
+    divider = "," if kind == "classify" else " "
+    text = divider.join(map(str, result)) if isinstance(result, list) else str(result)
     if kind != "generate":
         return LINE_BREAKS.sub(" ", text)
     escaped = text.replace("\\", "\\\\")
@@ -49,7 +63,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
     options = _options(arguments, task, applies=task.kind == "translate")
     context = options.get("context", getattr(task, "context", 0))
-    results = task.evaluate(read_examples(task.kind, arguments.test, arguments, context), **options)
+    results = task.evaluate(examples_for(task, arguments, context), **options)
     if arguments.json:
         print(json.dumps(results))
         return

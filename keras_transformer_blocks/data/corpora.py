@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from keras_transformer_blocks.data.documents import END
+from keras_transformer_blocks.data.readers.completions import NAMES, completions_in
 from keras_transformer_blocks.data.readers.conll import read_conll
 from keras_transformer_blocks.data.readers.labeled import read_labeled
 from keras_transformer_blocks.data.readers.pairs import read_pairs
@@ -34,6 +35,8 @@ class Corpus:
 
 
 def _beginning(part: Any) -> Any:
+    if isinstance(part, tuple | float):  # a pair of texts, or a value
+        return part if isinstance(part, float) else tuple(map(_beginning, part))
     size = _SHOWN[type(part)]
     return part if len(part) <= size else part[:size] + type(part)("…")
 
@@ -69,8 +72,13 @@ PAIRS_IN_DOCUMENTS = dataclasses.replace(
     hold_out=functools.partial(hold_out, documents=True),
     count=lambda pairs: sum(pair != END for pair in pairs),
 )
-LABELED = Corpus(_each(read_labeled), _TABLE, "texts", ("text", "label"))
+LABELED = Corpus(
+    _each(read_labeled), (*_TABLE, "pair_column", "problem"), "texts", ("text", "label")
+)
 TAGGED = Corpus(_each(read_conll), ("columns",), "sentences", ("words", "labels"))
+COMPLETIONS = Corpus(
+    _each(lambda path, stream, **options: completions_in(path, **options)), _TABLE, "pairs", NAMES
+)
 LINES = Corpus(_each(_lines), _COLUMN, "lines")
 DOCUMENTS = Corpus(
     _documents, _COLUMN, "characters", ("text",), _hold_out_documents, lambda t: sum(map(len, t))

@@ -22,6 +22,7 @@ class Candidates:
             for name in ("repetition_penalty", "no_repeat_ngram_size", "temperature")
         )
         self._reranks = self._penalizes | self._blocks | self._samples
+        self._renormalizes = options["renormalize"]
         self._has_first_id = options["first_id"] >= 0
         # Each beam has one ending, so twice as many candidates always leave enough live ones.
         self._count = 2 * request.beams + len(request.banned_ids) + 1
@@ -30,6 +31,11 @@ class Candidates:
         self, logits: Tensor, rows: Tensor, ids: Tensor, length: Tensor
     ) -> tuple[Tensor, Tensor]:
         """A few `log_probabilities` a hypothesis, its best among them, and their tokens."""
+        logits = ops.cond(
+            self._renormalizes,
+            lambda: logits + self._bans(_every_id(logits), length),
+            lambda: logits,
+        )
         return ops.cond(
             self._reranks | (self._has_first_id & ops.equal(length, 0)),
             lambda: top_k(self.log_probabilities(logits, rows, ids, length), self._count),
@@ -49,11 +55,12 @@ class Candidates:
             return processors.penalize_repetition(logits, history, options["repetition_penalty"])
 
         plain = ops.cond(self._penalizes, penalized, lambda: logits)
-        plain = _unless_ruled_out(plain, ops.log_softmax(plain)) + self._bans(every_id, length)
+        plain = _log_softmax(plain) + self._bans(every_id, length)
 
         def blocked() -> Tensor:
             size = options["no_repeat_ngram_size"]
-            return processors.block_ngrams(plain, history, end, size, request.end_id)
+            left = processors.block_ngrams(plain, history, end, size, request.end_id)
+            return ops.cond(self._renormalizes, lambda: _log_softmax(left), lambda: left)
 
         forced = ops.where(ops.equal(every_id, for_device(first_id)), 0.0, IMPOSSIBLE)
         allowed = ops.cond(self._blocks, blocked, lambda: plain)
@@ -83,6 +90,10 @@ class Candidates:
 
 def _every_id(logits: Tensor) -> Tensor:
     return for_device(ops.arange(ops.shape(logits)[1], dtype="int32"))
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    return _unless_ruled_out(logits, ops.log_softmax(logits))
 
 
 def _unless_ruled_out(logits: Tensor, log_probabilities: Tensor) -> Tensor:

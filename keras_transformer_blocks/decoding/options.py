@@ -51,6 +51,7 @@ OPTIONS = {
     "first_id": Option(-1, 0, _LARGEST_INT),
     "length_penalty": _shared(1.0, 0, math.inf, "A", "higher is longer (default: 1)"),
     "early_stopping": _shared(False, 0, 1),
+    "renormalize": _shared(False, 0, 1),
     "n_best": Option(1, 1, 256),
     "temperature": _per_row(0.0, 0, 1e6, "T", "sample; lower is more predictable", samples=True),
     "top_k": _per_row(0, 0, _LARGEST_INT, "K", "sample from this many tokens", samples=True),

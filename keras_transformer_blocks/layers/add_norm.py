@@ -38,7 +38,7 @@ class AddNorm(SequenceLayer):
         norm_placement: "post", "pre", or "deep" for DeepNorm: `LayerNorm(α x + f(x))`.
         num_residuals: For DeepNorm, the residual connections in the whole stack, by default those
             of one block. `α` is its fourth root.
-        normalization: "layer", or "rms" for `γ x / sqrt(mean(x²) + ε)`.
+        normalization: "layer"; "rms" for `γ x / sqrt(mean(x²) + ε)`; or None for only the sum.
         dropout: Rate of dropout on the sublayer's output.
         epsilon: Added to the variance.
 
@@ -62,7 +62,7 @@ class AddNorm(SequenceLayer):
         *,
         norm_placement: str = "post",
         num_residuals: float = 2,
-        normalization: str = "layer",
+        normalization: str | None = "layer",
         dropout: float = 0.0,
         epsilon: float = 1e-5,
         **kwargs: Any,
@@ -74,13 +74,17 @@ class AddNorm(SequenceLayer):
         self._gave_sublayer_input = False
         self.norm_placement = checks.check_choice("norm_placement", norm_placement, NORM_PLACEMENTS)
         self.num_residuals = checks.check_positive("num_residuals", num_residuals)
-        self.normalization = checks.check_choice("normalization", normalization, NORMALIZATIONS)
+        if normalization is not None:
+            checks.check_choice("normalization", normalization, NORMALIZATIONS)
+        self.normalization = normalization
         self.dropout = checks.check_rate("dropout", dropout)
         self.epsilon = checks.check_positive("epsilon", epsilon)
         self.norm = self._new_norm("norm")
         self.sublayer_dropout = Dropout(self.dropout, dtype=self.dtype_policy)
 
     def _new_norm(self, name: str) -> keras.Layer:
+        if self.normalization is None:
+            return keras.layers.Identity(dtype=self.dtype_policy, name=name)
         return new_norm(self.normalization, self.epsilon, self.dtype_policy, name)
 
     def _new_final_norm(self) -> keras.Layer | None:

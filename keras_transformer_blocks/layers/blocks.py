@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.add_norm import AddNorm
 from keras_transformer_blocks.layers.attention import (
@@ -21,7 +22,7 @@ from keras_transformer_blocks.layers.cached_step import CachedStep
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.feed_forward import FeedForward
-from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.options import NORMALIZATIONS, STACK_OPTIONS, BlockOptions
 from keras_transformer_blocks.layers.padding import (
     clean_hidden_keys,
     clean_padding,
@@ -45,6 +46,9 @@ class Block(SequenceLayer):
     ) -> None:
         options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, kwargs)
         super().__init__(**kwargs)
+        for name in STACK_OPTIONS:
+            if getattr(options, name) is not None:
+                raise invalid(name, "is for a stack or a model, not for one block.")
         self.options = options
         self.has_cross_attention = bool(cross_attention)
         own_residuals = 2 + self.has_cross_attention
@@ -63,7 +67,9 @@ class Block(SequenceLayer):
             max_wavelength=options.max_wavelength,
             sliding_window=options.sliding_window,
         )
-        self.self_attention_norm = self._new_add_norm("self_attention_norm")
+        self.self_attention_norm = self._new_add_norm(
+            "self_attention_norm", options.normalize_first
+        )
         if cross_attention:
             self.cross_attention = self._new_attention(CrossAttention, name="cross_attention")
             self.cross_attention_norm = self._new_add_norm("cross_attention_norm")
@@ -90,11 +96,12 @@ class Block(SequenceLayer):
             **arguments,
         )
 
-    def _new_add_norm(self, name: str) -> AddNorm:
+    def _new_add_norm(self, name: str, normalizes: bool = True) -> AddNorm:
+        kind = checks.check_choice("normalization", self.options.normalization, NORMALIZATIONS)
         return AddNorm(
             norm_placement=self.options.norm_placement,
             num_residuals=self._num_residuals,
-            normalization=self.options.normalization,
+            normalization=kind if normalizes else None,
             dropout=self.options.dropout,
             epsilon=self.options.epsilon,
             dtype=self.dtype_policy,
@@ -196,6 +203,8 @@ class EncoderBlock(Block):
                 weight and the first weights' scale. A stack counts them itself.
             recompute: In training, keep only the block's input, and compute the rest again for
                 the gradient. Default False.
+            normalize_first: With pre-norm, False leaves out the norm before self-attention, for
+                an input that has just had one. A stack does so in its first block only.
 
     Call: As `MultiHeadSelfAttention`, from `(batch, length, features)` to the same shape.
 

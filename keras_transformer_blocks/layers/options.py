@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from typing import Any
 
-from keras_transformer_blocks.errors import check_known_options
+from keras_transformer_blocks.errors import check_known_options, invalid
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.activations import (
     Activation,
@@ -14,6 +14,14 @@ from keras_transformer_blocks.layers.activations import (
 
 NORMALIZATIONS = ("layer", "rms")
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
+
+# Of stacks alone
+STACK_OPTIONS: dict[str, Any] = dict.fromkeys(
+    ("attention_position", "global_every", "global_max_wavelength")
+)
+# A config has these only where they are set, so that it equals that of a stored checkpoint.
+_SELDOM_SET = {**STACK_OPTIONS, "normalize_first": True}
+_IN_ATTENTION = ("rotary", "alibi", "relative")
 
 _PACKAGE = __name__.partition(".")[0]
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "input_shape")
@@ -43,6 +51,10 @@ class BlockOptions:
     num_residuals: float | None = None
     recompute: bool = False
     blockwise_threshold: int | None = 1024
+    normalize_first: bool = True
+    attention_position: str | None = None
+    global_every: int | None = None
+    global_max_wavelength: float | None = None
 
     def __post_init__(self) -> None:
         # The sublayers check the rest, but would report each of these as `dropout`.
@@ -50,6 +62,17 @@ class BlockOptions:
             checks.check_rate(name, getattr(self, name))
         checks.check_count("max_length", self.max_length)
         checks.check_positive("max_wavelength", self.max_wavelength)
+        if not self.normalize_first and self.norm_placement != "pre":
+            raise invalid("normalize_first", 'can be False only with `norm_placement="pre"`.')
+        if self.attention_position is not None:
+            checks.check_choice("attention_position", self.attention_position, _IN_ATTENTION)
+        every = checks.check_optional_count("global_every", self.global_every)
+        if every is not None and self.sliding_window is None:
+            raise invalid("global_every", "needs a `sliding_window` for the other blocks.")
+        if checks.check_optional_positive("global_max_wavelength", self.global_max_wavelength):
+            is_rotary = "rotary" in (self.position, self.attention_position)
+            if self.global_every is None or not is_rotary:
+                raise invalid("global_max_wavelength", 'needs `global_every`, and "rotary".')
 
     @classmethod
     def split(
@@ -76,7 +99,8 @@ class BlockOptions:
         return {**vars(self), **changes}
 
     def get_config(self) -> dict[str, Any]:
-        return self.as_kwargs(
+        config = self.as_kwargs(
             activation=serialize_activation(self.activation),
             position=position_option.serialize(self.position),
         )
+        return {n: v for n, v in config.items() if n not in _SELDOM_SET or v != _SELDOM_SET[n]}

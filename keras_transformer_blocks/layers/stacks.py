@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks, position_option, position_values
 from keras_transformer_blocks.layers.base import (
     SequenceLayer,
@@ -15,7 +16,7 @@ from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer_blocks.layers.cached_step import CachedStep
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
-from keras_transformer_blocks.layers.options import BlockOptions
+from keras_transformer_blocks.layers.options import STACK_OPTIONS, BlockOptions
 from keras_transformer_blocks.layers.padding import (
     clean_hidden_keys,
     clean_padding,
@@ -47,24 +48,40 @@ class Stack(SequenceLayer):
     ) -> None:
         options = self.options
         # One object for all blocks, so that they share a relative bias, as T5's do.
-        position = position_option.get(
-            options.position, self.dtype_policy, options.max_wavelength, options.max_length
-        )
-        added = isinstance(position, AddedPositions)
-        self.added_positions = position if added else None
+        position = self._new_position(options.position, options.max_wavelength)
+        self.added_positions = position if isinstance(position, AddedPositions) else None
+        if self.added_positions is not None or position is None:
+            position = self._new_position(options.attention_position, options.max_wavelength)
+        elif options.attention_position is not None:
+            raise invalid("attention_position", 'goes with a "sinusoidal" or "learned" `position`.')
         self.input_dropout = checks.check_rate("input_dropout", input_dropout)
         self.dropout_layer = Dropout(self.input_dropout, dtype=self.dtype_policy)
         residuals = self.num_layers * (3 if extra.get("cross_attention") else 2)
         arguments = options.as_kwargs(
-            position=None if added else position,
+            **STACK_OPTIONS,
+            position=position,
             num_residuals=residuals if options.num_residuals is None else options.num_residuals,
             dtype=self.dtype_policy,
             **extra,
         )
-        self.blocks = [kind(**arguments, name=f"block_{index}") for index in range(self.num_layers)]
+        in_global: dict[str, Any] = {"sliding_window": None}
+        if wavelength := options.global_max_wavelength:
+            rotary = self._new_position("rotary", wavelength)
+            in_global |= {"position": rotary, "max_wavelength": wavelength}
+
+        def new_block(index: int) -> Any:
+            is_global = options.global_every is not None and index % options.global_every == 0
+            own = {"normalize_first": options.normalize_first or index > 0}
+            return kind(**arguments | own | (in_global if is_global else {}), name=f"block_{index}")
+
+        self.blocks = [new_block(index) for index in range(self.num_layers)]
         add_norm = self.blocks[-1].feed_forward_norm
         self.input_norm = add_norm._new_norm("input_norm") if normalize_input else None
         self.final_norm = add_norm._new_final_norm()
+
+    def _new_position(self, position: Any, max_wavelength: float) -> Any:
+        length = self.options.max_length
+        return position_option.get(position, self.dtype_policy, max_wavelength, length)
 
     def _build_blocks(self, inputs_shape: Shape, *context_shape: Shape | None) -> None:
         checks.check_sequence(self, inputs_shape)
@@ -130,7 +147,11 @@ class Encoder(Stack):
         num_layers: Number of blocks.
         num_heads, intermediate_dim, **options: As in `EncoderBlock`. Here `position` may also be
             "sinusoidal" or "learned" (with `max_length`), which are added to the input. By
-            default there are no positions.
+            default there are no positions. A stack has three more options:
+            attention_position: "rotary", "alibi" or "relative", beside added positions.
+            global_every: With a `sliding_window`, the first block and every n-th after it have
+                none, and see the whole sequence.
+            global_max_wavelength: Of those blocks' rotary positions. By default `max_wavelength`.
         input_dropout: Rate of dropout on the input, after any added positions.
         normalize_input: Normalize the input before that dropout, as BERT and BART do.
 

@@ -54,7 +54,7 @@ class Backbone:
 
     def side(self, inputs: Any) -> Side:
         """The input of `tokens`."""
-        return single_side(inputs)
+        return single_side(inputs, has_types=self.tokens.types is not None)
 
     def __call__(self, inputs: Any, training: bool | None) -> Hidden:
         side = self.side(inputs)
@@ -69,7 +69,11 @@ class Backbone:
         return {kind: self._run(inputs, self.side(inputs), **_WITH_SCORES)[1]}
 
     def id_inputs(self, inputs: Any) -> list[IdInput]:
-        return [("ids", self.side(inputs).ids, self.tokens.embedding.vocabulary_size)]
+        side, types = self.side(inputs), self.tokens.types
+        found = [("ids", side.ids, self.tokens.embedding.vocabulary_size)]
+        if types is not None and side.token_types is not None:
+            found.append(("token_types", side.token_types, types.vocabulary_size))
+        return found
 
     def padded(self, inputs: Any) -> Any:
         """Without ragged ids."""
@@ -137,7 +141,8 @@ class DecoderOnly(WritingBackbone):
     def slides(self) -> bool:
         """Whether it works the same at any place in a text, however long."""
         decoder = self.tokens.stack
-        return decoder.options.sliding_window is not None and decoder.added_positions is None
+        is_local = decoder.options.sliding_window is not None and not decoder.options.global_every
+        return is_local and decoder.added_positions is None
 
     def prompts(self, source: Tensor) -> Tensor:
         ids = ops.where(self.tokens.is_real(Side(source)), source, NO_TOKEN)

@@ -86,12 +86,14 @@ class BaseModel(ComposedModel):
             )
         return int(value)
 
-    def _new_embedding(self, vocabulary_size: int, name: str) -> TokenEmbedding:
+    def _new_embedding(
+        self, vocabulary_size: int, name: str, is_vocabulary: bool = True
+    ) -> TokenEmbedding:
         embedding = TokenEmbedding(
             vocabulary_size,
             self.hidden_dim,
             scale_embeddings=self.scale_embeddings,
-            padding_id=self.padding_id,
+            padding_id=self.padding_id if is_vocabulary else None,
             dtype=self.dtype_policy,
             name=name,
         )
@@ -228,8 +230,10 @@ class BaseModel(ComposedModel):
 
 
 def shared_config(model: BaseModel) -> dict[str, Any]:
-    """The arguments that every kind of model takes."""
+    """The arguments that every kind of model takes, and those of every encoder-only one."""
+    types = getattr(model, "num_token_types", None)
     return {
+        **({"num_token_types": types} if types else {}),
         "vocabulary_size": model.vocabulary_size,
         "hidden_dim": model.hidden_dim,
         "num_layers": model.num_layers,

@@ -2,14 +2,17 @@
 
 from typing import Any, ClassVar
 
+import keras
 from keras import ops
 
+from keras_transformer_blocks.choices import PROBLEMS
 from keras_transformer_blocks.errors import invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.dropout import Dropout
+from keras_transformer_blocks.layers.normalization import new_norm
 from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
@@ -20,10 +23,17 @@ from keras_transformer_blocks.training.token_objective import TokenLabels, Token
 IGNORED_LABEL = -1
 
 
-def _add_head(model: EncoderOnly, num_classes: int, head_activation: Activation) -> None:
+def _add_head(
+    model: EncoderOnly, num_classes: int, head_activation: Activation, normalize_head: bool
+) -> None:
     """Dropout and a linear `head`."""
     model.num_classes = checks.check_count("num_classes", num_classes)
     model.head_hidden = heads.hidden_layer(model.hidden_dim, head_activation, "float32")
+    model.head_norm = None
+    if normalize_head:
+        options = model.options
+        model.head_norm = new_norm(options.normalization, options.epsilon, "float32", "head_norm")
+        model.head_norm.build((None, model.hidden_dim))
     model.head_dropout = Dropout(model.options.dropout, dtype="float32")
     model.head = Projection(model.num_classes, dtype="float32", name="head")
     model.head.build((None, model.hidden_dim))
@@ -31,7 +41,16 @@ def _add_head(model: EncoderOnly, num_classes: int, head_activation: Activation)
 
 def _head_config(model: EncoderOnly) -> dict[str, Any]:
     activation = heads.activation_config(model.head_hidden)
-    return {"num_classes": model.num_classes, "head_activation": activation}
+    norm = {} if model.head_norm is None else {"normalize_head": True}
+    return {"num_classes": model.num_classes, "head_activation": activation, **norm}
+
+
+def _default_loss_and_metric(problem: str) -> tuple[str, Any]:
+    if problem == "multi_label":  # the metric gets logits
+        return "binary_crossentropy", keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)
+    if problem == "regression":
+        return "mean_squared_error", "mae"
+    return "sparse_categorical_crossentropy", "accuracy"
 
 
 @serializable
@@ -44,9 +63,14 @@ class SequenceClassifier(EncoderOnly):
         num_classes: Default 2.
         pooling: "mean" (default), "max" or "first", over the real tokens.
         head_activation: Puts a dense layer with this activation before the output.
+        normalize_head: Puts a norm before the output.
+        problem: Sets the default loss: "single_label" (default), "multi_label" or "regression".
+        num_token_types: For pairs of texts, 2. The input may then be a dict of `ids` and
+            `token_types`, both `(batch, length)`. Every encoder-only model takes it.
 
     Call: ids `(batch, length)` to float32 logits `(batch, num_classes)`. The labels for `fit()`
-    are class numbers `(batch,)`.
+    are class numbers `(batch,)`. For the other two problems they have the logits' shape: 1 or 0
+    for each class, or the values to predict.
 
     Example:
         >>> model = ktb.models.SequenceClassifier(100, 32, 1, 4, 64, num_classes=3)
@@ -67,37 +91,44 @@ class SequenceClassifier(EncoderOnly):
         num_classes: int = 2,
         pooling: str = "mean",
         head_activation: Activation = None,
+        normalize_head: bool = False,
+        problem: str = "single_label",
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
-        _add_head(self, num_classes, head_activation)
+        _add_head(self, num_classes, head_activation, normalize_head)
+        self.problem = checks.check_choice("problem", problem, PROBLEMS)
         self.pooling = checks.check_choice("pooling", pooling, heads.POOLINGS)
 
     def _compose_head(self) -> heads.ClassHead:
-        return heads.ClassHead(self.head_hidden, self.head_dropout, self.head, self.pooling)
+        return heads.ClassHead(
+            self.head_hidden, self.head_dropout, self.head, self.pooling, self.head_norm
+        )
 
     def _new_objective(self, compiled: Compiled) -> Objective:
         if compiled.loss is None:
-            if self.num_classes == 1:
+            if self.num_classes == 1 and self.problem == "single_label":
                 raise mistake(
                     "loss",
-                    "With `num_classes=1` there is no default loss. For two classes use 2, or give "
-                    "`compile()` a loss for one logit.",
+                    "With `num_classes=1` there is no default loss. For two classes use 2, set "
+                    '`problem="regression"`, or give `compile()` a loss for one logit.',
                 )
-            metrics = ["accuracy"] if compiled.metrics is None else compiled.metrics
-            compiled = compiled._replace(loss="sparse_categorical_crossentropy", metrics=metrics)
+            loss, metric = _default_loss_and_metric(self.problem)
+            metrics = [metric] if compiled.metrics is None else compiled.metrics
+            compiled = compiled._replace(loss=loss, metrics=metrics)
         return Objective(compiled, self.num_classes)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **_head_config(self), "pooling": self.pooling}
+        problem = {} if self.problem == "single_label" else {"problem": self.problem}
+        return {**super().get_config(), **_head_config(self), "pooling": self.pooling, **problem}
 
 
 @serializable
 class TokenClassifier(EncoderOnly):
     """Token ids to the logits of each token's class.
 
-    It is constructed like `SequenceClassifier`, without pooling.
+    It is constructed like `SequenceClassifier`, without `pooling` and `problem`.
 
     Call: ids `(batch, length)`, or packed as for `CausalLM`, to float32 logits `(batch, length,
     num_classes)`. The labels for `fit()` are class numbers `(batch, length)`. Class 0 counts like
@@ -121,14 +152,15 @@ class TokenClassifier(EncoderOnly):
         *,
         num_classes: int = 2,
         head_activation: Activation = None,
+        normalize_head: bool = False,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
-        _add_head(self, num_classes, head_activation)
+        _add_head(self, num_classes, head_activation, normalize_head)
 
     def _compose_head(self) -> heads.ClassHead:
-        return heads.ClassHead(self.head_hidden, self.head_dropout, self.head)
+        return heads.ClassHead(self.head_hidden, self.head_dropout, self.head, norm=self.head_norm)
 
     def _new_objective(self, compiled: Compiled) -> Objective:
         labels = TokenLabels(self.num_classes, IGNORED_LABEL, self._counted_labels)

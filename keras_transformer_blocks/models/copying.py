@@ -40,7 +40,7 @@ def fine_tuning_options(model: BaseModel, changes: dict[str, Any], lora: bool) -
 
 def check_weights_carry_over(model: BaseModel, changes: Mapping[str, Any]) -> None:
     """Of the arguments that all models have."""
-    for name, value in shared_config(model).items():
+    for name, value in {**vars(model.options), **shared_config(model)}.items():
         if name not in _FREE_OPTIONS and changes.get(name, value) != value:
             raise _refusal({name: value})
 

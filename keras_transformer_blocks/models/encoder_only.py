@@ -21,7 +21,11 @@ Model = TypeVar("Model", bound="EncoderOnly")
 
 
 class EncoderOnly(BaseModel):
-    """`embedding` and `encoder`, which can be carried from one such model into another."""
+    """`embedding` and `encoder`, which can be carried from one such model into another.
+
+    With `num_token_types`, a model also takes `{"ids": ids, "token_types": types}`, and adds a
+    vector for each token's type. Without types, all tokens have type 0.
+    """
 
     _preset_changes: ClassVar[dict[str, dict[str, Any]]] = ENCODER_CHANGES
 
@@ -32,10 +36,18 @@ class EncoderOnly(BaseModel):
         num_layers: int,
         num_heads: int,
         intermediate_dim: int,
+        *,
+        num_token_types: int | None = None,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
+        self.num_token_types = checks.check_optional_count("num_token_types", num_token_types)
+        self.embedding_of_types = None
+        if self.num_token_types is not None:
+            self.embedding_of_types = self._new_embedding(
+                self.num_token_types, "type_embedding", is_vocabulary=False
+            )
         self.encoder = self._built_stack(self._new_stack(Encoder, num_layers, "encoder"))
 
     @classmethod
@@ -57,11 +69,13 @@ class EncoderOnly(BaseModel):
             )
         check_weights_carry_over(start, arguments)
         model = cls(**{**shared_config(start), **arguments})
-        copy_weights(start, model, "embedding", "encoder")
+        types = ["embedding_of_types"] if start.num_token_types else []
+        copy_weights(start, model, "embedding", "encoder", *types)
         return model
 
     def _compose_backbone(self) -> Backbone:
-        return Backbone(TokenStack(self.embedding, self.encoder, self.padding_id))
+        types = self.embedding_of_types
+        return Backbone(TokenStack(self.embedding, self.encoder, self.padding_id, types=types))
 
 
 @serializable

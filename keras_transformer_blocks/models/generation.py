@@ -49,6 +49,7 @@ def generate(self: BaseModel, ids: Any, **options: Any) -> dict[str, Tensor]:
         first_id: Every output begins with this token.
         length_penalty: Outputs are ranked by `log_probability / length^length_penalty`.
         early_stopping: End a row's beam search as soon as it has `beams` finished outputs.
+        renormalize: Share out the probability of tokens that are ruled out, such as padding.
         n_best: Return this many outputs for each row, best first, on a new second axis.
         temperature, top_k, top_p, seed: Any of these turns sampling on. Temperature 0 is
             greedy; `top_k=0` and `top_p=1` keep all tokens. One seed gives row `i` the seed

@@ -91,6 +91,7 @@ class ClassHead(Head):
     dropout: keras.Layer
     dense: keras.Layer
     pooling: str | None = None
+    norm: keras.Layer | None = None
 
     @property
     def new_layers(self) -> Sequence[keras.Layer]:
@@ -100,6 +101,8 @@ class ClassHead(Head):
         vectors = _pooled(hidden, self.pooling)
         if self.hidden_layer is not None:
             vectors = self.hidden_layer(vectors)
+        if self.norm is not None:
+            vectors = self.norm(vectors)
         return self.dense(self.dropout(vectors, training=training))
 
 

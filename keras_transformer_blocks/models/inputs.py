@@ -12,6 +12,7 @@ from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
 
+_PACKED = ("ids", "segment_ids", "positions")
 _PLAIN_KEYS = {"source_ids", "target_ids"}
 _PACKING_KEYS = {"source_segment_ids", "source_positions", "target_segment_ids", "target_positions"}
 
@@ -22,20 +23,25 @@ class Side(NamedTuple):
     ids: Tensor
     segment_ids: Tensor = None
     positions: Tensor = None
+    token_types: Tensor = None  # which text of a pair each token belongs to
 
 
-def single_side(inputs: Any) -> Side:
+def single_side(inputs: Any, has_types: bool) -> Side:
     if isinstance(inputs, tuple | list) and len(inputs) == 1:
         inputs = inputs[0]
     if isinstance(inputs, tuple | list):
         raise UsageError("This model takes one array of ids, `(batch, length)`, not a list.")
-    if isinstance(inputs, Mapping) and set(inputs) not in ({"ids"}, set(Side._fields)):
+    keys = set(inputs) if isinstance(inputs, Mapping) else {"ids"}
+    if "token_types" in keys and not has_types:
+        raise invalid("token_types", "needs an encoder-only model with `num_token_types`.")
+    if keys - {"token_types"} not in ({"ids"}, set(_PACKED)):
         raise UsageError(
-            f"This model takes ids or, for packed rows, a dict with the keys {list(Side._fields)}; "
+            f"This model takes ids or, for packed rows, a dict with the keys {list(_PACKED)}; "
             f"got {sorted(inputs)}."
         )
     side = Side(**inputs) if isinstance(inputs, Mapping) else Side(inputs)
     check_id_matrix("ids", side.ids)
+    checks.check_per_token("token_types", side.token_types, side.ids)
     return side
 
 
@@ -98,6 +104,6 @@ def check_id_matrix(name: str, ids: Tensor) -> None:
 
 
 def _side(inputs: Mapping[str, Tensor], name: str) -> Side:
-    side = Side(*(inputs.get(f"{name}_{field}") for field in Side._fields))
+    side = Side(*(inputs.get(f"{name}_{field}") for field in _PACKED))
     check_id_matrix(f"{name}_ids", side.ids)
     return side

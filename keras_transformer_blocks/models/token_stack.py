@@ -22,6 +22,7 @@ class TokenStack:
     stack: Any
     padding_id: int
     start_id: int | None = None  # of a target. T5's is the padding id.
+    types: TokenEmbedding | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def position_limit(self) -> int | None:
@@ -49,8 +50,12 @@ class TokenStack:
             positions = count_positions(real)
         if self.stack.options.sliding_window is not None:
             positions = with_index(positions, ops.cumsum(ops.cast(real, "int32"), axis=1) - 1)
+        vectors = self.embedding(side.ids)
+        if self.types is not None:
+            types = ops.zeros_like(side.ids) if side.token_types is None else side.token_types
+            vectors = vectors + self.types(types)
         return self.stack(
-            self.embedding(side.ids),
+            vectors,
             padding_mask=real,
             segment_ids=side.segment_ids,
             positions=positions,

@@ -8,14 +8,16 @@ from typing import Any
 
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.pretrained.settings import Settings
+from keras_transformer_blocks.pretrained.tensor_files import torch_for
 from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.runs.folder import MANIFEST
 
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_SAFETENSORS, _PICKLED, _INDEX = "model.safetensors", "pytorch_model.bin", ".index.json"
 _SMALL_FILES = [
     "config.json",
     "generation_config.json",
-    _INDEX,
+    _SAFETENSORS + _INDEX,
+    _PICKLED + _INDEX,
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -79,23 +81,26 @@ class Checkpoint:
 
     def weights(self, base: str = "") -> Weights:
         """`base` begins the tensors' names in some checkpoints of a family, and is left off."""
-        files = [_WEIGHTS]
-        if self.has(_INDEX) and not self.has(_WEIGHTS):
-            index = self.settings(_INDEX)
+        files = self._weight_files(_SAFETENSORS)
+        if not files:
+            if not self._is_local:
+                torch_for(self.name)  # before a long download
+            files = self._weight_files(_PICKLED)
+        if not files:
+            raise FileNotFoundError(f"{self.name} has neither {_SAFETENSORS} nor {_PICKLED}.")
+        return Weights([self.folder / file for file in files], base, self.name)
+
+    def _weight_files(self, whole: str) -> list[str]:
+        """That file, or its shards, or none."""
+        files, ending = [whole], Path(whole).suffix
+        if self.has(whole + _INDEX) and not self.has(whole):
+            index = self.settings(whole + _INDEX)
             files = sorted(set(index["weight_map"].values()))
-            if not all(re.fullmatch(r"[\w.-]+\.safetensors", file) for file in files):
-                raise index.refusal("weight_map", "shards must be safetensors files beside it")
+            if not all(re.fullmatch(rf"[\w.-]+\{ending}", file) for file in files):
+                raise index.refusal("weight_map", f"shards must be {ending} files beside it")
         if not self._is_local:  # the folder is named after its commit
             _download(self.name, self.folder.name, files)
-        if files == [_WEIGHTS] and not self.has(_WEIGHTS):
-            raise FileNotFoundError(
-                f"{self.name} has no {_WEIGHTS}, and pickled weights such as pytorch_model.bin are "
-                "never opened. If the hub lists a pull request that adds safetensors, name it with "
-                "`--revision refs/pr/N` (in Python, `revision=`). Or load the model and its "
-                "tokenizer once with transformers, and import the folder that `save_pretrained` "
-                "writes."
-            )
-        return Weights([self.folder / file for file in files], base, self.name)
+        return [] if files == [whole] and not self.has(whole) else files
 
 
 def _download(name: str, revision: str | None, files: list[str]) -> Path:

@@ -1,5 +1,7 @@
 """A checkpoint's special ids and generation defaults, in the words of `generate()`."""
 
+import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ _RENAMED = {
     "num_beams": "beams",
     "length_penalty": "length_penalty",
     "early_stopping": "early_stopping",
+    "renormalize_logits": "renormalize",
     "max_new_tokens": "max_new_tokens",
     "min_new_tokens": "min_new_tokens",
     "repetition_penalty": "repetition_penalty",
@@ -30,16 +33,30 @@ _UNSUPPORTED: dict[str, Any] = {
     "force_words_ids": None,
     "forced_decoder_ids": None,
     "guidance_scale": 1,
+    "max_time": None,
     "min_p": 0,
     "num_beam_groups": 1,
+    "num_return_sequences": 1,
     "penalty_alpha": 0,
     "sequence_bias": None,
     "stop_strings": None,
     "suppress_tokens": [],
+    "token_healing": False,
     "top_h": None,
     "typical_p": 1,
     "watermarking_config": None,
 }
+# Read below, or by `token_id`
+_READ = re.compile(
+    r"(bos|eos|pad|decoder_start)_token_id|bad_words_ids|do_sample|m(in|ax)_length"
+    r"|forced_eos_token_id"
+)
+# They change how transformers computes or what else it returns, but no token.
+_WITHOUT_EFFECT = re.compile(
+    r"_.*|transformers_version|use_cache|cache_.*|output_.*|return_.*|low_memory|.*compile.*"
+    r"|.*assistant.*|prefill_chunk_size"
+)
+_OFF = {"diversity_penalty": 0, "remove_invalid_values": False}
 
 
 def _settings(checkpoint: Checkpoint) -> Settings:
@@ -77,10 +94,40 @@ def default_options(
     if settings.get("do_sample"):
         settings.expect(num_beams=1)
         options |= {name: settings.get(name, default) for name, default in _SAMPLING.items()}
+    _warn_of_unused(checkpoint, settings, changes or {}, has_encoder)
     if has_encoder:
         return {"beams": 1, **_output_lengths(settings), **options}
     settings.expect(min_length=0, forced_bos_token_id=None)  # they depend on the prompt's length
     return options
+
+
+def _warn_of_unused(
+    checkpoint: Checkpoint, settings: Settings, changes: Mapping[str, Any], has_encoder: bool
+) -> None:
+    """Without a file of their own, the settings stand among the model's, where few are known."""
+    known, is_apart = (
+        {*_RENAMED, *_SAMPLING, *_UNSUPPORTED},
+        _settings(checkpoint) is not checkpoint.config,
+    )
+    unused = [
+        name
+        for name, value in settings.values.items()
+        if (is_apart or name in _OFF or name in changes)
+        and not (name in known or _READ.fullmatch(name) or _WITHOUT_EFFECT.fullmatch(name))
+        and value != _OFF.get(name)
+    ]
+    forced = settings.get("forced_eos_token_id")
+    if forced is not None and not (has_encoder and forced == token_id(checkpoint, "eos_token_id")):
+        unused.append("forced_eos_token_id")
+    has_length = settings.get("max_length", _LIBRARY_MAX_LENGTH) != _LIBRARY_MAX_LENGTH
+    if has_length and not has_encoder and "max_new_tokens" not in settings.values:
+        unused.append("max_length")  # it counts the prompt
+    if unused:
+        warnings.warn(
+            f"{settings.place} has settings that the search here does not use, so outputs may "
+            f"differ from those of transformers: {', '.join(f'`{name}`' for name in unused)}.",
+            stacklevel=5,
+        )
 
 
 def _output_lengths(settings: Settings) -> dict[str, int]:

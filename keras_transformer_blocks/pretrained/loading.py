@@ -14,6 +14,9 @@ from keras_transformer_blocks.pretrained.families import (
     gpt2,
     llama,
     marian,
+    modernbert,
+    mpnet,
+    roberta,
     t5,
 )
 from keras_transformer_blocks.tasks.inputs import check_string
@@ -22,12 +25,16 @@ from keras_transformer_blocks.tasks.task import Task
 # By the `model_type` in config.json. Each takes the checkpoint, and a prefix or None.
 FAMILIES: dict[str, Callable[[Checkpoint, str | None], Task]] = {
     "bart": bart.load,
-    "bert": bert.load,
-    "distilbert": distilbert.load,
+    "bert": bert.FAMILY.load,
+    "distilbert": distilbert.FAMILY.load,
     "gpt2": gpt2.load,
     "llama": llama.load,
     "marian": marian.load,
+    "modernbert": modernbert.FAMILY.load,
+    "mpnet": mpnet.FAMILY.load,
+    "roberta": roberta.FAMILY.load,
     "t5": t5.load,
+    "xlm-roberta": roberta.XLM.load,
 }
 
 
@@ -36,8 +43,8 @@ def load(
 ) -> Any:
     """Import a Hugging Face checkpoint, with its tokenizer, labels and generation defaults.
 
-    The families are T5, BART, Marian, BERT, DistilBERT, GPT-2 and Llama. Only safetensors weights
-    are read, and no code from the checkpoint is run.
+    The families are T5, BART, Marian, BERT, DistilBERT, RoBERTa, XLM-R, MPNet, ModernBERT, GPT-2
+    and Llama. No code from the checkpoint is run.
 
     Args:
         name: A name on the hub, or a local folder.

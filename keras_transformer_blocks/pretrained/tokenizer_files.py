@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer in the form of tokenizer.json, also where it has only older files."""
 
 import base64
+import re
 from typing import Any
 
 from keras_transformer_blocks.errors import UsageError
@@ -12,14 +13,37 @@ _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _BERT = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
 _BART = {"cls": "<s>", "sep": "</s>", "unk": "<unk>", "pad": "<pad>", "mask": "<mask>"}
 _T5 = {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"}
-_USUAL_TOKENS = {"bert": _BERT, "distilbert": _BERT, "bart": _BART, "t5": _T5, "marian": _T5}
 _GPT2 = dict.fromkeys(("bos", "eos", "unk"), "<|endoftext|>")
+# By tokenizer class, less its ending. The last two take all their tokens from the files.
+_USUAL_TOKENS: dict[str, dict[str, str]] = {
+    **dict.fromkeys(("Bert", "DistilBert", "Electra", "ModernBert"), _BERT),
+    **dict.fromkeys(("Bart", "Roberta", "XLMRoberta"), _BART),
+    **dict.fromkeys(("T5", "Marian"), _T5),
+    **dict.fromkeys(("GPT2", "GPTNeoX"), _GPT2),
+    "MPNet": {**_BART, "unk": "[UNK]"},
+    "Llama": {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
+    "PreTrained": {},
+    "TokenizersBackend": {},
+}
+
+
+def _usual_tokens(checkpoint: Checkpoint, config: Settings) -> dict[str, str]:
+    """Those of the tokenizer's class, which is by default the family's."""
+    source = config if "tokenizer_class" in config.values else checkpoint.config
+    kind = str(source.get("tokenizer_class", checkpoint.config["model_type"].replace("-", "")))
+    for name, tokens in _USUAL_TOKENS.items():
+        if re.fullmatch(f"(?i){name}(Tokenizer(Fast)?)?", kind):
+            return tokens
+    known = ", ".join(_USUAL_TOKENS)
+    raise source.refusal(
+        "tokenizer_class", f"its special tokens are not known, as are those of {known}"
+    )
 
 
 def special_tokens(checkpoint: Checkpoint) -> dict[str, str]:
     """By role: "pad", "mask" and so on."""
-    tokens = dict(_USUAL_TOKENS.get(checkpoint.config["model_type"], _GPT2))
     named = _tokenizer_config(checkpoint)
+    tokens = dict(_usual_tokens(checkpoint, named))
     for role in _ROLES:
         if token := named.get(f"{role}_token"):
             tokens[role] = _content(token)
@@ -37,6 +61,7 @@ def _content(token: str | dict[str, Any]) -> str:
 
 def read_description(checkpoint: Checkpoint) -> Settings:
     config = _tokenizer_config(checkpoint)
+    _usual_tokens(checkpoint, config)
     if "auto_map" in config.values:
         raise config.refusal("auto_map", "code from a checkpoint is never run")
     config.expect(
@@ -106,9 +131,12 @@ def _template(before: list[str], after: list[str], ids: dict[str, int]) -> dict[
     def entries(tokens: list[str]) -> list[dict[str, Any]]:
         return [{"SpecialToken": {"id": token}} for token in tokens]
 
+    text: dict[str, Any] = {"Sequence": {}}
+    between = after * (2 if before == [_BART["cls"]] else 1)
     return {
         "type": "TemplateProcessing",
-        "single": [*entries(before), {"Sequence": {}}, *entries(after)],
+        "single": [*entries(before), text, *entries(after)],
+        "pair": [*entries(before), text, *entries(between), text, *entries(after)],
         "special_tokens": {token: {"ids": [ids[token]]} for token in (*before, *after)},
     }
 

@@ -28,6 +28,7 @@ def read_tokenizer(checkpoint: Checkpoint, size: int, **ids: int) -> ImportedTok
     try:
         fields = _MODELS[model.one_of("type", _MODELS, _implied_type(model))](description, model)
         fields["ids_before"], fields["ids_after"] = _frame(description)
+        fields["ids_between"] = _between(description)
         if checkpoint.settings("sentence_bert_config.json").get("do_lower_case"):
             fields["normalizing_steps"][:0] = subword_models.LOWERING
         added = list(map(description.part, description.get("added_tokens", [])))
@@ -58,6 +59,18 @@ def _frame(description: Settings) -> tuple[list[int], list[int]]:
     return before, after
 
 
+def _between(description: Settings) -> list[int] | None:
+    """The ids that divide a pair of texts."""
+    for step in subword_models.steps_of(description, "post_processor", _PROCESSORS):
+        if "sep" in step.values:
+            return [step["sep"][1]] * (2 if step["type"] == "RobertaProcessing" else 1)
+        entries = step.get("pair", [])
+        if len(texts := [index for index, each in enumerate(entries) if "Sequence" in each]) == 2:
+            names = (each["SpecialToken"]["id"] for each in entries[texts[0] + 1 : texts[1]])
+            return [index for name in names for index in step["special_tokens"][name]["ids"]]
+    return None
+
+
 def new_tokenizer(
     checkpoint: Checkpoint,
     size: int,
@@ -81,7 +94,7 @@ def new_tokenizer(
     elif "padding_id" not in fields:
         # A decoder-only model with a vocabulary of its own often keeps GPT-2's ids in its config.
         if fields["end_id"] >= size:
-            if tokens["eos"] not in named:
+            if tokens.get("eos") not in named:
                 raise checkpoint.config.refusal("eos_token_id", f"the model has only {size} ids")
             fields["end_id"] = named[tokens["eos"]]
         if fields["start_id"] not in special:

@@ -1,20 +1,19 @@
 """Moving a checkpoint's tensors into a model, one at a time, with each accounted for."""
 
-import contextlib
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.pretrained.tensor_files import TensorFile, open_tensors
 
-_FLOATS = ("F16", "BF16", "F32", "F64")
 _ROWS_AT_ONCE = 2048
+QUERY_KEY_VALUE = tuple(f"self_attention.{each}_dense" for each in ("query", "key", "value"))
 
 
 class Weights:
@@ -22,25 +21,12 @@ class Weights:
 
     def __init__(self, files: Sequence[Path], base: str, owner: str) -> None:
         self._owner = owner
-        self._places: dict[str, tuple[Path, str]] = {}
-        for file in files:
-            with self._open(file) as tensors:
-                stored_names = tensors.keys()
-            self._places |= {_usual_name(stored, base): (file, stored) for stored in stored_names}
+        self._places: dict[str, tuple[TensorFile, str]] = {}
+        for file in (open_tensors(path, owner) for path in files):
+            self._places |= {_usual_name(stored, base): (file, stored) for stored in file.names}
         self._unread = set(self._places)
         self._assigned: set[int] = set()
-
-    @contextlib.contextmanager
-    def _open(self, file: Path) -> Iterator[Any]:
-        import safetensors
-
-        try:
-            with safetensors.safe_open(file, "numpy") as tensors:
-                yield tensors
-        except (safetensors.SafetensorError, FileNotFoundError) as error:
-            raise UsageError(
-                f"{file.name} of {self._owner} is missing or damaged ({error}). Fetch it again."
-            ) from None
+        self.without_bias = "(?!)"  # a pattern of the biases that stay 0, as the model has none
 
     def __contains__(self, name: str) -> bool:
         return name in self._places
@@ -62,19 +48,10 @@ class Weights:
             return found
         raise UsageError(f"{self._owner} lacks the tensor `{names[0]}`.")
 
-    @contextlib.contextmanager
-    def _stored(self, name: str) -> Iterator[Any]:
-        # Opened for each read, because the pages of an open file count as the process's memory.
-        file, stored = self._places[name]
-        with self._open(file) as tensors:
-            yield tensors.get_slice(stored)
-
     def _read(self, name: str, rows: slice) -> np.ndarray:
-        with self._stored(name) as tensor:
-            if (dtype := tensor.get_dtype()) not in _FLOATS:
-                raise UsageError(f"`{name}` of {self._owner} is {dtype}, not one of {_FLOATS}.")
-            self._unread.discard(name)
-            return tensor[rows].astype("float32", copy=False)
+        file, stored = self._places[name]
+        self._unread.discard(name)
+        return file.read(stored, rows)
 
     def ties(self, output: str, embeddings: Sequence[str], by_config: bool) -> bool:
         """Whether the output table is the embedding. As in transformers, the tensors decide."""
@@ -97,8 +74,8 @@ class Weights:
     def fill_shared(self, variable: keras.Variable, *names: str) -> None:
         """In parts, because a vocabulary's table may be half of a model."""
         for name in self._present(names):
-            with self._stored(name) as tensor:
-                self._claim(variable, tensor.get_shape(), name)
+            file, stored = self._places[name]
+            self._claim(variable, file.shape(stored), name)
         if not on_tensorflow():  # whose variables alone can be assigned in parts
             return variable.assign(self.take(*names))
         for start in range(0, variable.shape[0], _ROWS_AT_ONCE):
@@ -113,9 +90,25 @@ class Weights:
             for variable in operator.attrgetter(path)(owner).weights:
                 part = "bias" if variable.name in ("bias", "beta") else "weight"
                 name = f"{start}{ending}.{part}"
+                if part == "bias" and name not in self and re.fullmatch(self.without_bias, name):
+                    self._assigned.add(id(variable))
+                    continue
                 values = self.take(name)
                 turns = transposed and variable.name == "kernel"
                 self.assign(variable, values.T if turns else values, name)
+
+    def fill_fused(
+        self, owner: keras.Layer, paths: Sequence[str], name: str, transposed: bool = True
+    ) -> None:
+        """Projections that the checkpoint stores as one, in this order."""
+        layers = [operator.attrgetter(path)(owner) for path in paths]
+        for part, kind in (("weight", "kernel"), ("bias", "bias")):
+            variables = [each for layer in layers for each in layer.weights if each.name == kind]
+            if variables:
+                whole = self.take(f"{name}.{part}")
+                parts = np.array_split(whole.T if transposed else whole, len(variables), -1)
+                for variable, values in zip(variables, parts, strict=True):
+                    self.assign(variable, values, f"{name}.{part}")
 
     def fill_blocks(
         self, stack: keras.Layer, table: Mapping[str, str], start: str, transposed: bool = True

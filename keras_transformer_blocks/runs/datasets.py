@@ -67,7 +67,7 @@ def _at(batches: Batches, steps: "tf.data.Dataset") -> "tf.data.Dataset":
     shapes = [each.shape if batches.shapes == 1 else [None] * each.ndim for each in arrays]
 
     def load(step: tf.Tensor) -> Any:
-        kinds = [tf.int32] * len(shapes)
+        kinds = [tf.as_dtype(each.dtype) for each in arrays]
         flat = tf.numpy_function(lambda step: tf.nest.flatten(batch(step)), [step], kinds)
         return tf.nest.pack_sequence_as(sample, list(map(tf.ensure_shape, flat, shapes)))
 

@@ -34,6 +34,7 @@ class Job:
     examples: Mapping[str, Callable[[], Iterable[Any]]]  # for "training", and any for "validation"
     encode: Encode
     batches: Callable[[list[Sequences], Batching], Batches]
+    weigh: Callable[[Batches, list[Sequences], Any], Batches]  # by a `class_weight`
     as_run: Callable[[], Run]
     as_finished_run: Callable[[], Run]  # in float32, without optimizer or adapters
     callbacks: Sequence[keras.callbacks.Callback]

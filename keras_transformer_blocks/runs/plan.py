@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import random
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -79,11 +80,20 @@ def seed_for_batches(model: BaseModel) -> int:
     return workers_of(model).from_chief(random.randrange(2**31))
 
 
+def _checked_class_weight(name: str, value: Any) -> dict[str, float] | str:
+    if isinstance(value, str) and value == "balanced":
+        return value
+    if not isinstance(value, Mapping):
+        raise invalid(name, f'must give labels their weights, or be "balanced"; got {value!r:.60}.')
+    return {str(label): checks.check_positive(name, weight) for label, weight in value.items()}
+
+
 def checked_choices(given: dict[str, Any]) -> dict[str, Any]:
     """Those of a `Plan`'s fields that are not None."""
     check = {
         "minutes": checks.check_positive,
         "learning_rate": checks.check_positive,
+        "class_weight": _checked_class_weight,
         "optimizer": lambda name, value: checks.check_choice(name, value, OPTIMIZERS),
         "seed": lambda name, value: checks.check_count(name, value, minimum=0),
     }
@@ -107,6 +117,7 @@ class Plan:
     minutes: float | None = None
     epochs: int | None = None
     least_saving: int = LEAST_SAVING  # as in a checkpoint that has none
+    class_weight: dict[str, float] | str | None = None
 
     @classmethod
     def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel, tokens: int) -> "Plan":

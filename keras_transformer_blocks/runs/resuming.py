@@ -19,7 +19,7 @@ from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import Plan
 from keras_transformer_blocks.runs.token_cache import digest_of, remove_cache
 
-_FIXED_IN_A_RUN = ("optimizer", "batch_tokens", "accumulate", "seed")
+_FIXED_IN_A_RUN = ("optimizer", "batch_tokens", "accumulate", "seed", "class_weight")
 _BLOWN_UP = 100  # times a run's first loss
 _ANEW = "Start anew, with `--overwrite` (in Python, `overwrite=True`) and without `--resume`"
 

@@ -86,6 +86,8 @@ def train(
         record = {"plan": vars(plan), "examples": digests, "tokenizing": job.tokenizing}
         resuming.check_workers_agree(workers, model, [record, folder is None])
         batches = job.batches(ids.columns, plan.batching)
+        if plan.class_weight is not None:
+            batches = job.weigh(batches, ids.columns, plan.class_weight)
 
         # The optimizer, the schedule, and what keeps track of the run
         status.doing = "Compiling the model."

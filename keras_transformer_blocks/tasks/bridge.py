@@ -24,11 +24,17 @@ from keras_transformer_blocks.training.loss import cross_entropy
 _SHORTEST = 16  # row that JAX compiles for
 
 
-def outputs(model: BaseModel, ids: tf.RaggedTensor) -> tf.Tensor:
+def outputs(
+    model: BaseModel, ids: tf.RaggedTensor, types: "tf.RaggedTensor | None" = None
+) -> tf.Tensor:
     dense = ids.to_tensor(model.padding_id)
+    inputs = dense if types is None else {"ids": dense, "token_types": types.to_tensor(0)}
     if on_tensorflow():
-        return model(dense, training=False)
-    (rows, length), found = dense.shape, _run(model, _outputs, _in_few_shapes(model, dense))
+        return model(inputs, training=False)
+    padded: Any = _in_few_shapes(model, dense)
+    if types is not None:
+        padded = {"ids": padded, "token_types": types.to_tensor(0, shape=padded.shape).numpy()}
+    (rows, length), found = dense.shape, _run(model, _outputs, padded)
     return tf.constant(found[:rows] if head_of(model).pooling else found[:rows, :length])
 
 

@@ -10,9 +10,12 @@ import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.sequences import IdColumns
+from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.errors import UsageError, spelled
+from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.text import framing
-from keras_transformer_blocks.text.strings import as_strings
+from keras_transformer_blocks.text.pairs import framed_pair, room_for_pair
+from keras_transformer_blocks.text.strings import SPACES, as_strings, as_valid_text
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _EXAMINED = 1000  # texts, for the characters that a tokenizer lacks
@@ -46,21 +49,36 @@ class SentenceEncoder:
         """An over-long text has `max_length + 1` ids, so that it shows."""
         tokenizer = self._tokenizer
         rows = framing.encode_sentences(tokenizer, texts, self.max_length + 1, self._prefix)
-        sequences = [np.array(ids, "int32") for ids in rows]
+        self._count(texts, rows)
+        return [np.array(ids, "int32") for ids in rows]
+
+    def _count(self, texts: Sequence[str], rows: Sequence[list[int]]) -> None:
+        tokenizer = self._tokenizer
         self._texts += len(texts)
         if tokenizer.unknown_id is not None:
-            for text, ids in zip(texts, sequences, strict=True):
+            for text, ids in zip(texts, rows, strict=True):
                 if tokenizer.unknown_id in ids:
                     self._lossy += 1
                     if self._lossy <= _EXAMINED and isinstance(text, str):
                         self._suspects.update(text)
-        return sequences
 
     def cut_ids(self, texts: Sequence[str]) -> list[np.ndarray]:
         sequences, last = self.ids(texts), -1 - len(self._tokenizer.ids_after)
         self._empty += sum(map(self.is_empty, sequences))
         self._cut += sum(len(ids) > self.max_length for ids in sequences)
         return [np.delete(ids, last) if len(ids) > self.max_length else ids for ids in sequences]
+
+    def cut_pairs(self, pairs: Sequence[Pair]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Each pair's ids, and their types. A pair counts as one text."""
+        tokenizer, limit = self._tokenizer, self.max_length
+        bare = [as_valid_text(text).strip(SPACES) for pair in pairs for text in pair]
+        rows = tokenizer.encode(bare)
+        both = list(zip(rows[::2], rows[1::2], strict=True))
+        texts = list(map("".join, zip(bare[::2], bare[1::2], strict=True)))
+        self._count(texts, [first + second for first, second in both])
+        self._empty += sum(not (first and second) for first, second in both)
+        self._cut += sum(len(a) + len(b) > room_for_pair(tokenizer, limit) for a, b in both)
+        return unzip(framed_pair(tokenizer, *each, limit) for each in both)
 
     def warn(self) -> None:
         if self._lossy:

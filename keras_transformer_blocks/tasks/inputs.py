@@ -58,8 +58,8 @@ def pairs(examples: Iterable[Any], form: str) -> Iterator[tuple[Any, Any]]:
         yield pair[0], pair[1]
 
 
-def text_pairs(examples: Iterable[Pair]) -> Iterator[Pair]:
-    for row, (source, target) in enumerate(pairs(examples, "(source, target)")):
+def text_pairs(examples: Iterable[Pair], form: str = "(source, target)") -> Iterator[Pair]:
+    for row, (source, target) in enumerate(pairs(examples, form)):
         yield as_text(source, row), as_text(target, row)
 
 

@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.data.batches.batching import Batches
+from keras_transformer_blocks.data.batches.sequences import Sequences
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
+from keras_transformer_blocks.tasks.class_weights import weight_table, weighted
 from keras_transformer_blocks.tasks.task import Arguments, Task
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -47,11 +50,23 @@ class LabelingTask(Task):
             raise UsageError(f"Training needs at least two labels; there is only {labels}.")
         if len(labels) > max(counts.total() / 2, _MANY_LABELS):
             warnings.warn(
-                f"Most of the {len(labels)} labels occur once. Are texts and labels swapped?",
+                f"Most of the {len(labels)} labels occur once. Are texts and labels swapped? To "
+                "predict a number, give floats, or `--problem regression`.",
                 stacklevel=3,
             )
         _warn_of_near_doubles(labels)
         return {"num_classes": len(labels)}, {"labels": labels}
+
+    def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments | None:
+        return ({}, {}) if set(settings["labels"]) <= set(self.labels) else None
+
+    def _weighted(self, batches: Batches, columns: list[Sequences], class_weight: Any) -> Batches:
+        labels = columns[1].joined(np.arange(len(columns[1])))[0]
+        return weighted(batches, weight_table(class_weight, self.labels, self._counts(labels)))
+
+    def _counts(self, labels: np.ndarray) -> np.ndarray:
+        """Of each class, among the stored labels of all examples."""
+        return np.bincount(labels[labels >= 0], minlength=len(self.labels))
 
     def _class_numbers(self, labels: Iterable[Any]) -> np.ndarray:
         number_of = {name: number for number, name in enumerate(self.labels)}
@@ -71,7 +86,10 @@ class LabelingTask(Task):
             )
 
     def _best_labels(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.gather(repair_utf8(as_strings(self.labels)), tf.argmax(logits, axis=-1))
+        return self._names_of(tf.argmax(logits, axis=-1))
+
+    def _names_of(self, classes: tf.Tensor) -> tf.Tensor:
+        return tf.gather(repair_utf8(as_strings(self.labels)), classes)
 
 
 def _warn_of_near_doubles(labels: list[str]) -> None:

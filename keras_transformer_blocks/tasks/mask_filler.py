@@ -24,8 +24,8 @@ from keras_transformer_blocks.tasks.task import Outputs, Task, Traits
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.framing import with_ids_around
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, rows_joined
-from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped
-from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped, without
+from keras_transformer_blocks.text.tokenizer import Tokenizer, continuation
 
 MASK = "[MASK]"
 _ANY_LENGTH = 2**30
@@ -121,7 +121,7 @@ class MaskFiller(Task):
         begins_word = tf.gather_nd(after_space.to_tensor(False), tf.stack([rows, columns], axis=1))
         fits = tf.gather(self._candidates, tf.cast(begins_word, tf.int32))
         best_scores, best = tf.math.top_k(tf.nn.softmax(tf.where(fits, logits, -1e30)), n_best)
-        names = tf.reshape(self.tokenizer.detokenize(tf.reshape(best, [-1, 1])), [-1, n_best])
+        names = without(continuation(self.tokenizer, best[..., None]), "^ ")
         candidates = tf.RaggedTensor.from_value_rowids(names, rows, ids.nrows())
         return {
             "text": _filled(text, candidates.with_values(names[:, 0])),
@@ -136,7 +136,8 @@ class MaskFiller(Task):
 
     def _tokenize(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, ...]:
         """The ids and, for each of them, whether it is a mask, and one after a space."""
-        stretches = tf.strings.split(tf.where(text == "", "", " " + text), MASK)
+        front = " " * self.tokenizer.puts_space_in_front
+        stretches = tf.strings.split(tf.where(text == "", "", front + text), MASK)
         # A piece holds the space before it, so a mask stands for that space too.
         texts = tf.strings.regex_replace(stretches.values, " $", "")
         ids = with_ids_around(framing.stretch_ids(self.tokenizer, texts), (), [self._mask_id])

@@ -39,7 +39,8 @@ def _decoded(value: Any) -> Any:
 
 def _without_padding(row: dict[str, Any]) -> dict[str, Any]:
     length = row.get("length")
-    return {name: v[:length] if isinstance(v, list) else v for name, v in row.items()}
+    padded = {name for name, v in row.items() if isinstance(v, list)} - {"probabilities"}
+    return {name: v[:length] if name in padded else v for name, v in row.items()}
 
 
 def _batches_by_length(lengths: Sequence[int], most_rows: int) -> list[list[int]]:
@@ -61,7 +62,8 @@ def warn_of_rows(texts: Sequence[str], is_meant: Sequence[bool], what: str, caus
     if numbers:
         listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
         # Python shows a message only once, so the text makes each call's its own.
-        first = texts[int(numbers[0]) - 1][:40]
+        first = texts[int(numbers[0]) - 1]
+        first = (first[0] if isinstance(first, tuple) else first)[:40]
         warnings.warn(
             f"{len(numbers)} of {len(texts)} lines {what} (line {listed}): "
             f"{cause} The first begins {first!r}.",

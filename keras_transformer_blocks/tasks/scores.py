@@ -2,29 +2,59 @@
 
 import collections
 import itertools
-import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-_OUTSIDE = "O"
-_PREFIXED = re.compile(r"([BIESLU])(?:[-_](.*))?")
+from keras_transformer_blocks.text.spans import OUTSIDE, are_untyped, meaning_of
+
 _COMPARED_AT_ONCE = 1024
 
 
 def label_scores(right: Sequence[str], predicted: Sequence[str]) -> dict[str, float]:
-    hits = collections.Counter(a for a, b in zip(right, predicted, strict=True) if a == b)
-    mentions = collections.Counter([*right, *predicted])
-    f1 = sum(2 * hits[label] / count for label, count in mentions.items()) / len(mentions)
-    return {"accuracy": hits.total() / len(right), "f1": f1}
+    found = label_set_scores(*([[label] for label in side] for side in (right, predicted)))
+    return {"accuracy": found["accuracy"], "f1": found["f1"]}
+
+
+def label_set_scores(
+    right: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]
+) -> dict[str, float]:
+    rows = [(set(a), set(b)) for a, b in zip(right, predicted, strict=True)]
+    hits = collections.Counter(label for a, b in rows for label in a & b)
+    mentions = collections.Counter(itertools.chain(*right, *predicted))
+    each = [2 * hits[label] / count for label, count in mentions.items()]
+    return {
+        "accuracy": sum(a == b for a, b in rows) / len(rows),
+        "f1": sum(each) / max(len(each), 1),
+        "micro_f1": 2 * hits.total() / max(mentions.total(), 1),
+    }
+
+
+def value_scores(right: Sequence[float], predicted: Sequence[float]) -> dict[str, float]:
+    return {
+        "rmse": float(np.sqrt(np.mean(np.subtract(right, predicted) ** 2))),
+        "pearson": _correlation(right, predicted),
+        "spearman": _correlation(_ranks(right), _ranks(predicted)),
+    }
+
+
+def _correlation(one: Any, other: Any) -> float:
+    """0 where a side does not vary."""
+    return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) and np.ptp(other) else 0.0
+
+
+def _ranks(values: Sequence[float]) -> np.ndarray:
+    """Equal values share the mean of their ranks."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[places]
 
 
 def entity_scores(
     right: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]
 ) -> dict[str, float]:
     """A prediction that is shorter than its sentence has missed the rest."""
-    used = {tag for tags in (*right, *predicted) for tag in tags}
-    untyped = bool(used & set("BI")) and used <= set("BIOESLU")
+    untyped = are_untyped({tag for tags in (*right, *predicted) for tag in tags})
     wanted, found = (
         {(row, *span) for row, tags in enumerate(side) for span in entities(tags, untyped)}
         for side in (right, predicted)
@@ -49,13 +79,12 @@ def entities(tags: Sequence[str], untyped: bool = False) -> list[tuple[str, int,
     spans: list[tuple[str, int, int]] = []
     open_type = None
     for index, tag in enumerate(tags):
-        match = _PREFIXED.fullmatch(tag) if untyped or len(tag) > 1 else None
-        prefix, kind = (match[1], match[2] or "") if match else ("S", tag)
-        if prefix in "IEL" and kind == open_type:
+        kind, goes_on, stays_open = meaning_of(tag, untyped)
+        if goes_on and kind == open_type:
             spans[-1] = (kind, spans[-1][1], index)
-        elif tag != _OUTSIDE:
+        elif tag != OUTSIDE:
             spans.append((kind, index, index))
-        open_type = kind if prefix in "BI" else None
+        open_type = kind if stays_open else None
     return spans
 
 

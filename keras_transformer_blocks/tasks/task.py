@@ -121,6 +121,21 @@ class Task(abc.ABC):
         """What each validation of a run adds to the model's own metrics."""
         return None
 
+    def _weighted(self, batches: Batches, columns: list[Sequences], class_weight: Any) -> Batches:
+        raise invalid("class_weight", f"is for classes and tags; this task is {self.kind}.")
+
+    def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments | None:
+        """The changes with which this whole model suits examples that have those `Arguments`."""
+        return {}, {}
+
+    @property
+    def _output(self) -> str:
+        return self._traits.output
+
+    @property
+    def _recipe(self) -> Recipe:
+        return self._traits.recipe.for_model(self.model)
+
     def _adapt_to(self, examples: Iterable[Any]) -> None:  # noqa: B027
         """For `from_task`, which has made the model and may still add adapters."""
 
@@ -214,12 +229,12 @@ class Task(abc.ABC):
         changes = fine_tuning_options(start.model, model_options, lora_rank is not None)
         length, old = start.max_length if max_length is None else max_length, as_run(start)
         options, settings = cls._arguments_for(cls._checked_examples(examples), length)
-        is_same_kind, kind = isinstance(start, cls), cls._traits.model
-        if is_same_kind and all(set(v) <= set(old.settings[k]) for k, v in settings.items()):
-            if "sliding_window" in options and old.model.options.sliding_window == start.max_length:
-                changes.setdefault("sliding_window", length)
-            model, settings = copy_model(old.model, **changes), old.settings
+        kept = start._going_on(options, settings) if isinstance(start, cls) else None
+        kind = cls._traits.model
+        if kept is not None:
+            model, settings = copy_model(old.model, **kept[0] | changes), old.settings | kept[1]
         elif issubclass(kind, EncoderOnly) and isinstance(old.model, EncoderOnly):
+            options.pop("num_token_types", None)  # the encoder has its own, or none
             model = kind.from_encoder(old.model, **options | changes)
         else:
             raise UsageError(
@@ -265,7 +280,7 @@ class Task(abc.ABC):
             seed: Of the batches.
         """
         choices = checked_choices({"batch_tokens": batch_tokens, "seed": seed})
-        tokens = choices.get("batch_tokens", self._traits.recipe.for_model(self.model).batch_tokens)
+        tokens = choices.get("batch_tokens", self._recipe.batch_tokens)
         batching = batching_here(tokens, shuffle, choices.get("seed", 0))
         batching = batching._replace(least_saving=least_saving(self.model))
         if shuffle and seed is None:
@@ -285,6 +300,7 @@ class Task(abc.ABC):
         batch_tokens: int | None = None,
         accumulate: int | None = None,
         seed: int | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
         folder: str | os.PathLike[str] | None = None,
         resume: bool = False,
         overwrite: bool = False,
@@ -306,6 +322,8 @@ class Task(abc.ABC):
             learning_rate: The peak of the schedule. By default it follows the model's width, or
                 its `fine_tuning_rate`.
             accumulate: Update once for so many batches, as if they were one. By default 1.
+            class_weight: For a classifier or a tagger: a weight for each label's name, by default
+                1. "balanced" gives all labels the same total. Validation is not weighted.
             folder: Write checkpoints there during the run, and the run folder at its end.
             resume: Go on from that folder's checkpoint, if it has one. Arguments that are left
                 out are as before, and only the length and `learning_rate` may differ.
@@ -314,7 +332,11 @@ class Task(abc.ABC):
             verbose: Show a progress bar on standard error.
         """
         given: dict[str, Any] = {"minutes": minutes, "epochs": epochs, "seed": seed}
-        given |= {"optimizer": optimizer, "learning_rate": learning_rate}
+        given |= {
+            "optimizer": optimizer,
+            "learning_rate": learning_rate,
+            "class_weight": class_weight,
+        }
         choices = checked_choices({**given, "batch_tokens": batch_tokens, "accumulate": accumulate})
         if folder is None and (resume or overwrite):
             raise mistake("folder", "`resume` and `overwrite` need a `folder`.")
@@ -332,7 +354,7 @@ class Task(abc.ABC):
         texts = self._as_texts(texts)
         rows = self.predict_details(texts, **options)
         self._warn_of_truncation(texts, rows)
-        return [row[self._traits.output] for row in rows]
+        return [row[self._output] for row in rows]
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
@@ -450,7 +472,7 @@ def as_run(task: Task) -> Run:
 def training_job(
     task: Task, training: Any, validation: Any, callbacks: Sequence[keras.callbacks.Callback]
 ) -> Job:
-    recipe = task._traits.recipe.for_model(task.model)
+    recipe = task._recipe
     examples = {"training": lambda: task._checked_examples(training)}
 
     if validation is not None:
@@ -463,4 +485,6 @@ def training_job(
 
             callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=add_scores), *callbacks]
     runs = (lambda: as_run(task), lambda: as_run(task._in_float32()))
-    return Job(task, recipe, examples, task._encode, task._batches, *runs, callbacks)
+    return Job(
+        task, recipe, examples, task._encode, task._batches, task._weighted, *runs, callbacks
+    )

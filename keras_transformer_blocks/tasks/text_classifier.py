@@ -1,22 +1,31 @@
-"""Classification: one label for each text."""
+"""Classification and regression, of one text or of a pair."""
 
+import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keras_transformer_blocks.backend.text_ops import tf
+import numpy as np
+
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.runs.plan import Recipe
-from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import bridge, inputs, scores
+from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.tasks import bridge, inputs, prediction, problems, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
-from keras_transformer_blocks.tasks.task import Outputs, Traits
+from keras_transformer_blocks.tasks.labeling_task import LabelingTask
+from keras_transformer_blocks.tasks.problems import Example
+from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Arguments, Outputs, Traits
 from keras_transformer_blocks.text.framing import tokenize_sentences
+from keras_transformer_blocks.text.pairs import tokenize_pairs
+from keras_transformer_blocks.text.ragged import lengths_of
+from keras_transformer_blocks.text.tokenizer import Tokenizer
 
-Example = tuple[str, str]
 # A large vocabulary, because whole words tell a class sooner than their parts do.
 _RECIPE = Recipe(
     vocabulary_growth=10, batch_tokens=1024, most_passes=5, monitor="val_accuracy", rate_factor=0.25
@@ -26,14 +35,17 @@ _RECIPE = Recipe(
 class TextClassifier(LabelingTask):
     """Joins a `SequenceClassifier`, a tokenizer and the names of the classes.
 
-    Examples are `(text, label)`. `predict` gives a label for each text, and `predict_details`
-    adds its probability as `score`.
+    Examples are `(text, label)`, where the text may be a pair of texts. The label is a name; a list
+    of names, for a multi-label task; or a float, for regression. `predict` gives the same for each
+    text. `predict_details` has the likeliest `label`, its probability as `score`, and all classes'
+    `probabilities`. With one output, as a reranker has, `score` is the model's own value.
 
     Args:
         model: A `ktb.models.SequenceClassifier` with the tokenizer's `vocabulary_size`.
         tokenizer: A `ktb.text.SentencePieceTokenizer`.
         labels: The name of each of the model's classes, in order.
         max_length: Of a longer text only so many tokens are read, which is reported. Default 256.
+        pairs: Whether it learns from pairs of texts. An imported model always takes them.
 
     Example:
         >>> examples = [("a fine film", "good"), ("a dull film", "bad")]
@@ -46,36 +58,163 @@ class TextClassifier(LabelingTask):
     """
 
     kind = "classify"
-    _traits = Traits(SequenceClassifier, _RECIPE, output="label", settings=("labels",))
+    _traits = Traits(SequenceClassifier, _RECIPE, output="label", settings=("labels", "pairs"))
+
+    def __init__(
+        self,
+        model: SequenceClassifier,
+        tokenizer: Tokenizer,
+        labels: Iterable[str],
+        *,
+        max_length: int | None = None,
+        pairs: bool = False,
+    ) -> None:
+        super().__init__(model, tokenizer, labels, max_length=max_length)
+        self.pairs = bool(pairs)
+
+    @property
+    def problem(self) -> str:
+        """What a label is. One output is a number to predict, whatever its loss."""
+        return "regression" if self.model.num_classes == 1 else self.model.problem
+
+    @property
+    def _takes_pairs(self) -> bool:
+        return self.pairs or not self.tokenizer.is_trained_here
+
+    @property
+    def _output(self) -> str:
+        return {"regression": "score", "multi_label": "labels"}.get(self.problem, "label")
+
+    @property
+    def _recipe(self) -> Recipe:
+        if self.problem == "single_label":
+            return super()._recipe
+        return dataclasses.replace(super()._recipe, monitor="val_loss")
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Example]:
-        pairs = inputs.pairs(inputs.at_least_one(examples), "(text, label)")
-        for row, (text, label) in enumerate(pairs):
-            yield inputs.as_text(text, row), label_names([label])[0]
+        return problems.checked_examples(examples)
 
     @classmethod
     def _texts_of(cls, example: Example) -> Iterable[str]:
-        return example[:1]
+        return example[0] if isinstance(example[0], tuple) else example[:1]
+
+    @classmethod
+    def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
+        text, label = first = next(examples)
+        examples, problem = itertools.chain([first], examples), problems.problem_of(label)
+        if problem == "regression":
+            problems.warn_of_scale([value for _, value in examples])
+            options, settings = {"num_classes": 1}, {"labels": ["value"]}
+        else:
+            options, settings = super()._arguments_for(examples, max_length)
+        pairs = isinstance(text, tuple)
+        types = {"num_token_types": 2} if pairs else {}
+        return {**options, **types, "problem": problem}, {**settings, "pairs": pairs}
+
+    def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments | None:
+        problem, pairs = options["problem"], {"pairs": settings["pairs"]}
+        if self.problem == "regression":
+            loss = problems.for_one_output(problem, settings["labels"])
+            return None if loss is None else ({"problem": loss}, pairs)
+        fits = problem == self.problem and super()._going_on(options, settings) is not None
+        return ({}, pairs) if fits else None
 
     def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length)
         for texts, labels in map(inputs.unzip, chunks):
-            yield encoder.cut_ids(texts), list(self._class_numbers(labels)[:, None])
+            if self._are_pairs(texts):
+                ids, types = encoder.cut_pairs(texts)
+                yield ids, self._stored(labels), *([types] if self.model.num_token_types else [])
+            else:
+                yield encoder.cut_ids(texts), self._stored(labels)
         encoder.warn()
 
+    def _stored(self, labels: list[Any]) -> list[np.ndarray]:
+        labels = problems.as_labels_for(self.problem, labels)
+        if self.problem == "single_label":
+            return list(self._class_numbers(labels)[:, None])
+        values = np.zeros((len(labels), len(self.labels)), "float32")
+        if self.problem == "regression":
+            values[:, 0] = labels
+        else:
+            rows = np.repeat(np.arange(len(labels)), list(map(len, labels)))
+            values[rows, self._class_numbers(itertools.chain(*labels))] = 1
+        return list(values.view("int32"))
+
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
-        texts, labels = columns
-        return bucketed(texts, labels, batching, self.model.padding_id)
+        texts, labels, *types = columns
+        has_floats, padding_id = self.problem != "single_label", self.model.padding_id
+        return bucketed(texts, labels, batching, padding_id, next(iter(types), None), has_floats)
+
+    def _counts(self, labels: np.ndarray) -> np.ndarray:
+        if self.problem == "regression":
+            raise invalid("class_weight", "needs classes, and this model has one output.")
+        if self.problem == "multi_label":
+            return np.count_nonzero(labels.reshape(-1, len(self.labels)), axis=0)
+        return super()._counts(labels)
+
+    def _are_pairs(self, texts: list[Any]) -> bool:
+        are_pairs = bool(texts) and isinstance(texts[0], tuple)
+        if are_pairs and not self._takes_pairs:
+            raise UsageError("Row 0 is not text, but a pair. This task was made for single texts.")
+        return are_pairs
+
+    def _as_texts(self, texts: Iterable[Any]) -> list[Any]:
+        return list(problems.checked_texts(inputs.several(texts)))
+
+    def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
+        texts = self._as_texts(texts)
+        if not self._are_pairs(texts):
+            return super().predict_details(texts, **options)
+        check_text_ops()
+        self._checked_options(options)
+        return prediction.map_rows(self._run_pairs, *inputs.unzip(texts))
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
-        logits = bridge.outputs(self.model, ids)
-        score = finite(tf.reduce_max(tf.nn.softmax(logits), axis=1))
-        return {"label": self._best_labels(logits), "score": score, "truncated": was_cut}
+        return {**self._results(bridge.outputs(self.model, ids)), "truncated": was_cut}
 
-    def evaluate(self, examples: Iterable[Example]) -> dict[str, float]:
-        """`accuracy`, and `f1`, the mean over the labels of each one's F1. Both run from 0 to 1."""
+    def _run_pairs(self, text: tf.Tensor, text_pair: tf.Tensor) -> Outputs:
+        ids, types, was_cut = tokenize_pairs(self.tokenizer, text, text_pair, self.max_length)
+        logits = bridge.outputs(self.model, ids, types if self.model.num_token_types else None)
+        return {**self._results(logits), "truncated": was_cut}
+
+    def _results(self, logits: tf.Tensor) -> Outputs:
+        outputs = {"label": self._best_labels(logits)}
+        if self.problem == "regression":
+            return {**outputs, "score": finite(logits[:, 0])}
+        has_several = self.problem == "multi_label"
+        probabilities = finite(tf.sigmoid(logits) if has_several else tf.nn.softmax(logits))
+        outputs |= {"score": tf.reduce_max(probabilities, axis=1), "probabilities": probabilities}
+        if has_several:
+            rows, classes = tf.unstack(tf.where(logits > 0), axis=1)
+            count = tf.shape(logits, tf.int64)[0]
+            chosen = tf.RaggedTensor.from_value_rowids(self._names_of(classes), rows, count)
+            outputs |= {"labels": chosen.to_tensor(), "length": lengths_of(chosen)}
+        return outputs
+
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        example = dict.fromkeys(("text", "text_pair"), WARMUP_TEXTS)
+        shapes = self._served_shapes(options)
+        pairs = {"pairs": Signature(self._run_pairs, example, rows_at_once(), shapes=shapes)}
+        return {**super()._signatures(options), **(pairs if self._takes_pairs else {})}
+
+    def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
+        return {name: [len(self.labels)] for name in ("labels", "probabilities")}
+
+    def evaluate(self, examples: Iterable[Any]) -> dict[str, float]:
+        """`accuracy`, and `f1`, the mean over the labels of each one's F1. Both run from 0 to 1.
+
+        A multi-label task adds `micro_f1`, and counts a text as right if all its labels are. One
+        output is scored by `rmse`, and the `pearson` and `spearman` correlations.
+        """
         texts, labels = inputs.unzip(self._checked_examples(examples))
+        labels = problems.as_labels_for(self.problem, labels)
+        if self.problem == "regression":
+            return scores.value_scores(labels, self.predict(texts))
+        if self.problem == "multi_label":
+            self._warn_of_unknown(itertools.chain(*labels))
+            return scores.label_set_scores(labels, self.predict(texts))
         self._warn_of_unknown(labels)
         return scores.label_scores(labels, self.predict(texts))

@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
+from keras_transformer_blocks.data.batches.packing import packed_sequences
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.batches.windows import overlapping_windows, stream_windows
 from keras_transformer_blocks.data.spool import parts_of
@@ -17,10 +19,12 @@ from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
+from keras_transformer_blocks.tasks.completions import Completion, ids_and_labels
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
 from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.ragged import lengths_of
+from keras_transformer_blocks.text.strings import as_valid_text
 from keras_transformer_blocks.text.tokenizer import continuation
 
 _SCORED_AT_ONCE = 4096  # tokens
@@ -38,7 +42,8 @@ class TextGenerator(GeneratingTask):
     """Joins a `CausalLM` and a tokenizer: it trains on plain text, and continues prompts.
 
     The examples are one string, or a list of documents whose ends the model then learns. Line
-    breaks count as characters. `predict` gives each prompt's continuation, without the prompt. Its
+    breaks count as characters. They may also be `(prompt, completion)` pairs, of which it learns to
+    write only the completion. `predict` gives each prompt's continuation, without the prompt. Its
     options are those of `CausalLM.generate` but `n_best`, each with one value for all rows.
 
     With a tokenizer that was trained here, a prompt is read as the start of a line, so an empty
@@ -82,9 +87,18 @@ class TextGenerator(GeneratingTask):
         # It then writes on past its context, over distances that it was trained for.
         return {"sliding_window": max_length}, {}
 
+    def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments:
+        """A window that was as long as the context stays so."""
+        return options if self.model.options.sliding_window == self.max_length else {}, {}
+
     @classmethod
-    def _checked_examples(cls, examples: Any) -> Iterator[_Part]:
-        has_text = False
+    def _checked_examples(cls, examples: Any) -> Iterator[Any]:
+        first, *_ = head = list(itertools.islice(rest := inputs.at_least_one(examples), 1))
+        examples, has_text = itertools.chain(head, rest), False
+        if isinstance(first, tuple | list | np.ndarray):
+            pairs = inputs.text_pairs(examples, "(prompt, completion)")
+            yield from (Completion(*map(as_valid_text, pair)) for pair in pairs)
+            return
         for document in inputs.documents(examples):
             has_text, end = has_text or len(document) > 0, 0
             for part in parts_of(document):
@@ -94,19 +108,28 @@ class TextGenerator(GeneratingTask):
             raise UsageError("There is no text.")
 
     @classmethod
-    def _texts_of(cls, example: _Part) -> Iterable[str]:
-        return [example.text]
+    def _texts_of(cls, example: _Part | Completion) -> Iterable[str]:
+        return ["".join(example) if isinstance(example, Completion) else example.text]
 
     def _ids_of(self, parts: list[_Part]) -> Iterator[np.ndarray]:
         rows = framing.encode_parts(self.tokenizer, [part[:2] for part in parts])
         return (np.array(ids, "int32") for ids in rows)
 
-    def _encode(self, chunks: Iterator[list[_Part]]) -> Iterator[IdColumns]:
+    def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[IdColumns]:
+        chunks = itertools.chain([first := next(chunks)], chunks)
+        if isinstance(first[0], Completion):
+            yield from (
+                each[:2] for each in ids_and_labels(chunks, self.tokenizer, self.max_length)
+            )
+            return
         for parts in chunks:
             both = zip(parts, self._ids_of(parts), strict=True)
             yield [[np.append(ids, self.model.end_id) if p.is_last else ids for p, ids in both]]
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
+        if len(columns) == 2:
+            padding_id = self.model.padding_id
+            return packed_sequences(columns[0], columns[1], batching, padding_id, padding_id)
         length = min(self.max_length, batching.tokens)  # a pretrained context may be far longer
         return stream_windows(columns[0], length, batching, self.model.padding_id)
 
@@ -136,12 +159,27 @@ class TextGenerator(GeneratingTask):
             "truncated": is_part | (kept < lengths) | (found["truncated"] & (limits < asked)),
         }
 
-    def evaluate(self, examples: str | Iterable[str]) -> dict[str, float]:
+    def evaluate(self, examples: str | Iterable[Any]) -> dict[str, float]:
         """`nats_per_char`: the negative log-probability of the text, over its characters.
 
-        Every token is scored once, after at least half a context of the tokens before it.
+        Every token is scored once, after at least half a context of the tokens before it. Of
+        pairs, only the completions count, with their end token.
         """
         parts = list(self._checked_examples(examples))
+        if isinstance(parts[0], Completion):
+            ((*sides, parts),) = ids_and_labels([parts], self.tokenizer, self.max_length)
+            padding = {"padding": "post", "value": self.model.padding_id}
+            ids, labels = (keras.utils.pad_sequences(side, **padding) for side in sides)
+        else:
+            ids, labels = self._windows(parts)
+        rows, nats = max(_SCORED_AT_ONCE // ids.shape[1], 1), 0.0
+        for start in range(0, len(ids), rows):
+            batch = slice(start, start + rows)
+            losses = np.asarray(bridge.losses(self.model, ids[batch], labels[batch])[0])
+            nats += losses[labels[batch] != self.model.padding_id].sum(dtype="float64")
+        return {"nats_per_char": float(nats) / max(sum(len(part.text) for part in parts), 1)}
+
+    def _windows(self, parts: list[_Part]) -> tuple[np.ndarray, np.ndarray]:
         of_parts = list(self._ids_of(parts))
         ends = [0, *(number for number, part in enumerate(parts, 1) if part.is_last)]
         documents = [np.concatenate(of_parts[a:b]) for a, b in itertools.pairwise(ends)]
@@ -150,9 +188,4 @@ class TextGenerator(GeneratingTask):
         padding_id = self.model.padding_id
         windows = [overlapping_windows(ids, self.max_length, padding_id) for ids in documents]
         ids, labels = map(np.concatenate, zip(*windows, strict=True))
-        rows, nats = max(_SCORED_AT_ONCE // self.max_length, 1), 0.0
-        for start in range(0, len(ids), rows):
-            batch = slice(start, start + rows)
-            losses = np.asarray(bridge.losses(self.model, ids[batch], labels[batch])[0])
-            nats += losses[labels[batch] != padding_id].sum(dtype="float64")
-        return {"nats_per_char": float(nats) / sum(len(part.text) for part in parts)}
+        return ids, labels

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_sequences
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
@@ -15,16 +15,19 @@ from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
 from keras_transformer_blocks.runs.plan import Recipe
-from keras_transformer_blocks.tasks import bridge, inputs, scores
+from keras_transformer_blocks.serving.export import Signature
+from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.tasks import bridge, inputs, prediction, scores
 from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
-from keras_transformer_blocks.tasks.task import Outputs, Traits
-from keras_transformer_blocks.text import framing
+from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Traits
+from keras_transformer_blocks.text import framing, spans
 from keras_transformer_blocks.text.ragged import lengths_of, rows_joined
 from keras_transformer_blocks.text.strings import SPACE, as_strings
 
 # By F1, since the loss is lowest early on, when the model still tags almost nothing.
 _RECIPE = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
+_OF_ENTITY = ("start", "end", "label", "score")
 
 
 class TextTagger(LabelingTask):
@@ -32,7 +35,7 @@ class TextTagger(LabelingTask):
 
     Examples are `(words, labels)`, two lists of equal length. `predict` takes lists of words, or
     splits texts at white space. It gives a list with a label for each word; `predict_details`
-    adds the `words`. A word's label is that of its first piece.
+    adds the `words`. A word's label is that of its first piece. `entities` takes running text.
 
     Args:
         model: A `ktb.models.TokenClassifier` with the tokenizer's `vocabulary_size`.
@@ -97,8 +100,14 @@ class TextTagger(LabelingTask):
             )
         return super()._as_texts(texts)
 
+    def _spaced(self, words: tf.Tensor) -> tf.Tensor:
+        """Byte pairs tell a word's beginning only by the space before it."""
+        if self.tokenizer.puts_space_in_front:
+            return words
+        return tf.where(words == "", "", " " + as_strings(words))
+
     def _tokenize_words(self, words: tf.Tensor) -> tf.RaggedTensor:
-        pieces = self.tokenizer.tokenize(words)
+        pieces = self.tokenizer.tokenize(self._spaced(words))
         if self.tokenizer.unknown_id is None:
             return pieces
         # Normalizing can leave nothing of a word, which still needs a place for its label.
@@ -111,16 +120,27 @@ class TextTagger(LabelingTask):
 
         A pretrained model takes the bracket in `(Google)` for a word, and tags it as one.
         """
-        if self.tokenizer.unknown_id is None:
+        if self.tokenizer.is_trained_here:
             return tf.zeros_like(words, tf.int64)
         marks = tf.strings.regex_replace(words, r"(?s)^(?:(\pP*)[\pL\pN])?.*", r"\1")
-        offsets = self.tokenizer.tokenize(marks).row_lengths()
+        offsets = self.tokenizer.tokenize(self._spaced(marks)).row_lengths()
         return tf.minimum(offsets, self._tokenize_words(words).row_lengths() - 1)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         text = tf.strings.regex_replace(text, f"[{SPACE}]+", " ")
         text, is_part = framing.enough_of(self.tokenizer, text, self.max_length)
         words = tf.strings.split(text)
+        was_read, logits, was_cut = self._read(words)
+        words = tf.ragged.boolean_mask(words, was_read)
+        return {
+            "words": words.to_tensor(),
+            "labels": words.with_values(self._best_labels(logits)).to_tensor(),
+            "length": lengths_of(words),
+            "truncated": is_part | was_cut,
+        }
+
+    def _read(self, words: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+        """Which words fit `max_length`, the logits of those, and whether a row was cut."""
         pieces = self._tokenize_words(words.values)
         of_rows = rows_joined(words, pieces)
         ids, was_cut = framing.framed(self.tokenizer, of_rows, self.max_length)
@@ -132,15 +152,43 @@ class TextTagger(LabelingTask):
         )
         starts += len(self.tokenizer.ids_before)
         was_read = starts < ids.row_lengths()[:, None] - len(self.tokenizer.ids_after)
-        words, starts = (tf.ragged.boolean_mask(each, was_read) for each in (words, starts))
+        starts = tf.ragged.boolean_mask(starts, was_read)
         places = tf.stack([starts.value_rowids(), starts.values], axis=1)
-        labels = words.with_values(self._best_labels(tf.gather_nd(logits, places)))
-        return {
-            "words": words.to_tensor(),
-            "labels": labels.to_tensor(),
-            "length": lengths_of(words),
-            "truncated": is_part | was_cut,
-        }
+        return was_read, tf.gather_nd(logits, places), was_cut
+
+    def entities(self, texts: Iterable[str]) -> list[list[dict[str, Any]]]:
+        """For each text, a dict for each entity: its `start`, `end`, `label` and `score`.
+
+        `text[start:end]` is the entity. Each punctuation mark counts as a word of its own. The
+        score is the mean probability of the tags of the entity's words.
+        """
+        check_text_ops()
+        texts = inputs.as_list(texts)
+        # Half of a character would become three, and shift all that follows.
+        whole = [re.sub("[\ud800-\udfff]", "\ufffd", t) if isinstance(t, str) else t for t in texts]
+        rows = prediction.map_rows(self._entities, whole)
+        self._warn_of_truncation(texts, rows)
+        return [
+            [
+                dict(zip(_OF_ENTITY, values, strict=True))
+                for values in zip(*(row[f"{key}s"] for key in _OF_ENTITY), strict=True)
+            ]
+            for row in rows
+        ]
+
+    def _entities(self, text: tf.Tensor) -> Outputs:
+        text, is_part = framing.enough_of(self.tokenizer, text, 2 * self.max_length)
+        words = spans.words_in(text)
+        was_read, logits, was_cut = self._read(words.texts)
+        words = spans.Words(*(tf.ragged.boolean_mask(each, was_read) for each in words))
+        found = spans.spans_of(words, finite(tf.nn.softmax(logits)), self.labels)
+        outputs = {name: values.to_tensor() for name, values in found.items()}
+        return {**outputs, "length": lengths_of(found["starts"]), "truncated": is_part | was_cut}
+
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        shapes = {f"{key}s": [self.max_length] for key in _OF_ENTITY}
+        own = Signature(self._entities, {"text": WARMUP_TEXTS}, rows_at_once(), shapes=shapes)
+        return {**super()._signatures(options), "entities": own}
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
         return {name: [self.max_length] for name in ("words", "labels")}

@@ -46,6 +46,7 @@ class Definition:
     mask_id: int | None = None
     ids_before: list[int] = dataclasses.field(default_factory=list)
     ids_after: list[int] = dataclasses.field(default_factory=list)
+    ids_between: list[int] | None = None  # the texts of a pair; by default `ids_after`
     special_ids: list[int] = dataclasses.field(default_factory=list)  # they give no text
     # Each step is a name in `_STEPS`, then its arguments.
     first_steps: list[list[str]] = dataclasses.field(default_factory=list)
@@ -73,6 +74,8 @@ class ImportedTokenizer(Tokenizer):
         names = {each: own.pieces[each] or f"<{each}>" for each in sorted(special)}
         super().__init__(_texts(own, special), (own.ids_before, own.ids_after), names)
         self.definition = own
+        if own.ids_between is not None:
+            self.ids_between = tuple(own.ids_between)
         self.padding_id, self.start_id, self.end_id = own.padding_id, own.start_id, own.end_id
         self.mask_id, self.unknown_id = own.mask_id, own.unknown_id
         self.puts_space_in_front = own.subwords != "byte_pairs"

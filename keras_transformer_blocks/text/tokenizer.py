@@ -54,6 +54,7 @@ class Tokenizer(tf.Module):
         self.pieces = tf.constant(pieces) if HAS_TEXT_OPS else None
         self.bytes_per_token = max(map(len, pieces))
         self.ids_before, self.ids_after = map(tuple, frame)
+        self.ids_between = self.ids_after  # the two texts of a pair
         self.frame_size = len(self.ids_before) + len(self.ids_after)
         self.special_ids, self.special_names = tuple(special_ids), tuple(special_ids.values())
 

@@ -104,3 +104,19 @@ def test_a_mistake_gives_one_line_and_status_2(capsys, command, message):
     assert call(command) == 2
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1 and not Path("a").exists()
+
+
+def test_pairs_with_several_labels_need_their_flags_only_in_training(output_of):
+    Path("pairs.csv").write_text("text,text_pair,label\n" + "a,b,x;y\nc,d,\n" * 10)
+    flags = "--pair-column text_pair --problem multi_label --class-weight x=2 y=0.5"
+    assert call(f"train classify --train pairs.csv {flags} --epochs 1 --out pairs {SMALL}") == 0
+    task, examples = ktb.load("pairs"), [(("a", "b"), ["x", "y"]), (("c", "d"), [])]
+    assert output_of("predict pairs", "a\tb\n") == [",".join(*task.predict([("a", "b")]))]
+    (scores,) = output_of("evaluate pairs --test pairs.csv --json")
+    assert json.loads(scores) == task.evaluate(examples)
+
+
+def test_completions_keep_the_space_that_they_begin_with(output_of):
+    Path("qa.jsonl").write_text('{"prompt": "2 + 2 =", "completion": " 4\\n"}')
+    (line,) = output_of("preview generate qa.jsonl --columns prompt completion")
+    assert json.loads(line) == {"prompt": "2 + 2 =", "completion": " 4\n"}

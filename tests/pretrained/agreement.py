@@ -4,7 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from keras_transformer_blocks.text.pairs import framed_pair, tokenize_pairs
+from keras_transformer_blocks.text.strings import as_strings
 from tests.helpers import array, as_numpy
 
 CHECKPOINTS = Path(__file__).with_name("checkpoints")
@@ -43,6 +46,41 @@ def output_error(task, expected):
         inputs = inputs, padded([[model.start_id, *ids[:-1]] for ids in expected["greedy"]], model)
     pairs = zip(array(model(inputs)), expected["outputs"], strict=True)
     return max(np.abs(ours[: len(own)] - own).max() / np.abs(own).max() for ours, own in pairs)
+
+
+def assert_same_on_pairs(task, expected):
+    """The ids for serving and for training, and what `predict_details` makes of the outputs."""
+    pairs, tokenizer = expected["pairs"], task.tokenizer
+    for length, own in expected["of_pairs"].items():
+        task.max_length, logits = int(length), np.array(own["logits"])
+        sides = map(as_strings, zip(*pairs, strict=True))
+        assert tokenize_pairs(tokenizer, *sides, task.max_length)[0].to_list() == own["ids"]
+        framed = (framed_pair(tokenizer, *tokenizer.encode(p), task.max_length) for p in pairs)
+        assert [ids.tolist() for ids, _ in framed] == own["ids"]
+        name, wanted = {
+            "regression": ("score", logits[:, 0]),
+            "multi_label": ("probabilities", 1 / (1 + np.exp(-logits))),
+            "single_label": ("probabilities", np.exp(logits) / np.exp(logits).sum(1)[:, None]),
+        }[task.problem]
+        found = [row[name] for row in task.predict_details(pairs)]
+        np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def assert_same_entities(task, expected):
+    found = task.entities(expected["lines"][: len(expected["entities"])])
+    for ours, theirs in zip(found, expected["entities"], strict=True):
+        assert [list(each.values()) for each in ours] == [
+            [*span, pytest.approx(score, abs=1e-3)] for *span, score in theirs
+        ]
+
+
+def assert_same_filled(task, expected):
+    rows = task.predict_details(list(expected["filled"]))
+    for row, (text, (word, score)) in zip(rows, expected["filled"].items(), strict=True):
+        assert row["text"] == text.replace("[MASK]", word)
+        assert row["scores"][0][0] == pytest.approx(
+            score, abs=0.02
+        )  # ours leave out special tokens
 
 
 def assert_same_greedy_ids(task, expected):

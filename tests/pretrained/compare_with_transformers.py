@@ -24,6 +24,11 @@ NAMES = [
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "distilbert/distilbert-base-uncased",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "sentence-transformers/all-mpnet-base-v2",
+    "answerdotai/ModernBERT-base",
     "openai-community/gpt2",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
 ]
@@ -39,6 +44,8 @@ def samples_for(name):
         return [f"translate English to German: {line}" for line in (lines[0], lines[2], lines[5])]
     if "bart" in name:
         return [" ".join(lines[:12]), " ".join(lines[30:36])]
+    if "Modern" in name:  # longer than its window
+        return [lines[0], " ".join(lines[:8])]
     return [lines[0], lines[1][:40].strip()] if "marian" in name else lines[:4]
 
 
@@ -56,6 +63,12 @@ def test_a_checkpoint_agrees(name, tmp_path):
     print(f"\n{Path(name).name}: outputs differ by {error:.0e} of their scale")
     assert error < 1e-3
     agreement.assert_same_ids(task, expected)
+    if "entities" in expected:
+        agreement.assert_same_entities(task, expected)
+    if "filled" in expected:
+        agreement.assert_same_filled(task, expected)
+    if "pairs" in expected:
+        agreement.assert_same_on_pairs(task, expected)
     if "greedy" in expected:
         agreement.assert_same_greedy_ids(task, expected)
         # Without a length of its own, transformers stops at 20 tokens.

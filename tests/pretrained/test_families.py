@@ -1,11 +1,16 @@
 """Each family, on tiny random checkpoints that transformers saved along with its outputs."""
 
+import functools
 import json
 import shutil
+from fractions import Fraction
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 import keras_transformer_blocks as ktb
+from tests.helpers import as_numpy
 from tests.pretrained import agreement
 from tests.pretrained.agreement import CHECKPOINTS
 
@@ -15,6 +20,13 @@ KINDS = {
     "flan-t5": "translate",
     "bart": "translate",
     "marian": "translate",
+    "marian-renormalized": "translate",
+    "bert-rerank": "classify",
+    "roberta-classify": "classify",  # with several labels
+    "roberta-fill-mask": "fill-mask",
+    "xlm-roberta-tag": "tag",
+    "mpnet-classify": "classify",
+    "modernbert-classify": "classify",
     "bert-classify": "classify",
     "bert-tag": "tag",
     "bert-fill-mask": "fill-mask",
@@ -38,8 +50,45 @@ def test_a_saved_import_agrees_with_transformers(name, tmp_path):
     if task.kind in ("translate", "generate"):
         agreement.assert_same_greedy_ids(task, expected)
         agreement.assert_same_text_by_default(task, expected)
-    if task.kind in ("classify", "tag"):
+    if name.endswith(("classify", "tag")):
         assert task.labels == ["low", "mid", "high"]
+    if "pairs" in expected:
+        agreement.assert_same_on_pairs(task, expected)
+
+
+@pytest.mark.slow
+def test_beams_are_those_of_transformers_where_padding_is_likely():
+    folder = CHECKPOINTS / "marian-renormalized"
+    task, expected = ktb.pretrained.load(folder), agreement.read_expected(folder)
+    ids, scores = zip(*expected["beams"], strict=True)
+    search = functools.partial(task.model.generate, beams=4, n_best=4, max_new_tokens=8)
+    assert task.default_options["renormalize"]
+    found = as_numpy(search(expected["sample_ids"], renormalize=True))
+    assert found["ids"].tolist() == list(ids)
+    np.testing.assert_allclose(found["ranking_scores"], scores, atol=1e-4)
+    assert (as_numpy(search(expected["sample_ids"]))["ranking_scores"] < np.min(scores)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shards", [1, 2])
+def test_pickled_weights_give_the_same_outputs(shards, tmp_path):
+    torch = pytest.importorskip("torch")
+    folder = shutil.copytree(CHECKPOINTS / "bert-tag", tmp_path / "copy")
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    files = ["pytorch_model.bin"] if shards == 1 else ["part-1.bin", "part-2.bin"]
+    places = {name: files[index % shards] for index, name in enumerate(tensors)}
+    for file in files:
+        own = {name: torch.tensor(tensors[name]) for name in tensors if places[name] == file}
+        torch.save(own, folder / file)
+    if shards > 1:
+        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
+    task = ktb.pretrained.load(folder)
+    assert agreement.output_error(task, agreement.read_expected(folder)) < 1e-4
+
+    torch.save({"weight": Fraction(1, 2)}, folder / files[0])
+    with pytest.raises(ValueError, match="holds more than tensors"):
+        ktb.pretrained.load(folder)
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "bert-tag", "bert-classify"])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import huggingface_hub
 import numpy as np
@@ -44,8 +45,10 @@ def change(path, **settings):
         ("t5", "config.json", "feed_forward_proj", "gated-relu"),
         ("bert-tag", "config.json", "position_embedding_type", "relative_key"),
         ("bert-tag", TOKENIZER, "normalizer", {"type": "NFKD"}),
-        ("bert-classify", "config.json", "problem_type", "multi_label_classification"),
-        ("bert-classify", "config.json", "id2label", {"0": "score"}),
+        ("bert-classify", "config.json", "problem_type", "regression"),
+        ("bert-tag", "tokenizer_config.json", "tokenizer_class", "FlaubertTokenizer"),
+        ("modernbert-classify", "config.json", "layer_types", ["sliding_attention"] * 4),
+        ("gpt2", GENERATION, "num_return_sequences", 2),
         ("bert-embed", "config_sentence_transformers.json", "truncate_dim", 4),
         ("bert-embed", "1_Pooling/config.json", "pooling_mode", "weightedmean"),
     ],
@@ -74,14 +77,27 @@ def test_every_tensor_is_accounted_for(copy_of, changes, message):
         ktb.pretrained.load(file.parent)
 
 
-def test_missing_and_damaged_files_are_named(copy_of):
+@pytest.mark.parametrize("setting", ["max_length", "forced_eos_token_id", "a_later_invention"])
+def test_a_generation_setting_that_is_not_used_is_named(copy_of, setting):
+    folder = copy_of("gpt2")
+    change(folder / GENERATION, **{setting: 30})
+    with pytest.warns(UserWarning, match=f"does not use.*: `{setting}`"):
+        ktb.pretrained.load(folder)
+
+
+def test_missing_and_damaged_files_are_named(copy_of, monkeypatch):
     folder = copy_of("gpt2")
     weights = folder / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(ValueError, match=r"model.safetensors of .* damaged"):
         ktb.pretrained.load(folder)
     weights.rename(folder / "pytorch_model.bin")
-    with pytest.raises(FileNotFoundError, match=r"never opened.*refs/pr/N.*save_pretrained"):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "torch", None)
+        with pytest.raises(ImportError, match=r"needs PyTorch.*refs/pr/N"):
+            ktb.pretrained.load(folder)
+    (folder / "pytorch_model.bin").unlink()
+    with pytest.raises(FileNotFoundError, match=r"neither model\.safetensors"):
         ktb.pretrained.load(folder)
     (folder / TOKENIZER).unlink()
     with pytest.raises(FileNotFoundError, match=r"no tokenizer\.json"):

@@ -44,7 +44,7 @@ def assert_same_row(served, own):
     for name, expected in own.items():
         found = (
             served[name][: served["length"]]
-            if name != "embedding" and isinstance(expected, list)
+            if name not in ("embedding", "probabilities") and isinstance(expected, list)
             else served[name]
         )
         if np.asarray(expected).dtype.kind == "f":

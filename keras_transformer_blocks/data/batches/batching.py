@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Batch = tuple[Any, np.ndarray]  # inputs and labels, all int32
+Batch = tuple[Any, ...]  # inputs, labels and any weights
 LEAST_SAVING = 24  # tokens by which most packed rows must be shorter, for a second shape to pay
 
 

@@ -10,11 +10,25 @@ from keras_transformer_blocks.data.batches.sequences import Sequences
 _SHORTEST_BUCKET, _GROWTH = 12, 1.4
 
 
-def bucketed(texts: Sequences, labels: Sequences, batching: Batching, padding_id: int) -> Batches:
-    """Batches of `(ids, labels)`, with every example once per pass."""
+def bucketed(
+    texts: Sequences,
+    labels: Sequences,
+    batching: Batching,
+    padding_id: int,
+    types: Sequences | None = None,
+    has_floats: bool = False,
+) -> Batches:
+    """Batches of `(inputs, labels)`, with every example once per pass.
+
+    A label is a class number or, with `has_floats`, the bits of a float32 for each output.
+    """
 
     def build(examples: np.ndarray, width: int) -> Batch:
-        return _padded(texts, examples, width, padding_id), labels.joined(examples)[0]
+        ids, own = _padded(texts, examples, width, padding_id), labels.joined(examples)[0]
+        own = own.view("float32").reshape(len(examples), -1) if has_floats else own
+        if types is None:
+            return ids, own
+        return {"ids": ids, "token_types": _padded(types, examples, width, 0)}, own
 
     return _by_length(texts.lengths, batching, build)
 

@@ -23,6 +23,8 @@ class Columns:
     named: Sequence[str] | None = None
     languages: Sequence[str] | None = None
     has_languages: bool = False  # whether a header of languages makes sense
+    has_lists: bool = False  # whether a record's second field may be one
+    keeps_spaces: bool = False  # around a record's texts
 
     def __post_init__(self) -> None:
         for argument, two in (("columns", self.named), ("languages", self.languages)):

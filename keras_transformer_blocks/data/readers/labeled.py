@@ -4,38 +4,22 @@ import collections
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, overload
+from typing import Any
 
+from keras_transformer_blocks.choices import PROBLEMS
 from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
+from keras_transformer_blocks.data.readers.label_cells import label_in
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.table import table_entries
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import mistake
+from keras_transformer_blocks.errors import invalid, mistake, spelled
 
 _NAMES = ("text", "label")
 _ENOUGH_TO_JUDGE = 20  # rows
 _MORE_THAN_LABELS = 10_000  # different texts
 
 
-@overload
-def read_labeled(
-    path: str | os.PathLike[str],
-    *,
-    columns: Sequence[str] | None = ...,
-    delimiter: str | None = ...,
-    encoding: str | None = ...,
-    stream: Literal[False] = ...,
-) -> list[tuple[str, str]]: ...
-@overload
-def read_labeled(
-    path: str | os.PathLike[str],
-    *,
-    columns: Sequence[str] | None = ...,
-    delimiter: str | None = ...,
-    encoding: str | None = ...,
-    stream: bool,
-) -> list[tuple[str, str]] | Spool[tuple[str, str]]: ...
 def read_labeled(
     path: str | os.PathLike[str],
     *,
@@ -43,27 +27,69 @@ def read_labeled(
     delimiter: str | None = None,
     encoding: str | None = None,
     stream: bool = False,
+    pair_column: str | None = None,
+    problem: str = "single_label",
 ) -> Any:
     """Read a list of `(text, label)` from a table in any format that `read_pairs` reads.
 
-    Labels stay strings. A warning counts the rows that lack a text or a label.
+    A warning counts the rows that lack a text or a label.
 
     Args:
         path: Its header, or its keys, name `text` and `label`. A table of just those two columns,
             in that order, needs no header.
         columns, delimiter, encoding, stream: As in `read_pairs`.
+        pair_column: The column with a second text. Each example is then `((text, second), label)`.
+        problem: With "single_label", a label stays a string, and with "regression" it is a float.
+            With "multi_label" it is a list, which a cell divides by commas, semicolons or `|`.
 
     Example:
         >>> _ = Path("reviews.csv").write_text('label,text\\ngood,"Short, and sweet."\\n')
         >>> ktb.data.read_labeled("reviews.csv")
         [('Short, and sweet.', 'good')]
     """
-    wanted, file = Columns(_NAMES, columns), DataFile(path, encoding)
-    skips = Skips(file.name, file.unit)
+    if problem not in PROBLEMS:
+        raise invalid("problem", f"must be one of {', '.join(PROBLEMS)}; got {problem!r}.")
+    has_lists = problem == "multi_label"
+    wanted, file = Columns(_NAMES, columns, has_lists=has_lists), DataFile(path, encoding)
+    skips, names = (
+        Skips(file.name, file.unit),
+        _NAMES + ("second text",) * (pair_column is not None),
+    )
+    seconds = None if pair_column is None else _second_texts(file, wanted, pair_column, delimiter)
     entries, has_names = table_entries(file, wanted, delimiter, skips)
-    rows = skips.complete(entries, _NAMES)
-    checked = rows if has_names else _if_read_as_meant(file, rows, columns is None)
-    return collected((row.cells for row in checked), stream)
+    if has_lists:  # an empty cell is a text that has none of the labels
+        entries = (Entry(line, (text, label or "[]")) for line, (text, label) in entries)
+    rows = skips.complete(entries if seconds is None else _with_seconds(entries, seconds), names)
+    if problem == "single_label" and not has_names:
+        rows = _if_read_as_meant(file, rows, columns is None)
+
+    def example(row: Entry) -> tuple[Any, Any]:
+        text, label, *second = row.cells
+        return (text, *second) if second else text, label_in(label, problem, file.at(row.line))
+
+    return collected(map(example, rows), stream)
+
+
+def _second_texts(
+    file: DataFile, wanted: Columns, name: str, delimiter: str | None
+) -> Spool[Entry]:
+    """A table gives two columns at a time, so this is a pass of its own."""
+    if name.lower() in map(str.lower, wanted.names):
+        raise invalid("pair_column", f"must be another column than {' and '.join(wanted.names)}.")
+    if name.isdecimal() != (wanted.numbers is not None):
+        raise invalid("pair_column", f"and {spelled('columns')} must both be names, or numbers.")
+    both = Columns(_NAMES, (wanted.names[0], name))
+    return Spool(table_entries(file, both, delimiter, Skips(file.name))[0])
+
+
+def _with_seconds(entries: Iterable[Entry], seconds: Iterable[Entry]) -> Iterator[Entry]:
+    """A record may lack either, so they are matched by their lines."""
+    rest = iter(seconds)
+    second = next(rest, None)
+    for line, cells in entries:
+        while second is not None and second.line < line:
+            second = next(rest, None)
+        yield Entry(line, (*cells, second.cells[1] if second and second.line == line else ""))
 
 
 def _if_read_as_meant(file: DataFile, rows: Iterable[Entry], is_guessed: bool) -> Iterator[Entry]:
@@ -72,7 +98,7 @@ def _if_read_as_meant(file: DataFile, rows: Iterable[Entry], is_guessed: bool) -
     texts: set[str] = set()
     for row in rows:
         if not counts:
-            line, (_, first_label) = row
+            line, (_, first_label, *_) = row
         counts[row.cells[1]] += 1
         if len(texts) < _MORE_THAN_LABELS:
             texts.add(row.cells[0])

@@ -20,7 +20,10 @@ def record_entries(
     file: DataFile, records: Records, columns: Columns, skips: Skips
 ) -> Iterator[Entry]:
     for number, both in picked(file, records, columns, skips):
-        yield Entry(number, tuple(as_text(file.at(number), *field).strip() for field in both))
+        if columns.has_lists and isinstance(both[1][1], list):
+            both[1] = both[1][0], json.dumps(both[1][1], default=str)
+        texts = [as_text(file.at(number), *field) for field in both]
+        yield Entry(number, tuple(texts if columns.keeps_spaces else map(str.strip, texts)))
 
 
 def picked(
@@ -47,7 +50,11 @@ def picked(
 
 def as_text(place: str, name: str, value: object) -> str:
     if isinstance(value, list | dict | bytes):
-        raise UsageError(f"{place}: `{name}` must be one string or number; got {value!r:.60}.")
+        is_label = isinstance(value, list) and "label" in name.lower()
+        hint = " For several labels, give `--problem multi_label`." * is_label
+        raise UsageError(
+            f"{place}: `{name}` must be one string or number; got {value!r:.60}.{hint}"
+        )
     is_missing = value is None or value != value  # as NaN is
     text = "" if is_missing else json.dumps(value) if isinstance(value, bool) else str(value)
     try:

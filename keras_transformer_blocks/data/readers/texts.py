@@ -113,6 +113,8 @@ def _texts(file: DataFile, column: str | None, delimiter: str | None) -> Spooled
         return Spool(entry.cells[0] for entry in entries)
     lack = f"{file.name} has no column `{name}`{f' among {keys[:30]}' if keys else ''}"
     remedy = "Name the one to read with `--column` (in Python, `read_documents(column=)`)"
+    if {"prompt", "completion"} <= set(keys):
+        remedy += ", or to generate completions, give `--columns prompt completion`"
     if is_table:
         hint = " To read it as plain text, name the file .txt." * ("JSON" in file.format)
         raise mistake("column", f"{lack}. {remedy}.{hint}")

@@ -3,12 +3,10 @@
 from typing import Any
 
 from keras_transformer_blocks import tasks
-from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
-from keras_transformer_blocks.pretrained.encoders import Head, choose_head, new_task
+from keras_transformer_blocks.pretrained.encoders import Family, Head
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.tasks.task import Task
 
-_BLOCK = {
+BLOCK = {
     "self_attention.query_dense": "attention.self.query",
     "self_attention.key_dense": "attention.self.key",
     "self_attention.value_dense": "attention.self.value",
@@ -18,13 +16,14 @@ _BLOCK = {
     "feed_forward.output_dense": "output.dense",
     "feed_forward_norm": "output.LayerNorm",
 }
-# The pooler, where it feeds no classifier; next-sentence prediction; the numbers 0, 1, 2, ...
-_UNUSED = [r"pooler\..*", r"cls\.seq_relationship\..*", r"embeddings\.(position|token_type)_ids"]
+POOLER = r"pooler\..*"  # unused where it feeds no classifier
 
 
-def _options(config: Settings) -> dict[str, Any]:
+def options(config: Settings, usual_types: int = 2) -> dict[str, Any]:
     config.expect(position_embedding_type="absolute", is_decoder=False, add_cross_attention=False)
+    types = config.get("type_vocab_size", usual_types)
     return {
+        "num_token_types": types if types > 1 else None,
         "hidden_dim": config["hidden_size"],
         "num_layers": config["num_hidden_layers"],
         "num_heads": config["num_attention_heads"],
@@ -37,11 +36,11 @@ def _options(config: Settings) -> dict[str, Any]:
     }
 
 
-def _heads(activation: str) -> dict[str, Head]:
+def _heads(_: Settings, options: dict[str, Any]) -> dict[str, Head]:
     transform = "cls.predictions.transform"
     fill_mask = Head(
         tasks.MaskFiller,
-        {"head_activation": activation, "output_bias": True},
+        {"head_activation": options["activation"], "output_bias": True},
         {"head_hidden": f"{transform}.dense", "head_norm": f"{transform}.LayerNorm"},
     )
     return {
@@ -57,22 +56,13 @@ def _heads(activation: str) -> dict[str, Head]:
     }
 
 
-def load(checkpoint: Checkpoint, prefix: str | None) -> Task:
-    options = _options(checkpoint.config)
-    head = choose_head(checkpoint, _heads(options["activation"]))
-    task = new_task(checkpoint, head, options, prefix)
-    model, weights = task.model, checkpoint.weights("bert.")
-    output = "cls.predictions.decoder"
-    weights.fill_shared(
-        model.embedding.embeddings, "embeddings.word_embeddings.weight", f"{output}.weight"
-    )
-    # Every token of a single text has type 0, so that type's vector goes into each position's.
-    table = "embeddings.position_embeddings.weight"
-    positions = weights.take(table) + weights.take("embeddings.token_type_embeddings.weight")[0]
-    weights.assign(model.encoder.added_positions.embeddings, positions, table)
-    weights.fill_blocks(model.encoder, _BLOCK, "encoder.layer")
-    weights.fill(model, {"encoder.input_norm": "embeddings.LayerNorm", **head.names})
-    if head.task is tasks.MaskFiller:
-        weights.fill_shared(model.head_bias.bias, "cls.predictions.bias", f"{output}.bias")
-    weights.finish(model, [*_UNUSED, *head.unused])
-    return task
+FAMILY = Family(
+    "bert.",
+    options,
+    _heads,
+    "encoder.layer",
+    BLOCK,
+    output="cls.predictions.decoder",
+    output_bias=("cls.predictions.bias",),
+    unused=(POOLER, r"cls\.seq_relationship\..*"),  # next-sentence prediction
+)

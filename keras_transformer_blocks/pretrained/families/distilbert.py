@@ -3,15 +3,9 @@
 from typing import Any
 
 from keras_transformer_blocks import tasks
-from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
-from keras_transformer_blocks.pretrained.encoders import Head, choose_head, new_task
+from keras_transformer_blocks.pretrained.encoders import Family, Head
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.tasks.task import Task
 
-_INPUT = {
-    "encoder.added_positions": "embeddings.position_embeddings",
-    "encoder.input_norm": "embeddings.LayerNorm",
-}
 _BLOCK = {
     "self_attention.query_dense": "attention.q_lin",
     "self_attention.key_dense": "attention.k_lin",
@@ -38,17 +32,13 @@ def _options(config: Settings) -> dict[str, Any]:
     }
 
 
-def _heads(activation: str) -> dict[str, Head]:
+def _heads(_: Settings, options: dict[str, Any]) -> dict[str, Head]:
     return {
         "DistilBertModel": Head(tasks.TextEmbedder, {}, {}, unused=("vocab_.*",)),
         "DistilBertForMaskedLM": Head(
             tasks.MaskFiller,
-            {"head_activation": activation, "output_bias": True},
-            {
-                "head_hidden": "vocab_transform",
-                "head_norm": "vocab_layer_norm",
-                "head_bias": "vocab_projector",
-            },
+            {"head_activation": options["activation"], "output_bias": True},
+            {"head_hidden": "vocab_transform", "head_norm": "vocab_layer_norm"},
         ),
         "DistilBertForSequenceClassification": Head(
             tasks.TextClassifier,
@@ -59,15 +49,4 @@ def _heads(activation: str) -> dict[str, Head]:
     }
 
 
-def load(checkpoint: Checkpoint, prefix: str | None) -> Task:
-    options = _options(checkpoint.config)
-    head = choose_head(checkpoint, _heads(options["activation"]))
-    task = new_task(checkpoint, head, options, prefix)
-    model, weights = task.model, checkpoint.weights("distilbert.")
-    weights.fill_shared(
-        model.embedding.embeddings, "embeddings.word_embeddings.weight", "vocab_projector.weight"
-    )
-    weights.fill_blocks(model.encoder, _BLOCK, "transformer.layer")
-    weights.fill(model, {**_INPUT, **head.names})
-    weights.finish(model, unused=[r"embeddings\.position_ids", *head.unused])
-    return task
+FAMILY = Family("distilbert.", _options, _heads, "transformer.layer", _BLOCK, "vocab_projector")

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import keras
-import numpy as np
-
 from keras_transformer_blocks.models import CausalLM
 from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.pretrained.weights import Weights
+from keras_transformer_blocks.pretrained.weights import QUERY_KEY_VALUE
 from keras_transformer_blocks.tasks import TextGenerator
 
 _BLOCK = {
@@ -42,14 +39,6 @@ def _options(config: Settings) -> dict[str, Any]:
     }
 
 
-def _fill_projections(weights: Weights, attention: keras.Layer, name: str) -> None:
-    """One tensor holds those of queries, keys and values, side by side."""
-    layers = (attention.query_dense, attention.key_dense, attention.value_dense)
-    for ours, theirs in (("kernel", f"{name}.weight"), ("bias", f"{name}.bias")):
-        for dense, part in zip(layers, np.array_split(weights.take(theirs), 3, -1), strict=True):
-            weights.assign(getattr(dense, ours), part, theirs)
-
-
 def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     assembly.refuse_prefix(prefix, TextGenerator.kind)
     options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
@@ -59,6 +48,6 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
     weights.fill(model.decoder, {"added_positions": "wpe", "final_norm": "ln_f"})
     weights.fill_blocks(model.decoder, _BLOCK, "h", transposed=False)
     for index, block in enumerate(model.decoder.blocks):
-        _fill_projections(weights, block.self_attention, f"h.{index}.attn.c_attn")
+        weights.fill_fused(block, QUERY_KEY_VALUE, f"h.{index}.attn.c_attn", transposed=False)
     weights.finish(model, unused=[_STORED_MASKS])
     return TextGenerator(model, tokenizer, default_options=defaults)

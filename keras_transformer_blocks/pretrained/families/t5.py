@@ -108,4 +108,5 @@ def _settings_for(prefix: str | None, config: Settings) -> dict[str, Any]:
             f"{spelled('prefix')}, such as {', '.join(map(repr, by_prefix))}.",
             stacklevel=4,
         )
-    return by_prefix.get((prefix or "").strip(), {})
+    job = by_prefix.get((prefix or "").strip(), {})
+    return {name: value for name, value in job.items() if name != "prefix"}

@@ -129,3 +129,36 @@ def test_real_files_have_their_published_sizes():
     assert len(ktb.data.read_pairs(terms, columns=["sourceString", "targetString"])) == 337
     with pytest.raises(ValueError, match=r"sourceString.*--columns"):
         ktb.data.read_pairs(terms, languages=["en", "de"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'text,label\nx,"a, b"\ny,\n'),
+        ("a.tsv", "text\tlabel\nx\t['a', 'b']\ny\t[]\n"),
+        ("a.tsv", "x\ta|b\ny\t\n"),
+        ("a.jsonl", '{"text": "x", "label": ["a", "b"]}\n{"text": "y", "label": []}'),
+    ],
+)
+def test_a_cell_may_hold_several_labels_or_none(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    found = ktb.data.read_labeled(tmp_path / name, problem="multi_label")
+    assert found == [("x", ["a", "b"]), ("y", [])]
+
+
+def test_a_second_text_stays_with_its_row(tmp_path):
+    rows = ['"b": "q", "label": 1.5', '"label": 2', '"b": "r"', '"label": -3, "b": "s"']
+    (path := tmp_path / "a.jsonl").write_text("".join(f'{{"text": "t", {row}}}\n' for row in rows))
+    with pytest.warns(UserWarning, match="read 2 and skipped 1 without a second text"):
+        found = ktb.data.read_labeled(path, pair_column="b", problem="regression")
+    assert found == [(("t", "q"), 1.5), (("t", "s"), -3.0)]
+
+
+@pytest.mark.parametrize(
+    ("problem", "cell"),
+    [("regression", "3,5"), ("regression", "nan"), ("multi_label", "['a' 'b']")],
+)
+def test_a_label_of_the_wrong_form_is_named(tmp_path, problem, cell):
+    (tmp_path / "a.tsv").write_text(f"text\tlabel\nx\t{cell}\n")
+    with pytest.raises(ValueError, match=r"a\.tsv, line 2: .* is not a"):
+        ktb.data.read_labeled(tmp_path / "a.tsv", problem=problem)

@@ -1,11 +1,12 @@
 """Has transformers write `../checkpoints`: tiny random models, with what it gives for each.
 
-.venv-reference/bin/python tests/pretrained/reference/tiny_checkpoints.py
+.venv-reference/bin/python tests/pretrained/reference/tiny_checkpoints.py [NAME ...]
 """
 
 import io
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -62,6 +63,20 @@ def marian(folder):
     return hf.MarianTokenizer(*files)
 
 
+def xlm_unigram(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        pieces = sentencepiece_model(CORPUS, Path(scratch, "spiece.model"))[3:]
+    special = [(token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>")]
+    scored = [(piece, -1 - rank / 7) for rank, piece in enumerate(pieces)]
+    return hf.XLMRobertaTokenizer(vocab=[*special, *scored, ("<mask>", 0.0)])
+
+
+def mpnet_wordpiece(folder):
+    pieces = sorted(p for p in wordpiece(True)(folder).get_vocab() if not p.startswith("["))
+    pieces = ["<s>", "<pad>", "</s>", "[UNK]", *pieces, "<mask>"]
+    return hf.MPNetTokenizer(vocab={piece: index for index, piece in enumerate(pieces)})
+
+
 def wordpiece(lower):
     untrained = hf.BertTokenizer(do_lower_case=lower)
     return lambda folder: untrained.train_new_from_iterator(CORPUS, 130)
@@ -96,6 +111,11 @@ DISTILBERT |= {"max_position_embeddings": 64}
 GPT2 = {"n_embd": 8, "n_layer": 2, "n_head": 2, "n_positions": 64}
 LLAMA = {**BERT, "hidden_size": 16, "num_attention_heads": 4, "num_key_value_heads": 2}
 LLAMA |= {"rope_theta": 500.0, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2}
+MODERN = {**BERT, "num_hidden_layers": 4, "local_attention": 4, "classifier_pooling": "mean"}
+MODERN |= {"bos_token_id": 0, "cls_token_id": 0, "pad_token_id": 1}
+MODERN |= {"eos_token_id": 2, "sep_token_id": 2}
+ROBERTA = {**BERT, "type_vocab_size": 1, "max_position_embeddings": 66}
+OPUS_MT = {"max_length": 12, "num_beams": 4, "renormalize_logits": True}
 SUMMARY = {"num_beams": 3, "min_length": 6, "max_length": 12, "no_repeat_ngram_size": 2}
 SUMMARY |= {"length_penalty": 2.0, "early_stopping": True, "forced_bos_token_id": 0}
 
@@ -114,6 +134,28 @@ MODELS = {
         {**BART, "activation_function": "swish", "scale_embedding": True},
         marian,
         {"max_length": 9, "num_beams": 2},
+    ),
+    "marian-renormalized": (hf.MarianMTModel, BART, marian, OPUS_MT),
+    "bert-rerank": (
+        hf.BertForSequenceClassification,
+        {**BERT, "num_labels": 1},
+        wordpiece(True),
+        None,
+    ),
+    "roberta-classify": (
+        hf.RobertaForSequenceClassification,
+        {**ROBERTA, "problem_type": "multi_label_classification"},
+        byte_pairs(hf.RobertaTokenizer),
+        None,
+    ),
+    "roberta-fill-mask": (hf.RobertaForMaskedLM, ROBERTA, byte_pairs(hf.RobertaTokenizer), None),
+    "xlm-roberta-tag": (hf.XLMRobertaForTokenClassification, ROBERTA, xlm_unigram, None),
+    "mpnet-classify": (hf.MPNetForSequenceClassification, BERT, mpnet_wordpiece, None),
+    "modernbert-classify": (
+        hf.ModernBertForSequenceClassification,
+        MODERN,
+        byte_pairs(hf.RobertaTokenizer),
+        None,
     ),
     "bert-classify": (hf.BertForSequenceClassification, BERT, wordpiece(True), None),
     "bert-tag": (hf.BertForTokenClassification, BERT, wordpiece(False), None),
@@ -135,7 +177,7 @@ def special_ids(name, tokenizer):
     end, padding = tokenizer.eos_token_id, tokenizer.pad_token_id
     if name == "gpt2":
         return {"bos_token_id": end, "eos_token_id": end}
-    if name == "marian":
+    if name.startswith("marian"):
         return {"eos_token_id": end, "pad_token_id": padding, "decoder_start_token_id": padding}
     return {"id2label": LABELS} if name.endswith(("classify", "tag")) else {}
 
@@ -151,7 +193,7 @@ def write(name, folder):
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     for key, tensor in model.state_dict().items():
         # Biases start at 0 and gains at 1, which would hide a wrong use of them.
-        if not (name == "marian" and "embed_positions" in key):
+        if not (name.startswith("marian") and "embed_positions" in key):
             tensor.normal_(float("norm" in key.lower() and key.endswith("weight")), 0.5)
     if defaults is not None:
         never = {model.config.pad_token_id, tokenizer.unk_token_id, *range(len(tokenizer), size)}
@@ -159,6 +201,10 @@ def write(name, folder):
         for index in never - {None, tokenizer.eos_token_id}:  # as after training
             model.get_output_embeddings().weight.data[index] *= 0.01
         model.generation_config.update(**defaults)
+    if name == "marian-renormalized":  # real ones put much probability on padding
+        model.generation_config.bad_words_ids = [[tokenizer.pad_token_id]]
+        model.final_logits_bias[0, tokenizer.pad_token_id] += 5
+        model.get_output_embeddings().weight.data[tokenizer.pad_token_id].normal_(0, 1)
     if name == "llama":
         model.to(torch.bfloat16).save_pretrained(folder, max_shard_size="5kB")
     else:
@@ -171,10 +217,11 @@ def write(name, folder):
     if (folder / "tokenizer.json").exists():
         compact = json.dumps(json.loads((folder / "tokenizer.json").read_text()))
         (folder / "tokenizer.json").write_text(compact + "\n")
-    record(folder, [*ENGLISH, *GERMAN, ">>de<< A dog.", *AWKWARD], ENGLISH[::2], folder)
+    samples = [*ENGLISH, "The men.", "A dog."] if name == "marian-renormalized" else ENGLISH[::2]
+    record(folder, [*ENGLISH, *GERMAN, ">>de<< A dog.", *AWKWARD], samples, folder)
 
 
 if __name__ == "__main__":
-    shutil.rmtree(CHECKPOINTS, ignore_errors=True)
-    for name in MODELS:
+    for name in sys.argv[1:] or MODELS:
+        shutil.rmtree(CHECKPOINTS / name, ignore_errors=True)
         write(name, CHECKPOINTS / name)

@@ -1,0 +1,40 @@
+"""What a label's cell holds: a name, several names, or a number."""
+
+import ast
+import contextlib
+import json
+import math
+import re
+from typing import Any
+
+from keras_transformer_blocks.errors import UsageError
+
+_WITHOUT_COMMA = re.compile(r"""['"]\s+['"]""")
+
+
+def label_in(cell: str, problem: str, place: str) -> Any:
+    if problem == "single_label":
+        return cell
+    return _number(cell, place) if problem == "regression" else _names(cell, place)
+
+
+def _number(cell: str, place: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(cell)):
+            return value
+    raise UsageError(
+        f"{place}: {cell[:30]!r} is not a number such as 3.5. If this is a header, name the text's "
+        "and the label's column with `--columns`."
+    )
+
+
+def _names(cell: str, place: str) -> list[str]:
+    if not cell.startswith("["):
+        return list(filter(None, map(str.strip, re.split("[,;|]", cell))))
+    for parse in (json.loads, ast.literal_eval):  # pandas writes Python's form
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            names = parse(cell)
+            # NumPy's form has no commas, and Python would join its strings.
+            if all(isinstance(n, str | int) for n in names) and not _WITHOUT_COMMA.search(cell):
+                return [str(name).strip() for name in names]
+    raise UsageError(f'{place}: {cell[:60]!r} is not a list of labels such as ["a", "b"].')

@@ -1,0 +1,113 @@
+"""A classifier's examples: one text or a pair, with a name, several names or a number."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.tasks import inputs
+from keras_transformer_blocks.tasks.labeling_task import label_names
+
+Label = str | tuple[str, ...] | float
+Example = tuple[Any, Label]
+_FORMS = {"single_label": "a name", "multi_label": "a list of names", "regression": "a float"}
+_LARGE = 100  # for a value. A new head starts near 0, and moves by about the rate in a step.
+
+
+def problem_of(label: Label) -> str:
+    if isinstance(label, str):
+        return "single_label"
+    return "multi_label" if isinstance(label, tuple) else "regression"
+
+
+def checked_texts(texts: Iterable[Any]) -> Iterator[Any]:
+    """All are single texts, or all are pairs."""
+    first = None
+    for row, text in enumerate(texts):
+        text = _checked_text(text, row, first)
+        first = text if first is None else first
+        yield text
+
+
+def _checked_text(text: Any, row: int, first: Any) -> Any:
+    is_pair = isinstance(text, tuple | list | np.ndarray) and len(text) == 2
+    own = (
+        tuple(inputs.as_text(each, row) for each in text) if is_pair else inputs.as_text(text, row)
+    )
+    if first is not None and is_pair != isinstance(first, tuple):
+        raise UsageError(f"Row {row} and row 0 differ: give only single texts, or only pairs.")
+    return own
+
+
+def checked_examples(examples: Any) -> Iterator[Example]:
+    first: Example | None = None
+    for row, (text, label) in enumerate(
+        inputs.pairs(inputs.at_least_one(examples), "(text, label)")
+    ):
+        text, label = _checked_text(text, row, first and first[0]), _checked_label(label, row)
+        first = first or (text, label)
+        if (own := problem_of(label)) != (usual := problem_of(first[1])):
+            raise UsageError(
+                f"The label of row {row} is {_FORMS[own]}, {label!r:.60}, but that of row 0 is "
+                f"{_FORMS[usual]}. Give all in one form; a whole number counts as a name."
+            )
+        yield text, label
+
+
+def _checked_label(label: Any, row: int) -> Label:
+    if isinstance(label, list | tuple | set | frozenset | np.ndarray):
+        names = sorted(label_names(label))
+        if len(set(names)) < len(names):
+            raise UsageError(
+                f"Row {row} has a label twice: {label!r:.60}. List the names that apply, not a 0 "
+                "or 1 for each class."
+            )
+        return tuple(names)
+    if isinstance(label, numbers.Real) and not isinstance(label, numbers.Integral):
+        if _number(label) is None:
+            raise UsageError(f"A label must be a name or a finite number; row {row} has {label!r}.")
+        return float(label)
+    return label_names([label])[0]
+
+
+def _number(label: Any) -> float | None:
+    try:
+        value = float(label)
+    except (TypeError, ValueError):
+        return None
+    return value if math.isfinite(value) and abs(value) <= np.finfo("float32").max else None
+
+
+def as_labels_for(problem: str, labels: list[Label]) -> list[Any]:
+    """A name may stand for its number, or for the list of just itself."""
+    found: list[Any] = list(labels)
+    if problem == "regression":
+        found = list(map(_number, labels))
+    elif problem == "multi_label":
+        found = [(each,) if isinstance(each, str) else each for each in labels]
+    for label, own in zip(labels, found, strict=True):
+        if own is None or problem_of(own) != problem:
+            raise UsageError(f"This task's label is {_FORMS[problem]}; got {label!r:.60}.")
+    return found
+
+
+def for_one_output(problem: str, names: list[str]) -> str | None:
+    """The `problem` under which a model with one output learns such labels, if it can."""
+    if problem == "regression":
+        return problem
+    if problem == "multi_label" or None in map(_number, names):
+        return None
+    return "multi_label" if set(names) == {"0", "1"} else "regression"  # the former keeps a logit
+
+
+def warn_of_scale(values: list[float]) -> None:
+    if (usual := float(np.median(np.abs(values)))) > _LARGE:
+        warnings.warn(
+            f"The values to predict are about {usual:.3g}, which takes long to learn. Scale them "
+            "to about 1, and scale the results back.",
+            stacklevel=4,
+        )
