@@ -41,6 +41,9 @@ def warn_if_int8_differs(model: Any, rows: Sequence[list[int]]) -> None:
         cosines = tf.reduce_sum(tf.nn.l2_normalize(exact, 1) * tf.nn.l2_normalize(rounded, 1), 1)
         cosine = float(tf.reduce_mean(cosines))
         is_close, change = cosine >= 1 - _MOST_TURNED, f"the mean cosine is {cosine:.3f}"
+    elif getattr(model, "num_classes", 2) == 1:  # a value, whose own size is the measure
+        error = float(tf.reduce_mean(tf.abs(exact - rounded)) / tf.reduce_mean(tf.abs(exact)))
+        is_close, change = error <= _MOST_MOVED, f"the output changes by {error:.0%}"
     else:
         changes = tf.abs(tf.nn.softmax(exact) - tf.nn.softmax(rounded))
         moved = float(tf.reduce_mean(tf.reduce_sum(changes, axis=1))) / 2

@@ -419,18 +419,18 @@ class Task(abc.ABC):
         """
         check_text_ops()
         checked = self._checked_options(options)
-        names = checked_names(signatures, self._signatures(checked))
         check_quantize(quantize)
-        if not on_tensorflow():
-            options |= {"quantize": quantize, "signatures": names}
-            return export_on_tensorflow(self.save, Path(folder), options)
         task, tokenizers = self._in_float32(), list(as_run(self).tokenizers.values())
+        with tracing_for_cpu():
+            every = task._signatures(checked)
+        wanted = {name: every[name] for name in checked_names(signatures, every)}
+        if not on_tensorflow():
+            options |= {"quantize": quantize, "signatures": list(wanted)}
+            return export_on_tensorflow(task.save, Path(folder), options)
         if quantize is not None:
             int8_check.warn_if_int8_differs(task.model, list(map(task._ids_read, int8_check.TEXTS)))
         # Short rows need no blockwise attention, which is a third of a graph.
-        longest = 2 * self.max_length if self.max_length <= _SHORT else math.inf
-        with tracing_for_cpu(), lengths_up_to(longest):
-            wanted = {n: each for n, each in task._signatures(checked).items() if n in names}
+        with lengths_up_to(2 * self.max_length if self.max_length <= _SHORT else math.inf):
             return export_version(Path(folder), wanted, task.model, tokenizers, quantize)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:

@@ -1,5 +1,6 @@
 """Exported equals in-process, for each task with random options, under the server's conditions."""
 
+import itertools
 import random
 
 import keras
@@ -43,6 +44,12 @@ CASES = {
     "tag": (T.TextTagger, M.TokenClassifier, {}, LABELS),
     "fill-mask": (T.MaskFiller, M.MaskedLM, {}, {}),
     "embed": (T.TextEmbedder, M.TextEncoder, {"pooling": "mean"}, {}),
+    "pairs": (
+        T.TextClassifier,
+        M.SequenceClassifier,
+        {"problem": "multi_label", "num_token_types": 2},
+        {**LABELS, "pairs": True},
+    ),
 }
 
 
@@ -51,18 +58,21 @@ def with_options(changes):
     return "with_options", {name: [row[name] for row in rows] for name in rows[0]}
 
 
+def new_tasks(tokenizer):
+    keras.utils.set_random_seed(0)
+    rng = random.Random(0)
+    positions = itertools.cycle(rng.sample(POSITIONS, 5))
+    for case, (kind, model, changes, settings) in CASES.items():
+        options = {**draw_options(rng, next(positions)), "num_layers": 1, "max_length": 20}
+        model = randomize(model(tokenizer.vocabulary_size, **options | changes))
+        yield case, kind(model, tokenizer, **settings, max_length=20)
+
+
 @pytest.fixture(scope="module")
 def served(tokenizer, tmp_path_factory):
     """For each case, the task and its export's replies by name."""
-    keras.utils.set_random_seed(0)
-    rng, tasks, requests = random.Random(0), {}, {}
-    positions = rng.sample(POSITIONS, 5) * 2
-    for (case, (kind, model, changes, settings)), position in zip(
-        CASES.items(), positions[:7], strict=True
-    ):
-        options = {**draw_options(rng, position), "num_layers": 1, "max_length": 20, **changes}
-        model = randomize(model(tokenizer.vocabulary_size, **options))
-        task = kind(model, tokenizer, **settings, max_length=20)
+    tasks, requests = {}, {}
+    for case, task in new_tasks(tokenizer):
         own = {
             "mixed": ("serving_default", {"text": TEXTS}),
             "many": ("serving_default", {"text": [TEXTS[1]] * 70 + TEXTS[:1]}),
@@ -70,7 +80,11 @@ def served(tokenizer, tmp_path_factory):
             "no rows": ("serving_default", {"text": []}),
             **{text: ("serving_default", {"text": [text]}) for text in TEXTS},
         }
-        if hasattr(model, "generate"):
+        if case == "tag":
+            own["entities"] = ("entities", [{"text": texts} for texts in CLIENTS])
+        if case == "pairs":
+            own["pairs"] = ("pairs", [{"text": each, "text_pair": each[::-1]} for each in CLIENTS])
+        if hasattr(task.model, "generate"):
             own["options"] = with_options([*CHANGES, INVALID])
             own["endless"] = with_options([{"max_new_tokens": 2**31 - 1}])
         with pytest.MonkeyPatch.context() as patch:
@@ -105,6 +119,20 @@ def test_clients_whose_requests_are_merged_and_split_get_what_they_get_alone(ser
         own = task.predict_details(map(encoded, texts))
         for row, expected in zip(rows_of(reply), own, strict=True):
             assert_same_row(row, expected)
+
+
+def test_pairs_and_entities_are_served_as_python_gives_them(served):
+    task, replies = served["pairs"]
+    for texts, reply in zip(CLIENTS, replies["pairs"], strict=True):
+        texts = list(map(encoded, texts))
+        own = task.predict_details(zip(texts, texts[::-1], strict=True))
+        for row, expected in zip(rows_of(reply), own, strict=True):
+            assert_same_row(row, expected)
+    task, replies = served["tag"]
+    for texts, reply in zip(CLIENTS, replies["entities"], strict=True):
+        for row, own in zip(rows_of(reply), task.entities(map(encoded, texts)), strict=True):
+            found = list(zip(row["starts"], row["ends"], row["labels"], strict=True))
+            assert found[: row["length"]] == [tuple(each.values())[:3] for each in own]
 
 
 @pytest.mark.parametrize("case", ["translate", "generate"])
