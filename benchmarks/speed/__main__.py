@@ -28,13 +28,18 @@ _SETTINGS = {
 }
 
 
-def run(peer: str | None, script: str, job: dict) -> dict:
+def run(peer: str | None, script: str, job: dict, **environment: str) -> dict:
     """A script's figures and peak memory, from a process in the peer's own environment."""
     python = sys.executable if peer is None else f".venv-{peer}/bin/python"
     command = [python, "-m", f"benchmarks.speed.{script}", json.dumps(job, default=str)]
     os.sync()  # or the last script's files would be written out during this one
     with tempfile.TemporaryFile("w+") as noise:
-        settings = {**os.environ, **_SETTINGS.get(peer, {})}
+        settings = {
+            **os.environ,
+            "TF_ENABLE_ONEDNN_OPTS": "1",
+            **_SETTINGS.get(peer, {}),
+            **environment,
+        }
         process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=noise, text=True, env=settings
         )
@@ -96,11 +101,18 @@ def translation(data: Path, folder: str) -> None:
             "ktb": run(None, "serve_ktb", own),
             "CTranslate2": run("ctranslate2", "serve_ctranslate2", own),
         }
+        if precision == "float32":
+            results["ktb without oneDNN"] = run(None, "serve_ktb", own, TF_ENABLE_ONEDNN_OPTS="0")
         for figures in results.values():
             texts = figures.pop("outputs")
             figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:ROUND_LINES]]).score
         show(f"t5-small in {precision} on newstest2014, in sentences a second", results)
-        show("Its start", {"ktb": run(None, "start_ktb", own)})
+        alone = {**own, "precision": f"{precision}-alone"}
+        starts = {
+            "ktb": run(None, "start_ktb", own),
+            "one signature": run(None, "start_ktb", alone),
+        }
+        show("Its start", starts)
 
 
 def embedding(data: Path, folder: str) -> None:

@@ -1,6 +1,6 @@
 """This working tree beside an earlier commit: the t5-small export, training, and first waits.
 
-    python -m benchmarks.speed.beside_commit COMMIT DATA [--parts translation tiny waits feeding]
+    python -m benchmarks.speed.beside_commit COMMIT DATA [--parts ready translation tiny ...]
 
 A machine's speed drifts by more than such a difference. So each side is a process that waits its
 turn, and they take turns request by request and step by step.
@@ -56,14 +56,24 @@ def show(title: str, replies: list[list[dict]]) -> None:
     )
 
 
+def exported(packages: list[Path], folder: Path) -> list[Path]:
+    exports = [folder / "then", folder / "now"]
+    if not exports[0].exists():
+        for worker in [start(p, "export", e) for p, e in zip(packages, exports, strict=True)]:
+            worker.communicate()
+    return exports
+
+
+def ready(packages: list[Path], data: Path, folder: Path) -> None:
+    compare(*(start(ROOT, "ready", each).communicate()[0] for each in exported(packages, folder)))
+
+
 def translation(packages: list[Path], data: Path, folder: Path) -> None:
     sources, references = (
         (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
         for language in ("en", "de")
     )
-    exports = [folder / "then", folder / "now"]
-    for worker in [start(p, "export", e) for p, e in zip(packages, exports, strict=True)]:
-        worker.communicate()
+    exports = exported(packages, folder)
     order = sorted(range(work.ROUNDS * work.ROUND_LINES), key=lambda line: len(sources[line]))
     requests = np.reshape([sources[line] for line in order], (-1, work.REQUEST_ROWS)).tolist()
     with contextlib.ExitStack() as stack:
@@ -87,11 +97,15 @@ def tiny(packages: list[Path], data: Path, folder: Path) -> None:
 
 def once(packages: list[Path], *arguments: object) -> None:
     """What a new process has to show, each side in turn."""
-    then, now = (json.loads(start(p, *arguments).communicate()[0]) for p in packages)
+    compare(*(start(package, *arguments).communicate()[0] for package in packages))
+
+
+def compare(*printed: str) -> None:
+    then, now = map(json.loads, printed)
     for name in then:
         ratio = now[name] / then[name]
         print(
-            f"{name}: {then[name]:,.1f} then, {now[name]:,.1f} now, {ratio:.2f} times", flush=True
+            f"{name}: {then[name]:,.2f} then, {now[name]:,.2f} now, {ratio:.2f} times", flush=True
         )
 
 
@@ -105,7 +119,7 @@ def feeding(packages: list[Path], data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (translation, tiny, waits, feeding)}
+    parts = {each.__name__: each for each in (ready, translation, tiny, waits, feeding)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
     parser.add_argument("data", type=Path)

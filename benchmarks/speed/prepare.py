@@ -20,8 +20,10 @@ def translation(folder: Path, job: dict) -> None:
     task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
     # CTranslate2 gets each line whole too.
     options = {"beams": work.BEAMS, "split_sentences": "never"}
-    task.export(folder / "float32", **options)
-    task.export(folder / "int8", quantize="int8", **options)
+    for name, quantize in (("float32", None), ("int8", "int8")):
+        task.export(folder / name, quantize=quantize, **options)
+        alone = folder / f"{name}-alone"
+        task.export(alone, quantize=quantize, signatures=["serving_default"], **options)
 
 
 def embedding(folder: Path, job: dict) -> None:

@@ -18,9 +18,16 @@ def for_each_line(function) -> None:
 
 
 def export(folder: Path) -> None:
-    from benchmarks.speed import prepare
+    import keras_transformer_blocks as ktb
 
-    prepare.translation(folder, {})
+    task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
+    task.export(folder / "translator", beams=work.BEAMS, split_sentences="never")
+
+
+def ready(folder: Path) -> None:
+    from benchmarks.speed import start_ktb
+
+    work.report(**start_ktb.figures(folder / "translator" / "1"))
 
 
 def serve(folder: Path) -> None:
@@ -121,5 +128,5 @@ def feed(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    jobs = (export, serve, train, first_steps, first_prediction, feed)
+    jobs = (export, ready, serve, train, first_steps, first_prediction, feed)
     {each.__name__: each for each in jobs}[sys.argv[1]](Path(sys.argv[2]))
