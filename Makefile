@@ -27,7 +27,7 @@ test-oldest: .venv-oldest/installed
 stress: .venv/installed-test
 	$(BIN)/pytest -q -s tests/stress/*.py
 
-# Real checkpoints against transformers. It downloads about 6 GB, and PyTorch. Whisper's
+# Real checkpoints against transformers. It downloads about 9 GB, and PyTorch. Whisper's
 # comparison needs espeak-ng and sox.
 compare: .venv/installed-test .venv-reference/installed
 	$(BIN)/pytest -q -s tests/pretrained/compare_*.py

@@ -37,25 +37,19 @@ def lines(stem: Path) -> list[list[str]]:
 
 
 def run_of(name: str, data: Path, folder: Path) -> Path:
+    mixed = ["--lora", 8, "--minutes", 15, "--mix", *files(data / "documents" / "train")]
     training = {
         "documents": ["--context", 1, "--minutes", 30],
-        "law": [
-            "--lora",
-            8,
-            "--learning-rate",
-            0.0015,
-            "--minutes",
-            15,
-            "--mix",
-            *files(data / "documents" / "train"),
-        ],
+        "law": mixed,
+        "law-gently": [*mixed, "--learning-rate", 0.0015],
     }
     run = folder / name
     if not (run / "model.keras").exists():
         if name == "t5":
             ktb("import", *T5, "--out", run)
         else:
-            start = ["--from", run_of("t5", data, folder), "--train", *files(data / name / "train")]
+            corpus = files(data / name.partition("-")[0] / "train")
+            start = ["--from", run_of("t5", data, folder), "--train", *corpus]
             ktb("train", "translate", *start, *training[name], "--out", run)
     return run
 
@@ -176,7 +170,7 @@ def glossary(data: Path, folder: Path) -> None:
 
 
 def law(data: Path, folder: Path) -> None:
-    for name in ("t5", "law"):
+    for name in ("t5", "law", "law-gently"):
         export = exported(run_of(name, data, folder))
         for stem in (data / "law" / "test", data / "newstest2014" / "newstest2014"):
             sources, references = (each[:NEWS_LINES] for each in lines(stem))

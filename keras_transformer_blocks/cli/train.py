@@ -31,6 +31,7 @@ from keras_transformer_blocks.training.optimizers import inner_optimizer
 from keras_transformer_blocks.training.progress import Status
 
 _SIZES = ("vocabulary_size", "hidden_dim", "num_layers", "num_heads", "intermediate_dim")
+_OF_LABELS = ("problem", "pair_column")  # flags that a resumed run remembers
 _SHAPE = ("preset", *_SIZES, "position", "norm_placement")
 
 
@@ -49,6 +50,9 @@ def train(arguments: argparse.Namespace) -> None:
             keras.utils.set_random_seed(check_count("seed", arguments.seed, 0, 2**32 - 1))
         status.doing = "Reading the examples."
         context = _context(arguments, start)
+        if start is not None:
+            before = {name: start.record["made_with"].get(name) for name in _OF_LABELS}
+            vars(arguments).update(before | given(arguments, *_OF_LABELS))
         corpus = corpus_for(kind, arguments, context)
         with workers.failing_together():
             examples = read_examples(kind, arguments.train, arguments, context)
@@ -64,7 +68,7 @@ def train(arguments: argparse.Namespace) -> None:
         known = examples if arguments.mix is None else used
         task = task_in(start, dtype) if start else _new_task(known, arguments, dtype)
         (start.record["made_with"] if start else task.made_with).update(
-            given(arguments, "precision")
+            given(arguments, "precision", *_OF_LABELS)
         )
         sizes = f"{corpus.count(used):,} {corpus.unit} and validating on {corpus.count(held):,}"
         callbacks = [

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import warnings
 from typing import Any
 
 from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say, write_lines
@@ -34,13 +35,27 @@ def predict(arguments: argparse.Namespace) -> None:
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")
     if arguments.entities:
         return write_lines(map(json.dumps, task.entities(lines)))
-    if arguments.pairs or getattr(task, "pairs", False):
+    if task.kind == "classify" and _are_pairs(lines, task, arguments.pairs):
         lines = [_as_pair(line, number) for number, line in enumerate(lines, 1)]
     # A translator takes lines that belong together as one list.
     results = run([lines], **options)[0] if task.kind == "translate" else run(lines, **options)
     write_lines(
         json.dumps(each) if arguments.json else _as_line(each, task.kind) for each in results
     )
+
+
+def _are_pairs(lines: list[str], task: Any, is_asked: bool) -> bool:
+    """A checkpoint does not say whether it is for pairs. One with a single output mostly is."""
+    if is_asked or task.pairs:
+        return True
+    has_tabs = bool(lines) and all(line.count("\t") == 1 for line in lines)
+    if not has_tabs or task.tokenizer.is_trained_here:
+        return False
+    if task.problem != "regression":
+        warnings.warn(
+            "Each line is read as one text. If a tab divides two, give `--pairs`.", stacklevel=2
+        )
+    return task.problem == "regression"
 
 
 def _as_pair(line: str, number: int) -> Any:

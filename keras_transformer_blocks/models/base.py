@@ -20,6 +20,7 @@ from keras_transformer_blocks.training.objective import Compiled
 from keras_transformer_blocks.training.optimizers import Pace, default_optimizer
 from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
 
+_OF_HEAD = ("kernel", "bias", "gamma", "beta")  # and no scale of a quantized layer
 Model = TypeVar("Model", bound="BaseModel")
 
 
@@ -86,14 +87,12 @@ class BaseModel(ComposedModel):
             )
         return int(value)
 
-    def _new_embedding(
-        self, vocabulary_size: int, name: str, is_vocabulary: bool = True
-    ) -> TokenEmbedding:
+    def _new_embedding(self, vocabulary_size: int, name: str) -> TokenEmbedding:
         embedding = TokenEmbedding(
             vocabulary_size,
             self.hidden_dim,
             scale_embeddings=self.scale_embeddings,
-            padding_id=self.padding_id if is_vocabulary else None,
+            padding_id=self.padding_id,
             dtype=self.dtype_policy,
             name=name,
         )
@@ -158,9 +157,7 @@ class BaseModel(ComposedModel):
                 "This model has no weights yet. Call it on a batch before `enable_lora`."
             )
         new = [weight for layer in head_of(self).new_layers for weight in layer.weights]
-        head = {
-            id(weight) for weight in new if weight.name in ("kernel", "bias") and is_float(weight)
-        }
+        head = {id(weight) for weight in new if weight.name in _OF_HEAD and is_float(weight)}
         for weight in self.weights:
             weight.trainable = id(weight) in head
         for projection in projections_of(self):

@@ -6,6 +6,7 @@ from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import serializable
+from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.normalization import new_norm
 from keras_transformer_blocks.layers.stacks import Encoder
 from keras_transformer_blocks.models import heads
@@ -18,6 +19,12 @@ from keras_transformer_blocks.training.contrastive import ContrastiveLoss
 from keras_transformer_blocks.training.objective import Compiled, Objective
 
 Model = TypeVar("Model", bound="EncoderOnly")
+
+
+class _TypeEmbedding(TokenEmbedding):
+    def load_own_variables(self, store: Any) -> None:
+        if len(store.keys()):  # the first release's BERT has none, and its weights must still load
+            super().load_own_variables(store)
 
 
 class EncoderOnly(BaseModel):
@@ -45,9 +52,10 @@ class EncoderOnly(BaseModel):
         self.num_token_types = checks.check_optional_count("num_token_types", num_token_types)
         self.embedding_of_types = None
         if self.num_token_types is not None:
-            self.embedding_of_types = self._new_embedding(
-                self.num_token_types, "type_embedding", is_vocabulary=False
-            )
+            own: dict[str, Any] = {"scale_embeddings": self.scale_embeddings, "padding_id": None}
+            own |= {"dtype": self.dtype_policy, "name": "type_embedding"}
+            self.embedding_of_types = _TypeEmbedding(self.num_token_types, hidden_dim, **own)
+            self.embedding_of_types.build()
         self.encoder = self._built_stack(self._new_stack(Encoder, num_layers, "encoder"))
 
     @classmethod

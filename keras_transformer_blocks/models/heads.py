@@ -95,7 +95,7 @@ class ClassHead(Head):
 
     @property
     def new_layers(self) -> Sequence[keras.Layer]:
-        return [self.dense] if self.hidden_layer is None else [self.dense, self.hidden_layer]
+        return [each for each in (self.dense, self.hidden_layer, self.norm) if each is not None]
 
     def __call__(self, hidden: Hidden, training: bool | None) -> Tensor:
         vectors = _pooled(hidden, self.pooling)

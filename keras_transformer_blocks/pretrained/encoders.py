@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from keras_transformer_blocks import tasks
 from keras_transformer_blocks.pretrained import assembly, sentence_encoders
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
@@ -67,12 +69,16 @@ class Family:
         weights.without_bias = self.without_bias
         tables = (f"{name}.weight" for name in (self.embedding, self.output))
         weights.fill_shared(model.embedding.embeddings, *tables)
+        # Type 0's vector goes into each position's, so that `encoder(embedding(ids))` is whole.
+        types = (
+            weights.take(_TYPES)
+            if _TYPES in weights or model.num_token_types
+            else np.zeros(1, "float32")
+        )
         if model.num_token_types:
-            weights.fill_shared(model.embedding_of_types.embeddings, _TYPES)
+            weights.assign(model.embedding_of_types.embeddings, types - types[0], _TYPES)
         if model.encoder.added_positions is not None:
-            positions = weights.take(_POSITIONS)[self.first_position :]
-            if _TYPES in weights and not model.num_token_types:  # every token has the only type
-                positions = positions + weights.take(_TYPES)[0]
+            positions = weights.take(_POSITIONS)[self.first_position :] + types[0]
             weights.assign(model.encoder.added_positions.embeddings, positions, _POSITIONS)
         if self.relative_bias is not None:
             weights.fill(model.encoder.blocks[0], {"self_attention.position": self.relative_bias})

@@ -33,15 +33,12 @@ _UNSUPPORTED: dict[str, Any] = {
     "force_words_ids": None,
     "forced_decoder_ids": None,
     "guidance_scale": 1,
-    "max_time": None,
     "min_p": 0,
     "num_beam_groups": 1,
-    "num_return_sequences": 1,
     "penalty_alpha": 0,
     "sequence_bias": None,
     "stop_strings": None,
     "suppress_tokens": [],
-    "token_healing": False,
     "top_h": None,
     "typical_p": 1,
     "watermarking_config": None,
@@ -56,7 +53,8 @@ _WITHOUT_EFFECT = re.compile(
     r"_.*|transformers_version|use_cache|cache_.*|output_.*|return_.*|low_memory|.*compile.*"
     r"|.*assistant.*|prefill_chunk_size"
 )
-_OFF = {"diversity_penalty": 0, "remove_invalid_values": False}
+_OFF: dict[str, Any] = {"diversity_penalty": 0, "remove_invalid_values": False, "max_time": None}
+_OFF |= {"num_return_sequences": 1, "token_healing": False}
 
 
 def _settings(checkpoint: Checkpoint) -> Settings:

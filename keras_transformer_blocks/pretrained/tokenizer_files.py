@@ -131,12 +131,13 @@ def _template(before: list[str], after: list[str], ids: dict[str, int]) -> dict[
     def entries(tokens: list[str]) -> list[dict[str, Any]]:
         return [{"SpecialToken": {"id": token}} for token in tokens]
 
-    text: dict[str, Any] = {"Sequence": {}}
-    between = after * (2 if before == [_BART["cls"]] else 1)
+    is_bert = before != [_BART["cls"]]
+    text, second = ({"Sequence": {"type_id": each}} for each in (0, int(is_bert)))
+    between = after * (2 - is_bert)
     return {
         "type": "TemplateProcessing",
         "single": [*entries(before), text, *entries(after)],
-        "pair": [*entries(before), text, *entries(between), text, *entries(after)],
+        "pair": [*entries(before), text, *entries(between), second, *entries(after)],
         "special_tokens": {token: {"ids": [ids[token]]} for token in (*before, *after)},
     }
 

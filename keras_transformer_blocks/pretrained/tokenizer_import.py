@@ -28,7 +28,7 @@ def read_tokenizer(checkpoint: Checkpoint, size: int, **ids: int) -> ImportedTok
     try:
         fields = _MODELS[model.one_of("type", _MODELS, _implied_type(model))](description, model)
         fields["ids_before"], fields["ids_after"] = _frame(description)
-        fields["ids_between"] = _between(description)
+        fields |= _of_pairs(description)
         if checkpoint.settings("sentence_bert_config.json").get("do_lower_case"):
             fields["normalizing_steps"][:0] = subword_models.LOWERING
         added = list(map(description.part, description.get("added_tokens", [])))
@@ -59,16 +59,18 @@ def _frame(description: Settings) -> tuple[list[int], list[int]]:
     return before, after
 
 
-def _between(description: Settings) -> list[int] | None:
-    """The ids that divide a pair of texts."""
+def _of_pairs(description: Settings) -> dict[str, Any]:
+    """The ids that divide two texts, and the second one's type."""
     for step in subword_models.steps_of(description, "post_processor", _PROCESSORS):
         if "sep" in step.values:
-            return [step["sep"][1]] * (2 if step["type"] == "RobertaProcessing" else 1)
+            is_bert = step["type"] == "BertProcessing"
+            return {"ids_between": [step["sep"][1]] * (2 - is_bert), "second_type": int(is_bert)}
         entries = step.get("pair", [])
         if len(texts := [index for index, each in enumerate(entries) if "Sequence" in each]) == 2:
             names = (each["SpecialToken"]["id"] for each in entries[texts[0] + 1 : texts[1]])
-            return [index for name in names for index in step["special_tokens"][name]["ids"]]
-    return None
+            ids = [index for name in names for index in step["special_tokens"][name]["ids"]]
+            return {"ids_between": ids, "second_type": entries[texts[1]]["Sequence"]["type_id"]}
+    return {}
 
 
 def new_tokenizer(

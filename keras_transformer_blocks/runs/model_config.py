@@ -8,7 +8,13 @@ from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models.base import BaseModel
 
 _LEAST_BYTES_A_WEIGHT, _LEAST_BYTES_A_BLOCK = 0.5, 1000  # in int4; for its arrays' headers
-_TABLES = ("vocabulary_size", "target_vocabulary_size", "num_classes", "num_buckets")
+_TABLES = (
+    "num_token_types",
+    "vocabulary_size",
+    "target_vocabulary_size",
+    "num_classes",
+    "num_buckets",
+)
 
 
 def check_model_config(stored: dict[str, Any], size: int) -> None:

@@ -51,6 +51,7 @@ def export_version(
     model: keras.Model,
     resources: Sequence[Any],
     quantize: str | None = None,
+    checks_ragged: bool = True,
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder."""
     if (directory / "saved_model.pb").exists():
@@ -82,19 +83,19 @@ def export_version(
         except tf.errors.OpError as error:
             cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
             raise OSError(f"Cannot write in {directory}: {cause}. Is its disk full?") from error
-        _check_and_simplify(draft / "saved_model.pb")
+        _check_and_simplify(draft / "saved_model.pb", checks_ragged)
         if examples := {name: each.example for name, each in signatures.items() if each.example}:
             write_warmup_requests(draft, examples)
         return draft.rename(directory / str(_latest_version(directory) + 1))
 
 
-def _check_and_simplify(file: Path) -> None:
+def _check_and_simplify(file: Path, checks_ragged: bool) -> None:
     from tensorflow.core.protobuf import saved_model_pb2
 
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
     (meta_graph,) = saved.meta_graphs
     check_servable(meta_graph)
-    simplify(meta_graph)
+    simplify(meta_graph, checks_ragged)
     file.write_bytes(saved.SerializeToString(deterministic=True))
 
 

@@ -10,12 +10,20 @@ Count = Callable[[Tensors], tf.Tensor]  # from a request's inputs, how much each
 Work = Mapping[str, Count]  # by unit
 
 ROWS, BYTES, SENTENCES, NEW_TOKENS = "rows", "bytes of text", "sentences", "new tokens"
+TOKENS = "tokens, each byte counted as one"
 # In the order of checking. Each bounds the time that counting the next ones takes.
 MOST = {ROWS: 10_000, BYTES: 20_000_000, SENTENCES: 30_000, NEW_TOKENS: 4_000_000}
+MOST[TOKENS] = 512 * MOST[ROWS]
 
 
 def for_each_row(amount: int) -> Count:
     return lambda inputs: tf.fill(tf.shape(next(iter(inputs.values())))[:1], amount)
+
+
+def tokens_up_to(longest: int) -> Count:
+    return lambda inputs: tf.minimum(
+        tf.add_n(list(map(tf.strings.length, inputs.values()))), longest
+    )
 
 
 def within_limits(inputs: Tensors, work: Work) -> Tensors:

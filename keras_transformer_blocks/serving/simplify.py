@@ -15,20 +15,22 @@ _PURE = re.compile(
     "|LogicalOr|Max|Maximum|Min|Minimum|Mul|Neg|NoOp|NotEqual|Pack|Prod|Range|Rank|RealDiv|Reshape"
     "|SelectV2|Shape|Size|Squeeze|StridedSlice|Sub|Sum|Tile|Transpose|Unpack|ZerosLike"
 )
-# TensorFlow checks each ragged tensor that its own functions make. No request can fail these.
-_RAGGED_CHECK = re.compile(r"(Ragged|RowPartition)\w*/(assert_\w+|Assert\w*)/")
+# TensorFlow checks each ragged tensor that its own functions make. No request fails these in a
+# task's graph. In a user's own graph one may, so there they stay.
+_RAGGED_CHECK = re.compile(r"(RaggedFrom|RaggedConcat|RowPartitionFrom)\w*/(assert_\w+|Assert\w*)/")
 _SHAPES = "_output_shapes"
 _LARGEST_SHARED = 1000  # bytes of a node. Weights would only take long to compare.
 
 
-def simplify(meta_graph: Any) -> None:
+def simplify(meta_graph: Any, checks_ragged: bool) -> None:
     library = meta_graph.graph_def.library
     called = _called(meta_graph)
     for function in library.function:
         nodes = _in_order(function)
-        _skip_ragged_checks(function, nodes)
+        checks = set() if checks_ragged else {n.name for n in nodes if _RAGGED_CHECK.search(n.name)}
+        _skip(checks, function, nodes)
         _share_repeats(function, nodes)
-        _keep_only(function, _needed(function, nodes))
+        _keep_only(function, _needed(function, nodes, checks))
     unused = called - _called(meta_graph) - set(meta_graph.object_graph_def.concrete_functions)
     for index in reversed(range(len(library.function))):
         if library.function[index].signature.name in unused:
@@ -53,14 +55,14 @@ def _in_order(function: Any) -> list[Any]:
     return [nodes[n] for n in graphlib.TopologicalSorter(inputs).static_order() if n in nodes]
 
 
-def _skip_ragged_checks(function: Any, nodes: list[Any]) -> None:
+def _skip(checks: set[str], function: Any, nodes: list[Any]) -> None:
     """What waited for a check now waits for what the check did."""
     waits: dict[str, list[str]] = {}
     for node in nodes:
         inputs = [own for each in node.input for own in waits.get(each, [each])]
         controls = list(dict.fromkeys(each for each in inputs if each.startswith("^")))
         node.input[:] = [*(each for each in inputs if not each.startswith("^")), *controls]
-        if _RAGGED_CHECK.search(node.name):
+        if node.name in checks:
             waits[f"^{node.name}"] = controls
     for name, node in list(function.control_ret.items()):
         if f"^{node}" in waits:
@@ -90,10 +92,10 @@ def _renamed(reference: str, names: dict[str, str]) -> str:
     return reference.replace(source, names.get(source, source), 1)
 
 
-def _needed(function: Any, nodes: list[Any]) -> set[str]:
+def _needed(function: Any, nodes: list[Any], checks: set[str]) -> set[str]:
     needed = {*map(_source, function.ret.values()), *function.control_ret.values()}
     for node in reversed(nodes):
-        if node.name in needed or not (_PURE.fullmatch(node.op) or _RAGGED_CHECK.search(node.name)):
+        if node.name in needed or not (_PURE.fullmatch(node.op) or node.name in checks):
             needed.update([node.name, *map(_source, node.input)])
     return needed
 

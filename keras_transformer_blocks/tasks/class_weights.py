@@ -1,6 +1,6 @@
 """`class_weight` in a task's `fit`: by the labels' names, as a weight for each row or token."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from keras_transformer_blocks.errors import invalid
 
 
 def weight_table(
-    class_weight: Mapping[str, float] | str, labels: Sequence[str], counts: np.ndarray
+    class_weight: Mapping[str, float] | str, count_of: Mapping[str, int]
 ) -> np.ndarray:
-    """`counts` says how often each label occurs."""
+    labels, counts = list(count_of), np.array(list(count_of.values()))
     if isinstance(class_weight, str):  # balanced, by scikit-learn's formula
         return (counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))).astype("float32")
     if unknown := sorted(set(class_weight) - set(labels)):
@@ -28,6 +28,8 @@ def weighted(batches: Batches, table: np.ndarray) -> Batches:
                 labels,
                 table[labels],
             )  # a token without a label counts for nothing anyway
+        if labels.shape[1] == 1:  # one logit, for the classes 0 and 1
+            return inputs, labels, table[(labels[:, 0] > 0.5).astype(int)]
         # A text with several labels gets the largest of their weights.
         weights = np.where(labels.any(axis=1), (labels * table).max(axis=1), np.float32(1))
         return inputs, labels, weights

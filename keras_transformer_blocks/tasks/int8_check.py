@@ -44,6 +44,11 @@ def warn_if_int8_differs(model: Any, rows: Sequence[list[int]]) -> None:
     elif getattr(model, "num_classes", 2) == 1:  # a value, whose own size is the measure
         error = float(tf.reduce_mean(tf.abs(exact - rounded)) / tf.reduce_mean(tf.abs(exact)))
         is_close, change = error <= _MOST_MOVED, f"the output changes by {error:.0%}"
+    elif getattr(model, "problem", None) == "multi_label":
+        moved = float(
+            tf.reduce_mean(tf.reduce_max(abs(tf.sigmoid(exact) - tf.sigmoid(rounded)), 1))
+        )
+        is_close, change = moved <= _MOST_MOVED, f"a label's probability moves by {moved:.0%}"
     else:
         changes = tf.abs(tf.nn.softmax(exact) - tf.nn.softmax(rounded))
         moved = float(tf.reduce_mean(tf.reduce_sum(changes, axis=1))) / 2

@@ -2,6 +2,7 @@
 
 import collections
 import numbers
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _MANY_LABELS = 20
+_DECIMAL = re.compile(r"-?\d*\.\d+")
 
 
 class LabelingTask(Task):
@@ -48,10 +50,16 @@ class LabelingTask(Task):
         labels = sorted(counts)
         if len(labels) < 2:
             raise UsageError(f"Training needs at least two labels; there is only {labels}.")
-        if len(labels) > max(counts.total() / 2, _MANY_LABELS):
+        if all(map(_DECIMAL.fullmatch, labels)):
             warnings.warn(
-                f"Most of the {len(labels)} labels occur once. Are texts and labels swapped? To "
-                "predict a number, give floats, or `--problem regression`.",
+                f"Each of the labels {labels[:3]} is a class of its own. To predict a number, give "
+                "floats, or `--problem regression`.",
+                stacklevel=3,
+            )
+        elif len(labels) > max(counts.total() / 2, _MANY_LABELS):
+            warnings.warn(
+                f"Most of the {len(labels)} labels occur once. Are texts and labels swapped? For "
+                "several labels a text, give lists, or `--problem multi_label`.",
                 stacklevel=3,
             )
         _warn_of_near_doubles(labels)
@@ -62,11 +70,12 @@ class LabelingTask(Task):
 
     def _weighted(self, batches: Batches, columns: list[Sequences], class_weight: Any) -> Batches:
         labels = columns[1].joined(np.arange(len(columns[1])))[0]
-        return weighted(batches, weight_table(class_weight, self.labels, self._counts(labels)))
+        return weighted(batches, weight_table(class_weight, self._counts(labels)))
 
-    def _counts(self, labels: np.ndarray) -> np.ndarray:
+    def _counts(self, labels: np.ndarray) -> dict[str, int]:
         """Of each class, among the stored labels of all examples."""
-        return np.bincount(labels[labels >= 0], minlength=len(self.labels))
+        counts = np.bincount(labels[labels >= 0], minlength=len(self.labels))
+        return dict(zip(self.labels, counts, strict=True))
 
     def _class_numbers(self, labels: Iterable[Any]) -> np.ndarray:
         number_of = {name: number for number, name in enumerate(self.labels)}

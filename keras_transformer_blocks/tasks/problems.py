@@ -15,6 +15,8 @@ from keras_transformer_blocks.tasks.labeling_task import label_names
 Label = str | tuple[str, ...] | float
 Example = tuple[Any, Label]
 _FORMS = {"single_label": "a name", "multi_label": "a list of names", "regression": "a float"}
+_BY_NAME = "List the names that apply, not a 0 or 1 for each class."
+_TRUTH = {"false": 0, "true": 1}
 _LARGE = 100  # for a value. A new head starts near 0, and moves by about the rate in a step.
 
 
@@ -45,8 +47,9 @@ def _checked_text(text: Any, row: int, first: Any) -> Any:
 
 def checked_examples(examples: Any) -> Iterator[Example]:
     first: Example | None = None
+    are_indicators = True
     for row, (text, label) in enumerate(
-        inputs.pairs(inputs.at_least_one(examples), "(text, label)")
+        inputs.pairs(inputs.at_least_one(examples), "(text, label)` or `((text, second), label)")
     ):
         text, label = _checked_text(text, row, first and first[0]), _checked_label(label, row)
         first = first or (text, label)
@@ -55,17 +58,17 @@ def checked_examples(examples: Any) -> Iterator[Example]:
                 f"The label of row {row} is {_FORMS[own]}, {label!r:.60}, but that of row 0 is "
                 f"{_FORMS[usual]}. Give all in one form; a whole number counts as a name."
             )
+        are_indicators = are_indicators and label == ("0", "1")
         yield text, label
+    if are_indicators:
+        raise UsageError(f"Every row has the labels 0 and 1. {_BY_NAME}")
 
 
 def _checked_label(label: Any, row: int) -> Label:
     if isinstance(label, list | tuple | set | frozenset | np.ndarray):
         names = sorted(label_names(label))
         if len(set(names)) < len(names):
-            raise UsageError(
-                f"Row {row} has a label twice: {label!r:.60}. List the names that apply, not a 0 "
-                "or 1 for each class."
-            )
+            raise UsageError(f"Row {row} has a label twice: {label!r:.60}. {_BY_NAME}")
         return tuple(names)
     if isinstance(label, numbers.Real) and not isinstance(label, numbers.Integral):
         if _number(label) is None:
@@ -76,7 +79,7 @@ def _checked_label(label: Any, row: int) -> Label:
 
 def _number(label: Any) -> float | None:
     try:
-        value = float(label)
+        value = float(_TRUTH.get(str(label).lower(), label))
     except (TypeError, ValueError):
         return None
     return value if math.isfinite(value) and abs(value) <= np.finfo("float32").max else None
@@ -101,7 +104,7 @@ def for_one_output(problem: str, names: list[str]) -> str | None:
         return problem
     if problem == "multi_label" or None in map(_number, names):
         return None
-    return "multi_label" if set(names) == {"0", "1"} else "regression"  # the former keeps a logit
+    return "multi_label" if {*map(_number, names)} == {0, 1} else "regression"  # for a logit
 
 
 def warn_of_scale(values: list[float]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformer_blocks.text.spans import OUTSIDE, are_untyped, meaning_of
+from keras_transformer_blocks.text.tags import OUTSIDE, are_untyped, meaning_of
 
 _COMPARED_AT_ONCE = 1024
 

@@ -50,6 +50,7 @@ from keras_transformer_blocks.serving.export import (
     checked_names,
     export_version,
 )
+from keras_transformer_blocks.serving.limits import TOKENS, tokens_up_to
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, int8_check, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
@@ -323,7 +324,7 @@ class Task(abc.ABC):
                 its `fine_tuning_rate`.
             accumulate: Update once for so many batches, as if they were one. By default 1.
             class_weight: For a classifier or a tagger: a weight for each label's name, by default
-                1. "balanced" gives all labels the same total. Validation is not weighted.
+                1. "balanced" weighs a label by its rarity. Validation is not weighted.
             folder: Write checkpoints there during the run, and the run folder at its end.
             resume: Go on from that folder's checkpoint, if it has one. Arguments that are left
                 out are as before, and only the length and `learning_rate` may differ.
@@ -431,13 +432,22 @@ class Task(abc.ABC):
             int8_check.warn_if_int8_differs(task.model, list(map(task._ids_read, int8_check.TEXTS)))
         # Short rows need no blockwise attention, which is a third of a graph.
         with lengths_up_to(2 * self.max_length if self.max_length <= _SHORT else math.inf):
-            return export_version(Path(folder), wanted, task.model, tokenizers, quantize)
+            return export_version(
+                Path(folder), wanted, task.model, tokenizers, quantize, checks_ragged=False
+            )
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)
-        at_once = rows_at_once(options.get("beams", 1))
-        shapes = self._served_shapes(options)
-        return {"serving_default": Signature(run, {"text": WARMUP_TEXTS}, at_once, shapes=shapes)}
+        shapes, beams = self._served_shapes(options), options.get("beams", 1)
+        return {"serving_default": self._signature(run, ["text"], shapes, beams)}
+
+    def _signature(
+        self, run: Callable[..., Outputs], names: Sequence[str], shapes: Any, beams: int = 1
+    ) -> Signature:
+        """For a function of the texts with these names."""
+        work = {TOKENS: tokens_up_to(self.max_length)}
+        example = dict.fromkeys(names, WARMUP_TEXTS)
+        return Signature(run, example, rows_at_once(beams), shapes=shapes, work=work)
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
         """The largest that a row can have, for each output of `_run` that is a list."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,12 +16,12 @@ from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs, prediction, problems, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask
 from keras_transformer_blocks.tasks.problems import Example
-from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Arguments, Outputs, Traits
+from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.pairs import tokenize_pairs
 from keras_transformer_blocks.text.ragged import lengths_of
@@ -78,6 +79,10 @@ class TextClassifier(LabelingTask):
         return "regression" if self.model.num_classes == 1 else self.model.problem
 
     @property
+    def _gives_logit(self) -> bool:
+        return self.model.num_classes == 1 and self.model.problem == "multi_label"
+
+    @property
     def _takes_pairs(self) -> bool:
         return self.pairs or not self.tokenizer.is_trained_here
 
@@ -117,6 +122,12 @@ class TextClassifier(LabelingTask):
         if self.problem == "regression":
             loss = problems.for_one_output(problem, settings["labels"])
             return None if loss is None else ({"problem": loss}, pairs)
+        if (self.problem, problem) == ("multi_label", "single_label"):
+            warnings.warn(
+                "The start gives several labels a text, but these examples have one, so the task "
+                "gets a new head. To keep it, give lists, or `--problem multi_label`.",
+                stacklevel=3,
+            )
         fits = problem == self.problem and super()._going_on(options, settings) is not None
         return ({}, pairs) if fits else None
 
@@ -137,6 +148,11 @@ class TextClassifier(LabelingTask):
         values = np.zeros((len(labels), len(self.labels)), "float32")
         if self.problem == "regression":
             values[:, 0] = labels
+            if self._gives_logit and not 0 <= values.min() <= values.max() <= 1:
+                raise UsageError(
+                    "This model learns a logit, from labels between 0 and 1. For other values, "
+                    "make the task with `from_task` and those examples."
+                )
         else:
             rows = np.repeat(np.arange(len(labels)), list(map(len, labels)))
             values[rows, self._class_numbers(itertools.chain(*labels))] = 1
@@ -147,17 +163,32 @@ class TextClassifier(LabelingTask):
         has_floats, padding_id = self.problem != "single_label", self.model.padding_id
         return bucketed(texts, labels, batching, padding_id, next(iter(types), None), has_floats)
 
-    def _counts(self, labels: np.ndarray) -> np.ndarray:
+    def _counts(self, labels: np.ndarray) -> dict[str, int]:
+        if self._gives_logit:
+            ones = int(np.count_nonzero(labels.view("float32") > 0.5))
+            return {"0": len(labels) - ones, "1": ones}
         if self.problem == "regression":
-            raise invalid("class_weight", "needs classes, and this model has one output.")
+            raise invalid("class_weight", "needs classes, and this model predicts a value.")
         if self.problem == "multi_label":
-            return np.count_nonzero(labels.reshape(-1, len(self.labels)), axis=0)
+            counts = np.count_nonzero(labels.reshape(-1, len(self.labels)), axis=0)
+            return dict(zip(self.labels, counts, strict=True))
         return super()._counts(labels)
 
     def _are_pairs(self, texts: list[Any]) -> bool:
         are_pairs = bool(texts) and isinstance(texts[0], tuple)
         if are_pairs and not self._takes_pairs:
             raise UsageError("Row 0 is not text, but a pair. This task was made for single texts.")
+        if texts and self.pairs and not are_pairs:
+            warnings.warn(
+                "This task learned from pairs of texts, but got single ones.", stacklevel=3
+            )
+        definition = getattr(self.tokenizer, "definition", None)
+        if are_pairs and definition is not None and definition.ids_between is None:
+            warnings.warn(
+                "This run was imported without what its model knows of pairs, such as their token "
+                "types. Import the checkpoint again.",
+                stacklevel=3,
+            )
         return are_pairs
 
     def _as_texts(self, texts: Iterable[Any]) -> list[Any]:
@@ -195,9 +226,8 @@ class TextClassifier(LabelingTask):
         return outputs
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        example = dict.fromkeys(("text", "text_pair"), WARMUP_TEXTS)
         shapes = self._served_shapes(options)
-        pairs = {"pairs": Signature(self._run_pairs, example, rows_at_once(), shapes=shapes)}
+        pairs = {"pairs": self._signature(self._run_pairs, ["text", "text_pair"], shapes)}
         return {**super()._signatures(options), **(pairs if self._takes_pairs else {})}
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
@@ -212,7 +242,9 @@ class TextClassifier(LabelingTask):
         texts, labels = inputs.unzip(self._checked_examples(examples))
         labels = problems.as_labels_for(self.problem, labels)
         if self.problem == "regression":
-            return scores.value_scores(labels, self.predict(texts))
+            values = np.array(self.predict(texts))
+            chances = np.exp(-np.logaddexp(0, -values))
+            return scores.value_scores(labels, (chances if self._gives_logit else values).tolist())
         if self.problem == "multi_label":
             self._warn_of_unknown(itertools.chain(*labels))
             return scores.label_set_scores(labels, self.predict(texts))

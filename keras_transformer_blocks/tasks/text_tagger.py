@@ -16,11 +16,11 @@ from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs, prediction, scores
 from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
-from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Traits
+from keras_transformer_blocks.tasks.task import Outputs, Traits
 from keras_transformer_blocks.text import framing, spans
 from keras_transformer_blocks.text.ragged import lengths_of, rows_joined
 from keras_transformer_blocks.text.strings import SPACE, as_strings
@@ -187,7 +187,7 @@ class TextTagger(LabelingTask):
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         shapes = {f"{key}s": [self.max_length] for key in _OF_ENTITY}
-        own = Signature(self._entities, {"text": WARMUP_TEXTS}, rows_at_once(), shapes=shapes)
+        own = self._signature(self._entities, ["text"], shapes)
         return {**super()._signatures(options), "entities": own}
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:

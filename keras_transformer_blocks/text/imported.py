@@ -47,6 +47,7 @@ class Definition:
     ids_before: list[int] = dataclasses.field(default_factory=list)
     ids_after: list[int] = dataclasses.field(default_factory=list)
     ids_between: list[int] | None = None  # the texts of a pair; by default `ids_after`
+    second_type: int = 1  # the token type of a pair's second text
     special_ids: list[int] = dataclasses.field(default_factory=list)  # they give no text
     # Each step is a name in `_STEPS`, then its arguments.
     first_steps: list[list[str]] = dataclasses.field(default_factory=list)
@@ -73,7 +74,7 @@ class ImportedTokenizer(Tokenizer):
         special = {own.padding_id, *own.special_ids, *own.ids_before, *own.ids_after}
         names = {each: own.pieces[each] or f"<{each}>" for each in sorted(special)}
         super().__init__(_texts(own, special), (own.ids_before, own.ids_after), names)
-        self.definition = own
+        self.definition, self.second_type = own, own.second_type
         if own.ids_between is not None:
             self.ids_between = tuple(own.ids_between)
         self.padding_id, self.start_id, self.end_id = own.padding_id, own.start_id, own.end_id

@@ -36,7 +36,9 @@ def framed_pair(
     one, other = _kept(len(first), len(second), room_for_pair(tokenizer, max_length), np)
     front = [*tokenizer.ids_before, *first[:one], *tokenizer.ids_between]
     back = [*second[:other], *tokenizer.ids_after]
-    return np.array(front + back, "int32"), np.repeat([0, 1], [len(front), len(back)])
+    return np.array(front + back, "int32"), np.repeat(
+        [0, tokenizer.second_type], [len(front), len(back)]
+    )
 
 
 def tokenize_pairs(
@@ -52,6 +54,6 @@ def tokenize_pairs(
     ids = tf.gather(ids, tf.ragged.range(kept), batch_dims=1)
     front = with_ids_around(ids[:count], tokenizer.ids_before, tokenizer.ids_between)
     back = with_ids_around(ids[count:], (), tokenizer.ids_after)
-    types = tf.concat([tf.zeros_like(front), tf.ones_like(back)], axis=1)
+    types = tf.concat([tf.zeros_like(front), tf.ones_like(back) * tokenizer.second_type], axis=1)
     was_cut = is_part | (kept < lengths)
     return tf.concat([front, back], axis=1), types, was_cut[:count] | was_cut[count:]

@@ -1,35 +1,16 @@
 """From a tag for each word to spans of the text as it was given."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text.ragged import row_of_each
 from keras_transformer_blocks.text.strings import SPACE, as_strings, isolate, matches, repair_utf8
+from keras_transformer_blocks.text.tags import OUTSIDE, are_untyped, meaning_of
 
-OUTSIDE = "O"
-_PREFIXED = re.compile(r"([BIESLU])(?:[-_](.*))?")
-# As BERT has it, each punctuation mark and each ideograph is a word.
-_APART = rf"[{SPACE}]+|[[:punct:]\pP\p{{Han}}]"
+# As BERT has it, each punctuation mark and each ideograph is a word. Here an emoji is too.
+_APART = rf"[{SPACE}]+|[[:punct:]\pP\p{{Han}}\p{{So}}\x{{200B}}\x{{FEFF}}]"
 _INVISIBLE = rf"[{SPACE}\p{{Cc}}\p{{Cf}}]+"
-
-
-class Meaning(NamedTuple):
-    kind: str
-    goes_on: bool  # with an open entity of its kind
-    stays_open: bool
-
-
-def are_untyped(tags: set[str]) -> bool:
-    return bool(tags & set("BI")) and tags <= set("BIOESLU")
-
-
-def meaning_of(tag: str, untyped: bool) -> Meaning:
-    """Of an IOB, BIO, BIOES or BILOU tag. One without such a prefix is an entity of one word."""
-    match = _PREFIXED.fullmatch(tag) if (untyped or len(tag) > 1) and tag != OUTSIDE else None
-    prefix, kind = (match[1], match[2] or "") if match else ("S", tag)
-    return Meaning(kind, prefix in "IEL", prefix in "BI")
 
 
 class Words(NamedTuple):

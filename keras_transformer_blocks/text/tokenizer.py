@@ -38,6 +38,7 @@ class Tokenizer(tf.Module):
     mask_id: int | None
     unknown_id: int | None
     puts_space_in_front = True
+    second_type = 1  # the token type of a pair's second text
     is_trained_here = False  # so it is lossless, and has learned from streams of lines
     escapes: ClassVar[Mapping[str, str]] = {}  # how its pieces spell some characters
 

@@ -48,7 +48,6 @@ def change(path, **settings):
         ("bert-classify", "config.json", "problem_type", "regression"),
         ("bert-tag", "tokenizer_config.json", "tokenizer_class", "FlaubertTokenizer"),
         ("modernbert-classify", "config.json", "layer_types", ["sliding_attention"] * 4),
-        ("gpt2", GENERATION, "num_return_sequences", 2),
         ("bert-embed", "config_sentence_transformers.json", "truncate_dim", 4),
         ("bert-embed", "1_Pooling/config.json", "pooling_mode", "weightedmean"),
     ],
@@ -77,7 +76,9 @@ def test_every_tensor_is_accounted_for(copy_of, changes, message):
         ktb.pretrained.load(file.parent)
 
 
-@pytest.mark.parametrize("setting", ["max_length", "forced_eos_token_id", "a_later_invention"])
+@pytest.mark.parametrize(
+    "setting", ["max_length", "forced_eos_token_id", "num_return_sequences", "a_later_invention"]
+)
 def test_a_generation_setting_that_is_not_used_is_named(copy_of, setting):
     folder = copy_of("gpt2")
     change(folder / GENERATION, **{setting: 30})

@@ -12,21 +12,31 @@ from tests.serving.test_export import meta_graph_of
 
 def serve(text, count):
     words = tf.strings.split(text)
-    twice = tf.concat([words, words], axis=1)  # TensorFlow checks these rows
+    twice = tf.concat([words, words], axis=1)
+    twice = tf.RaggedTensor.from_row_lengths(twice.values, twice.row_lengths())  # with checks
     noise = [tf.random.uniform(tf.shape(text)) for _ in range(2)]
     with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(count > 0), ["not above 0"])]):
         sizes = tf.cast(twice.row_lengths(), tf.int32) * count + (count + 17) + (count + 17)
     return {"size": sizes, "differs": noise[0] != noise[1]}
 
 
+def nodes_of(folder):
+    functions = meta_graph_of(folder).graph_def.library.function
+    return [node for function in functions for node in function.node_def]
+
+
+def is_ragged_check(node):
+    return "Ragged" in node.name and "/assert_" in node.name
+
+
 def test_repeats_and_ragged_checks_go_but_effects_stay(tmp_path):
     signature = Signature(serve, {"text": ["a"], "count": [1]})
-    folder = export_version(tmp_path, {"serving_default": signature}, small_transformer(), [])
-    functions = meta_graph_of(folder).graph_def.library.function
-    nodes = [node for function in functions for node in function.node_def]
+    arguments = (tmp_path, {"serving_default": signature}, small_transformer(), [])
+    assert any(map(is_ragged_check, nodes_of(export_version(*arguments))))
+    nodes = nodes_of(folder := export_version(*arguments, checks_ragged=False))
     assert collections.Counter(node.op for node in nodes)["RandomUniform"] == 2
     assert sum(list(n.attr["value"].tensor.int_val) == [17] for n in nodes if n.op == "Const") == 1
-    assert not any("Ragged" in node.name for node in nodes if node.op == "Assert")
+    assert not any(map(is_ragged_check, nodes))
 
     loaded = tf.saved_model.load(str(folder))
     run = loaded.signatures["serving_default"]

@@ -78,13 +78,31 @@ def test_class_weights_shift_a_probability_by_their_ratio(weights, share, tmp_pa
 @pytest.mark.slow
 def test_a_reranker_keeps_its_head_for_relevance_labels():
     start = ktb.pretrained.load(CHECKPOINTS / "bert-rerank")
-    examples = [(("dog", "the dog"), 1), (("dog", "a king"), 0)]
+    examples = [(("dog", "the dog"), True), (("dog", "a king"), False)]
     task, pairs = Classifier.from_task(start, examples, dropout=0.0), [p for p, _ in examples]
     before = np.array(start.predict(pairs))
     np.testing.assert_allclose(task.predict(pairs), before, atol=1e-6)
     task.model.compile()
     loss = task.model.evaluate(task.dataset(examples, shuffle=False), verbose=0)[0]
     assert loss == pytest.approx(np.logaddexp(0, before * [-1, 1]).mean(), abs=1e-4)
+    task.fit(examples, epochs=1, class_weight={1: 3}, verbose=False)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        task.fit([(pairs[0], 5.0)], epochs=1)
+
+
+@pytest.mark.slow
+def test_a_bert_takes_the_weights_of_one_without_token_types(tmp_path):
+    model, ids = ktb.pretrained.load(CHECKPOINTS / "bert-tag").model, np.array([[2, 9, 11, 3]])
+    old = type(model).from_config({**model.get_config(), "num_token_types": None})
+    old.save_weights(tmp_path / "old.weights.h5")
+    model.load_weights(tmp_path / "old.weights.h5")
+    np.testing.assert_allclose(array(model(ids)), array(old(ids)), atol=1e-5)
+
+
+def test_the_second_text_has_the_type_that_its_tokenizer_gives():
+    for name, second in (("bert-rerank", 1), ("roberta-classify", 0)):
+        tokenizer = ktb.pretrained.load(CHECKPOINTS / name).tokenizer
+        assert framed_pair(tokenizer, [7], [8], 20)[1][-1] == second
 
 
 @pytest.mark.parametrize(
@@ -92,6 +110,7 @@ def test_a_reranker_keeps_its_head_for_relevance_labels():
     [
         ([1.5, 2], "row 1 is a name.*row 0 is a float"),
         ([[0, 1, 0], [1, 0, 0]], "not a 0 or 1 for each class"),
+        ([[0, 1], [1, 0]], "not a 0 or 1 for each class"),
         ([1.0, float("nan")], "finite number; row 1"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import warnings
 from collections.abc import Sequence
 
 from keras_transformer_blocks.data.readers.languages import language_of, matching
@@ -11,6 +12,7 @@ ColumnPlaces = tuple[int, int]
 _OTHER_FORMS = {
     "source": r"(source|src)([_ ]?(text|sentence))?",
     "target": r"(target|tgt|trg)([_ ]?(text|sentence))?",
+    "label": r"labels?",
     "words": r"words?|tokens?",
     "labels": r"(\w+_)?(tag|label)s?|ner|u?pos|bio|iob|entity",
 }
@@ -24,6 +26,7 @@ class Columns:
     languages: Sequence[str] | None = None
     has_languages: bool = False  # whether a header of languages makes sense
     has_lists: bool = False  # whether a record's second field may be one
+    minds_pairs: bool = False  # whether a column of second texts is worth a warning
     keeps_spaces: bool = False  # around a record's texts
 
     def __post_init__(self) -> None:
@@ -64,6 +67,12 @@ class Columns:
                 "columns",
                 f"{place}: it is not clear which of {both} to read. Name two with `--columns A B`"
                 f"{', or number them, as in `--columns 1 2`' * (len({*both}) < len(both))}.",
+            )
+        if self.minds_pairs and "text_pair" in cells and "text_pair" not in _plain(self.names):
+            warnings.warn(
+                f"{place}: the column `text_pair` is not read. For pairs of texts, give "
+                "`--pair-column text_pair` (in Python, `pair_column=`).",
+                stacklevel=2,
             )
         return found[0][0], found[1][0]
 

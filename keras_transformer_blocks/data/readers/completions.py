@@ -18,8 +18,9 @@ def completions_in(
     delimiter: str | None = None,
     encoding: str | None = None,
 ) -> Spool[tuple[str, ...]]:
-    """A record's texts keep their spaces, since the completion follows its prompt directly."""
+    """A record's texts keep their spaces. A table's cells cannot, so there one divides the two."""
     file = DataFile(path, encoding)
     skips = Skips(file.name, file.unit)
     entries, _ = table_entries(file, Columns(NAMES, columns, keeps_spaces=True), delimiter, skips)
-    return Spool(entry.cells for entry in skips.complete(entries, NAMES))
+    space = "" if file.has_records else " "
+    return Spool((prompt, space + text) for _, (prompt, text) in skips.complete(entries, NAMES))

@@ -13,7 +13,7 @@ from keras_transformer_blocks.data.readers.label_cells import label_in
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.table import table_entries
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import invalid, mistake, spelled
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled
 
 _NAMES = ("text", "label")
 _ENOUGH_TO_JUDGE = 20  # rows
@@ -50,18 +50,19 @@ def read_labeled(
     if problem not in PROBLEMS:
         raise invalid("problem", f"must be one of {', '.join(PROBLEMS)}; got {problem!r}.")
     has_lists = problem == "multi_label"
-    wanted, file = Columns(_NAMES, columns, has_lists=has_lists), DataFile(path, encoding)
+    wanted = Columns(_NAMES, columns, has_lists=has_lists, minds_pairs=pair_column is None)
+    file = DataFile(path, encoding)
     skips, names = (
         Skips(file.name, file.unit),
         _NAMES + ("second text",) * (pair_column is not None),
     )
     seconds = None if pair_column is None else _second_texts(file, wanted, pair_column, delimiter)
     entries, has_names = table_entries(file, wanted, delimiter, skips)
-    if has_lists:  # an empty cell is a text that has none of the labels
+    if has_lists and not file.has_records:  # an empty cell is a text that has none of the labels
         entries = (Entry(line, (text, label or "[]")) for line, (text, label) in entries)
     rows = skips.complete(entries if seconds is None else _with_seconds(entries, seconds), names)
-    if problem == "single_label" and not has_names:
-        rows = _if_read_as_meant(file, rows, columns is None)
+    if problem != "regression" and not has_names:
+        rows = _if_read_as_meant(file, rows, columns is None, problem)
 
     def example(row: Entry) -> tuple[Any, Any]:
         text, label, *second = row.cells
@@ -79,7 +80,16 @@ def _second_texts(
     if name.isdecimal() != (wanted.numbers is not None):
         raise invalid("pair_column", f"and {spelled('columns')} must both be names, or numbers.")
     both = Columns(_NAMES, (wanted.names[0], name))
-    return Spool(table_entries(file, both, delimiter, Skips(file.name))[0])
+    try:
+        return Spool(table_entries(file, both, delimiter, Skips(file.name))[0])
+    except UsageError as error:
+        if error.argument != "columns":
+            raise
+        found = str(error).partition(" Name the two")[0]
+        raise mistake(
+            "pair_column",
+            f"{found} For pairs, give `--columns FIRST_TEXT LABEL --pair-column SECOND_TEXT`.",
+        ) from None
 
 
 def _with_seconds(entries: Iterable[Entry], seconds: Iterable[Entry]) -> Iterator[Entry]:
@@ -92,14 +102,18 @@ def _with_seconds(entries: Iterable[Entry], seconds: Iterable[Entry]) -> Iterato
         yield Entry(line, (*cells, second.cells[1] if second and second.line == line else ""))
 
 
-def _if_read_as_meant(file: DataFile, rows: Iterable[Entry], is_guessed: bool) -> Iterator[Entry]:
+def _if_read_as_meant(
+    file: DataFile, rows: Iterable[Entry], is_guessed: bool, problem: str
+) -> Iterator[Entry]:
     """Without `text` and `label` on top, columns may be swapped or a header taken for a row."""
     counts: collections.Counter[str] = collections.Counter()
     texts: set[str] = set()
     for row in rows:
+        label = label_in(row.cells[1], problem, file.at(row.line))
+        names = [label] if isinstance(label, str) else label or [""]
         if not counts:
-            line, (_, first_label, *_) = row
-        counts[row.cells[1]] += 1
+            line, first_label = row.line, names[0]
+        counts.update(names)
         if len(texts) < _MORE_THAN_LABELS:
             texts.add(row.cells[0])
         yield row

@@ -136,6 +136,7 @@ def test_real_files_have_their_published_sizes():
     [
         ("a.csv", 'text,label\nx,"a, b"\ny,\n'),
         ("a.tsv", "text\tlabel\nx\t['a', 'b']\ny\t[]\n"),
+        ("a.tsv", "text\tlabels\nx\t{'b', 'a'}\ny\t()\n"),
         ("a.tsv", "x\ta|b\ny\t\n"),
         ("a.jsonl", '{"text": "x", "label": ["a", "b"]}\n{"text": "y", "label": []}'),
     ],
@@ -162,3 +163,15 @@ def test_a_label_of_the_wrong_form_is_named(tmp_path, problem, cell):
     (tmp_path / "a.tsv").write_text(f"text\tlabel\nx\t{cell}\n")
     with pytest.raises(ValueError, match=r"a\.tsv, line 2: .* is not a"):
         ktb.data.read_labeled(tmp_path / "a.tsv", problem=problem)
+
+
+def test_what_would_be_dropped_or_learned_wrongly_is_named(tmp_path):
+    (path := tmp_path / "a.tsv").write_text("review\tgenres\n" + "a\tx,y\nb\tx\nc\ty\n" * 10)
+    with pytest.raises(ValueError, match="no other row has the label 'genres'"):
+        ktb.data.read_labeled(path, problem="multi_label")
+    path.write_text("text\ttext_pair\tlabel\na\tb\tx\n")
+    with pytest.warns(UserWarning, match="`text_pair` is not read"):
+        ktb.data.read_labeled(path)
+    (path := tmp_path / "a.jsonl").write_text('{"text":"a","label":null}\n{"text":"b","label":[]}')
+    with pytest.warns(UserWarning, match="1 without a label"):
+        assert ktb.data.read_labeled(path, problem="multi_label") == [("b", [])]
