@@ -33,7 +33,7 @@ compare: .venv/installed-test .venv-reference/installed
 	$(BIN)/pytest -q -s tests/pretrained/compare_*.py
 
 DATA ?= ../shared/data
-PARTS ?= tiny base translation embedding generation
+PARTS ?= tiny base translation start embedding generation
 PEERS := $(foreach peer,keras_hub pytorch ctranslate2 onnxruntime,.venv-$(peer)/installed)
 
 # Speed beside KerasHub, PyTorch, CTranslate2 and ONNX Runtime, each in its own environment.

@@ -1,6 +1,6 @@
 """Run this package and its peers in turn on the same work, and print medians, ratios and memory.
 
-    make benchmark [DATA=FOLDER] [PARTS="tiny base translation embedding generation"]
+    make benchmark [DATA=FOLDER] [PARTS="tiny base translation start embedding generation"]
 
 DATA holds the folders multi30k and newstest2014. Run nothing beside it.
 """
@@ -20,6 +20,7 @@ from benchmarks.speed.work import ROUND_LINES, ROUNDS
 
 _SIZES = ("hidden_dim", "num_layers", "num_heads", "intermediate_dim", "pre_norm")
 _SHAPES = {"tiny": (128, 4, 4, 256, True), "base": (512, 6, 8, 2048, False)}
+_ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}  # as --tensorflow_intra_op_parallelism=1
 _GENERATOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # This package has TensorFlow reuse its memory, so the peers' allocators are set to do the same.
 _SETTINGS = {
@@ -101,18 +102,21 @@ def translation(data: Path, folder: str) -> None:
             "ktb": run(None, "serve_ktb", own),
             "CTranslate2": run("ctranslate2", "serve_ctranslate2", own),
         }
-        if precision == "float32":
-            results["ktb without oneDNN"] = run(None, "serve_ktb", own, TF_ENABLE_ONEDNN_OPTS="0")
+        if precision == "int8":
+            results["ktb, one thread an op"] = run(None, "serve_ktb", own, **_ONE_THREAD)
         for figures in results.values():
             texts = figures.pop("outputs")
             figures["BLEU"] = sacrebleu.corpus_bleu(texts, [references[:ROUND_LINES]]).score
         show(f"t5-small in {precision} on newstest2014, in sentences a second", results)
-        alone = {**own, "precision": f"{precision}-alone"}
-        starts = {
-            "ktb": run(None, "start_ktb", own),
-            "one signature": run(None, "start_ktb", alone),
-        }
-        show("Its start", starts)
+
+
+def start(folder: str) -> None:
+    job = {"part": "start", "folder": folder}
+    run(None, "prepare", job)
+    for precision in ("float32", "int8"):
+        exports = {"ktb": precision, "one signature": f"{precision}-alone"}
+        found = {n: run(None, "start_ktb", {**job, "precision": e}) for n, e in exports.items()}
+        show(f"t5-small in {precision}, until it is ready", found)
 
 
 def embedding(data: Path, folder: str) -> None:
@@ -125,6 +129,8 @@ def embedding(data: Path, folder: str) -> None:
             "ktb": run(None, "serve_ktb", own),
             "ONNX Runtime": run("onnxruntime", "serve_onnxruntime", own),
         }
+        if precision == "int8":
+            results["ktb, one thread an op"] = run(None, "serve_ktb", own, **_ONE_THREAD)
         exact = exact or results["ktb"]["outputs"]
         for figures in results.values():
             figures["cosine %"] = 100 * np.multiply(figures.pop("outputs"), exact).sum(1).mean()
@@ -142,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument(
-        "parts", nargs="+", choices=[*_SHAPES, "translation", "embedding", "generation"]
+        "parts", nargs="+", choices=[*_SHAPES, "translation", "start", "embedding", "generation"]
     )
     arguments = parser.parse_args()
     for part in arguments.parts:
@@ -151,6 +157,8 @@ def main() -> None:
                 training(part, arguments.data, folder)
             elif part == "translation":
                 translation(arguments.data, folder)
+            elif part == "start":
+                start(folder)
             elif part == "embedding":
                 embedding(arguments.data, folder)
             else:

@@ -20,10 +20,16 @@ def translation(folder: Path, job: dict) -> None:
     task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
     # CTranslate2 gets each line whole too.
     options = {"beams": work.BEAMS, "split_sentences": "never"}
+    options["signatures"] = ["serving_default"]
+    task.export(folder / "float32", **options)
+    task.export(folder / "int8", quantize="int8", **options)
+
+
+def start(folder: Path, job: dict) -> None:
+    task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
     for name, quantize in (("float32", None), ("int8", "int8")):
-        task.export(folder / name, quantize=quantize, **options)
-        alone = folder / f"{name}-alone"
-        task.export(alone, quantize=quantize, signatures=["serving_default"], **options)
+        task.export(folder / name, quantize=quantize)
+        task.export(folder / f"{name}-alone", quantize=quantize, signatures=["serving_default"])
 
 
 def embedding(folder: Path, job: dict) -> None:
@@ -39,6 +45,6 @@ def generation(folder: Path, job: dict) -> None:
 
 if __name__ == "__main__":
     job = work.job()
-    parts = {each.__name__: each for each in (training, translation, embedding, generation)}
+    parts = {each.__name__: each for each in (training, translation, start, embedding, generation)}
     parts[job["part"]](Path(job["folder"]), job)
     work.report()
