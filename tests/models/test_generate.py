@@ -178,7 +178,7 @@ def test_a_new_value_of_an_option_traces_nothing(monkeypatch):
     values = {
         "length_penalty": 0.3, "max_new_tokens": 7, "min_new_tokens": 2, "first_id": 5, "n_best": 1,
         "early_stopping": True, "temperature": 0.5, "top_k": 3, "top_p": 0.9, "seed": 4,
-        "repetition_penalty": 1.2, "no_repeat_ngram_size": 2,
+        "repetition_penalty": 1.2, "no_repeat_ngram_size": 2, "renormalize": True,
         "beams": 1 if keras.backend.backend() == "jax" else 3,  # there it is a shape
     }  # fmt: skip
     assert values.keys() == OPTIONS.keys()
