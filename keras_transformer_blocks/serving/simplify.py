@@ -71,20 +71,21 @@ def _skip(checks: set[str], function: Any, nodes: list[Any]) -> None:
 
 
 def _share_repeats(function: Any, nodes: list[Any]) -> None:
+    """Pure nodes also get short names, since each copy of the graph copies and compares those."""
     returned = {*map(_source, function.ret.values()), *function.control_ret.values()}
     first_of: dict[bytes, str] = {}
     renamed: dict[str, str] = {}
-    for node in nodes:
+    for number, node in enumerate(nodes):
         inputs = [_renamed(each, renamed) for each in node.input]
         node.input[:] = [e for n, e in enumerate(inputs) if e[0] != "^" or e not in inputs[:n]]
         node.ClearField("experimental_debug_info")
         if node.name in returned or not _PURE.fullmatch(node.op):
             continue
         node.attr.pop(_SHAPES, None)
-        if node.ByteSize() <= _LARGEST_SHARED:
-            name, node.name = node.name, ""
-            first = first_of.setdefault(node.SerializeToString(deterministic=True), name)
-            node.name, renamed[name] = name, first
+        name, node.name, short = node.name, "", f"n.{number}"
+        is_small = node.ByteSize() <= _LARGEST_SHARED
+        key = node.SerializeToString(deterministic=True) if is_small else short.encode()
+        node.name, renamed[name] = short, first_of.setdefault(key, short)
 
 
 def _renamed(reference: str, names: dict[str, str]) -> str:

@@ -72,7 +72,10 @@ def _checked_label(label: Any, row: int) -> Label:
         return tuple(names)
     if isinstance(label, numbers.Real) and not isinstance(label, numbers.Integral):
         if _number(label) is None:
-            raise UsageError(f"A label must be a name or a finite number; row {row} has {label!r}.")
+            raise UsageError(
+                "A label must be a string or a whole number, or a finite float; "
+                f"row {row} has {label!r}."
+            )
         return float(label)
     return label_names([label])[0]
 

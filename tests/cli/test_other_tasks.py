@@ -94,7 +94,7 @@ def test_a_pretrained_encoder_is_carried_into_a_labeling_task(output_of, kind, f
         ),
         ("train tag --train tags.conll --from encoder --num-heads 2 --out a", "`--num-heads`"),
         ("train tag --train tags.conll --from encoder --out encoder --overwrite", "never changed"),
-        ("train generate --train plain.txt --columns a b --out a", "`--columns` does not apply"),
+        ("train fill-mask --train plain.txt --columns a b --out a", "`--columns` does not apply"),
         ("preview classify labeled.jsonl --languages en de", "`--languages` does not apply"),
         ("train classify --train plain.txt --out a", "line 1: there is no tab"),
         ("export encoder a --beams 2", "`--beams` does not apply here"),

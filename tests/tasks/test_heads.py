@@ -111,7 +111,7 @@ def test_the_second_text_has_the_type_that_its_tokenizer_gives():
         ([1.5, 2], "row 1 is a name.*row 0 is a float"),
         ([[0, 1, 0], [1, 0, 0]], "not a 0 or 1 for each class"),
         ([[0, 1], [1, 0]], "not a 0 or 1 for each class"),
-        ([1.0, float("nan")], "finite number; row 1"),
+        ([1.0, float("nan")], "finite float; row 1"),
     ],
 )
 def test_labels_that_would_be_misread_are_refused(labels, message):
@@ -144,7 +144,7 @@ def test_a_generator_learns_only_the_completions():
         labels = [*whole[len(start) :], task.tokenizer.end_id]
         nats -= sum(chances[len(start) - 1 + place, label] for place, label in enumerate(labels))
         sizes += len(labels)
-    task.model.compile(loss=ktb.training.TokenCrossEntropy())
+    task.model.compile(loss=ktb.training.TokenCrossEntropy(label_smoothing=0.0))
     loss = task.model.evaluate(task.dataset(pairs, shuffle=False), verbose=0)[0]
     assert loss == pytest.approx(nats / sizes, rel=1e-3)
     assert task.evaluate(pairs)["nats_per_char"] == pytest.approx(nats / 15, rel=1e-3)
