@@ -1,7 +1,12 @@
 """The order in which sentences are translated.
 
-Without context, batches have sentences of like length. With it, each has the next sentence of many
-documents. A sentence that came out badly joins a later batch, for another attempt.
+Batches have sentences of like length. One that came out badly joins a later batch, for another
+attempt.
+
+With context, a sentence needs the translations before it, so a few long documents would give many
+small batches. So each passage of a document starts at once, without its context. A sentence is
+translated again when its context changes, which seldom changes the one after it. The result is that
+of going through the document in order.
 """
 
 from collections.abc import Callable
@@ -13,6 +18,9 @@ from keras_transformer_blocks.tasks.translation.context import Previous
 from keras_transformer_blocks.tasks.translation.results import Results
 
 _MOST_BYTES = 32_768  # sentences times the longest, which bounds a batch's memory
+_SHORTEST_PASSAGE = 12  # sentences, for each one of context
+_BATCHES_AT_ONCE = 6  # for which there are enough passages, so that lengths can be sorted
+_MOST_GUESSES = 2  # for a sentence. After those it waits for all before it, which bounds the work.
 
 
 class Attempt(NamedTuple):
@@ -26,12 +34,45 @@ class Attempt(NamedTuple):
 Translate = Callable[[tf.Tensor, "Previous | None", tf.Tensor], Attempt]
 
 
-class _State(NamedTuple):
-    results: Results
+class _Attempts(NamedTuple):
+    """At each sentence, in its present context."""
+
+    results: Results  # of the best
     merit: tf.Tensor
     is_done: tf.Tensor
     is_alone: tf.Tensor
     is_switched: tf.Tensor
+
+
+class _State(NamedTuple):
+    attempts: _Attempts
+    as_context: tf.Tensor  # each sentence's last finished translation, or ""
+    times_done: tf.Tensor
+    is_due: tf.Tensor  # All that are ready at one time go before any other.
+
+
+class _Documents:
+    """Which sentences wait for which."""
+
+    def __init__(self, numbers: tf.Tensor, context: int, at_once: int) -> None:
+        places = tf.range(tf.size(numbers))
+        self._firsts = tf.searchsorted(numbers, numbers)
+        earlier = places[:, None] + tf.range(-context, 0)
+        self.has_earlier, self.earlier = earlier >= self._firsts[:, None], tf.maximum(earlier, 0)
+        passage = tf.size(numbers) // (_BATCHES_AT_ONCE * at_once)
+        passage = tf.maximum(passage, _SHORTEST_PASSAGE * context)
+        self._begins_passage = (places - self._firsts) % passage == 0
+
+    def in_context(self, flags: tf.Tensor) -> tf.Tensor:
+        """Whether any sentence of each one's context has its flag."""
+        return tf.reduce_any(self.has_earlier & tf.gather(flags, self.earlier), axis=1)
+
+    def ready(self, state: _State) -> tf.Tensor:
+        is_open = ~state.attempts.is_done
+        open_before = tf.cumsum(tf.cast(is_open, tf.int32), exclusive=True)
+        is_next = open_before == tf.gather(open_before, self._firsts)
+        goes_on = ~self.in_context(is_open) & (state.times_done < _MOST_GUESSES)
+        return is_open & (is_next | goes_on | (self._begins_passage & (state.times_done == 0)))
 
 
 def in_waves(
@@ -42,57 +83,70 @@ def in_waves(
     context: int,
     at_once: int,
 ) -> Results:
-    """An empty source keeps its result from `start`, and is no context."""
+    """`documents` are rising numbers. An empty source keeps its `start`, and is no context."""
     wanted = tf.cast(tf.where(sources != "")[:, 0], tf.int32)
-    sizes = tf.strings.length(tf.gather(sources, wanted))
+    sources, own_start, documents = _at(wanted, (sources, start, documents))
+    sizes = tf.strings.length(sources)
     order = tf.argsort(sizes, stable=True)
-    earlier = tf.range(tf.size(wanted))[:, None] + tf.range(-context, 0)
-    own = tf.gather(documents, wanted)
-    has_earlier = (earlier >= 0) & (tf.gather(own, tf.maximum(earlier, 0)) == own[:, None])
-    earlier = tf.gather(wanted, tf.maximum(earlier, 0))
+    chains = _Documents(documents, context, at_once) if context else None
+    never = tf.zeros_like(sources, tf.bool)
+    untried = _Attempts(own_start, tf.fill(tf.shape(sources), float("-inf")), never, never, never)
 
     def wave(state: _State) -> list[_State]:
-        waits = tf.reduce_any(has_earlier & ~tf.gather(state.is_done, earlier), axis=1)
-        ready = order[tf.gather(~waits & ~tf.gather(state.is_done, wanted), order)][:at_once]
-        counts = tf.range(tf.size(ready))
-        ready = ready[counts * tf.gather(sizes, ready) <= _MOST_BYTES * batch_factor()]
-        batch, previous = tf.gather(wanted, ready), None
-        old = tf.nest.map_structure(lambda each: tf.gather(each, batch), state)
-        if context:
-            is_used = tf.gather(has_earlier, ready) & ~old.is_alone[:, None]
-            sides = (
-                tf.gather(each, tf.gather(earlier, ready))
-                for each in (sources, state.results.plain)
-            )
+        is_ready = chains.ready(state) if chains else ~state.attempts.is_done
+        is_due = state.is_due & is_ready
+        is_due = tf.where(tf.reduce_any(is_due), is_due, is_ready)
+        batch = order[tf.gather(is_due, order)][:at_once]
+        counts = tf.range(tf.size(batch))
+        batch = batch[counts * tf.gather(sizes, batch) <= _MOST_BYTES * batch_factor()]
+
+        old, previous = _at(batch, state.attempts), None
+        if chains:
+            is_used = tf.gather(chains.has_earlier, batch) & ~old.is_alone[:, None]
+            sides = _at(tf.gather(chains.earlier, batch), (sources, state.as_context))
             previous = Previous(*(tf.where(is_used, each, "") for each in sides))
-        new = _after(old, translate(batch, previous, old.is_switched))
-        return [tf.nest.map_structure(lambda *both: _updated(batch, *both), state, new)]
+        new = _after(old, translate(tf.gather(wanted, batch), previous, old.is_switched))
+        attempts = _updated(batch, state.attempts, new)
+        is_due = _updated(batch, is_due, tf.zeros_like(batch, tf.bool))
+        if not chains:
+            return [state._replace(attempts=attempts, is_due=is_due)]
 
-    never = tf.zeros_like(sources, tf.bool)
-    state = _State(start, tf.fill(tf.shape(sources), float("-inf")), sources == "", never, never)
+        has_ended = attempts.is_done & ~state.attempts.is_done
+        as_context = tf.where(has_ended, attempts.results.plain, state.as_context)
+        is_outdated = chains.in_context(as_context != state.as_context)
+        times_done = state.times_done + tf.cast(has_ended, tf.int32)
+        return [_State(_where(is_outdated, untried, attempts), as_context, times_done, is_due)]
+
+    def has_open(state: _State) -> tf.Tensor:
+        return ~tf.reduce_all(state.attempts.is_done)
+
+    state = _State(untried, tf.zeros_like(sources), tf.zeros_like(sizes), never)
     shapes = tf.nest.map_structure(lambda each: tf.TensorShape([None, *each.shape[1:]]), state)
-    (state,) = tf.while_loop(
-        lambda state: ~tf.reduce_all(state.is_done), wave, [state], [shapes], parallel_iterations=1
-    )
-    return state.results
+    (state,) = tf.while_loop(has_open, wave, [state], [shapes], parallel_iterations=1)
+    return _updated(wanted, start, state.attempts.results)
 
 
-def _after(old: _State, attempt: Attempt) -> _State:
-    is_better = attempt.merit > old.merit
-
-    def better(new: tf.Tensor, kept: tf.Tensor) -> Any:
-        return tf.where(is_better if new.shape.rank == 1 else is_better[:, None], new, kept)
-
+def _after(old: _Attempts, attempt: Attempt) -> _Attempts:
+    results, merit = _where(attempt.merit > old.merit, tuple(attempt[:2]), tuple(old[:2]))
     goes_alone = attempt.strayed & ~old.is_alone
     switches = attempt.lacked_term & ~old.is_switched & ~goes_alone
-    return _State(
-        tf.nest.map_structure(better, attempt.results, old.results),
-        better(attempt.merit, old.merit),
-        ~(goes_alone | switches),
-        old.is_alone | goes_alone,
-        old.is_switched | switches,
+    is_done = ~(goes_alone | switches)
+    return _Attempts(results, merit, is_done, old.is_alone | goes_alone, old.is_switched | switches)
+
+
+def _at(indices: tf.Tensor, nest: Any) -> Any:
+    return tf.nest.map_structure(lambda each: tf.gather(each, indices), nest)
+
+
+def _where(flags: tf.Tensor, *nests: Any) -> Any:
+    def chosen(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+        return tf.where(flags if one.shape.rank == 1 else flags[:, None], one, other)
+
+    return tf.nest.map_structure(chosen, *nests)
+
+
+def _updated(indices: tf.Tensor, *nests: Any) -> Any:
+    """The first nest, with the rows of the second at those indices."""
+    return tf.nest.map_structure(
+        lambda whole, part: tf.tensor_scatter_nd_update(whole, indices[:, None], part), *nests
     )
-
-
-def _updated(indices: tf.Tensor, whole: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
-    return tf.tensor_scatter_nd_update(whole, indices[:, None], part)
