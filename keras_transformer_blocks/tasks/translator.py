@@ -134,15 +134,8 @@ class Translator(GeneratingTask):
             learned = profile.Profile(**self.corpus_profile)
         tokenizers = (self.tokenizer, self.target_tokenizer)
         longest = min(self.trained_length or self.max_length, self.max_length)
-        return Engine(
-            self.model,
-            *tokenizers,
-            self.max_length,
-            self.prefix,
-            longest,
-            learned,
-            self.context > 0,
-        )
+        settings = (self.max_length, self.prefix, longest, learned, self.context)
+        return Engine(self.model, *tokenizers, *settings)
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
@@ -171,7 +164,7 @@ class Translator(GeneratingTask):
         targets = SentenceEncoder(self.target_tokenizer, self.max_length)
         if self.context:
             (frame,) = encode_sentences(self.tokenizer, ["."], self.max_length, self.prefix)
-            room = self.max_length - len(frame)
+            room = min(self.max_length - len(frame), self._engine.longest_window)
             found = windows.with_context(chunks, self.context, self._engine.tokenizers, room)
             is_new = self.model.fine_tuning_rate is None
             chunks = windows.as_pairs(found, self.target_tokenizer, learns_context=is_new)

@@ -184,3 +184,17 @@ def test_fine_tuning_reads_the_context_but_learns_only_the_last_sentence():
     )
     assert sorted(labels[labels != 0]) == sorted(first + second)
     assert sorted(read[read != 0]) == sorted(first[:-1] * 2 + second[:-1])
+
+
+def test_an_imported_model_gets_no_longer_a_window_than_it_can_translate():
+    start = ktb.pretrained.load(CHECKPOINTS / "t5")
+    start.max_length, pair = 400, ("I saw 12.", "Ich sah 12.")
+    size = len(start.tokenizer.encode(["The dog. "])[0])
+    short, long = ((text := "The dog. " * (tokens // size), text) for tokens in (40, 110))
+    alone, after_short, after_long = start.score([pair] * 3, previous=[[], [short], [long]])
+    assert after_long == pytest.approx(alone, abs=1e-4) != after_short
+    for context, has_both in ((1, False), (3, True)):
+        task = ktb.tasks.Translator.from_task(start, [long, pair], context=context)
+        ((inputs, labels),) = task.dataset([long, pair], shuffle=False)
+        read, learned = (np.count_nonzero(each) for each in (inputs["target_ids"], labels))
+        assert (read > learned + 100) == has_both

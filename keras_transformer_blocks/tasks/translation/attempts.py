@@ -69,7 +69,7 @@ class Attempts:
         found = engine.search(tags, sources, previous, counts, **own)
 
         texts, is_lost = self._texts(sources, found)
-        if previous is not None and not engine.knows_context:
+        if previous is not None and not engine.learned_context:
             texts = tf.where(found.had_context[:, None], as_sentences(texts, sources), texts)
 
         final = Restored(texts, texts, *[tf.zeros_like(texts, tf.bool)] * 2)

@@ -14,6 +14,10 @@ from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
+# Tokens for each sentence of a window. Imported translators learned from single sentences: past
+# about 110 tokens of a target, t5-small's loss goes from 1 to 10.
+_IMPORTED_SENTENCE = 50
+
 
 class Found(NamedTuple):
     outputs: dict[str, tf.Tensor]  # of `generate()`, with an axis for the candidates
@@ -31,11 +35,18 @@ class Engine:
     prefix: str
     trained_length: int
     profile: Profile
-    knows_context: bool  # from its training
+    learned_context: int  # sentences
 
     @property
     def tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
         return self.tokenizer, self.target_tokenizer
+
+    @property
+    def longest_window(self) -> int:
+        """The tokens of a sentence with its context."""
+        if self.tokenizer.is_trained_here:
+            return self.max_length
+        return min(self.max_length, _IMPORTED_SENTENCE * (max(self.learned_context, 1) + 1))
 
     def source_ids(self, texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
         return tokenize_sentences(self.tokenizer, texts, self.max_length, self.prefix)
@@ -61,9 +72,9 @@ class Engine:
             found = bridge.generate(self.model, alone, max_new_tokens=limits, **options)
             return Found(found, alone, was_cut, tf.zeros_like(was_cut))
 
-        room = self.max_length - lengths_of(alone)
+        room = self.longest_window - lengths_of(alone)
         earlier, before = context.joined(previous, self.tokenizers, (room, room))
-        before = before if self.knows_context else context.as_clause(before)
+        before = before if self.learned_context else context.as_clause(before)
         first_id = options.pop("first_id")
         opening = self.target_tokenizer.ids_before if first_id is None else (first_id,)
         written = context.written_ids(self.target_tokenizer, before, opening)

@@ -33,7 +33,8 @@ def likelihood(
 
     skipped: Any = 0 * lengths_of(labels)
     if previous is not None:
-        rooms = (engine.max_length - lengths_of(source_ids), longest - lengths_of(labels))
+        room = engine.longest_window - lengths_of(source_ids)
+        rooms = (room, tf.minimum(room, longest - lengths_of(labels)))
         _, sources = with_language_apart(repair_utf8(previous.sources))
         previous = context.Previous(sources, repair_utf8(previous.targets))
         earlier, before = context.joined(previous, engine.tokenizers, rooms)
