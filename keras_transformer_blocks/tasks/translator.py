@@ -21,11 +21,10 @@ from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.limits import Work
-from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
-from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Traits
+from keras_transformer_blocks.tasks.task import Outputs, Traits
 from keras_transformer_blocks.tasks.translation import bleu, documents, paragraphs, profile, windows
 from keras_transformer_blocks.tasks.translation.context import Previous
 from keras_transformer_blocks.tasks.translation.engine import Engine
@@ -134,8 +133,9 @@ class Translator(GeneratingTask):
             learned = profile.Profile(**self.corpus_profile)
         tokenizers = (self.tokenizer, self.target_tokenizer)
         longest = min(self.trained_length or self.max_length, self.max_length)
-        settings = (self.max_length, self.prefix, longest, learned, self.context)
-        return Engine(self.model, *tokenizers, *settings)
+        return Engine(
+            self.model, *tokenizers, self.max_length, self.prefix, longest, learned, self.context
+        )
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Pair]:
@@ -284,11 +284,11 @@ class Translator(GeneratingTask):
         ) -> Outputs:
             return self._score(own["source"], own["target"], previous_source, previous_target)
 
-        example = dict.fromkeys(("source", "target"), WARMUP_TEXTS)
-        scoring = {"score": Signature(self._score, example, rows_at_once())}
+        names = ["source", "target"]
+        scoring = {"score": self._signature(self._score, names, {})}
         if options["context"]:
-            example = example | dict.fromkeys(("previous_source", "previous_target"), WARMUP_TEXTS)
-            scoring["score_in_context"] = Signature(in_context, example, rows_at_once())
+            names = [*names, "previous_source", "previous_target"]
+            scoring["score_in_context"] = self._signature(in_context, names, {})
         writing = super()._signatures(options).items()  # these group their sentences by length
         return {**{name: each._replace(at_once=None) for name, each in writing}, **scoring}
 

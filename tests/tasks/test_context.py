@@ -193,6 +193,8 @@ def test_an_imported_model_gets_no_longer_a_window_than_it_can_translate():
     short, long = ((text := "The dog. " * (tokens // size), text) for tokens in (40, 110))
     alone, after_short, after_long = start.score([pair] * 3, previous=[[], [short], [long]])
     assert after_long == pytest.approx(alone, abs=1e-4) != after_short
+    far_too_long = [("The dog. " * (120 // size), pair[1])]
+    assert start.score(far_too_long, [[short, short]]) == pytest.approx(start.score(far_too_long))
     for context, has_both in ((1, False), (3, True)):
         task = ktb.tasks.Translator.from_task(start, [long, pair], context=context)
         ((inputs, labels),) = task.dataset([long, pair], shuffle=False)

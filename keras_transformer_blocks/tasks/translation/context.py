@@ -24,7 +24,8 @@ def joined(
     sides = [stripped(each) for each in previous]
     is_used = (sides[0] != "") & (sides[1] != "")
     exists = is_used
-    for texts, tokenizer, room in zip(sides, tokenizers, rooms, strict=True):
+    for texts, tokenizer, left in zip(sides, tokenizers, rooms, strict=True):
+        room = tf.maximum(left, 0)
         flat, is_part = enough_of(tokenizer, tf.reshape(texts, [-1]), tf.reduce_max(room))
         sizes = lengths_of(tokenizer.tokenize(flat)) + JOINT_TOKENS
         sizes = tf.reshape(tf.where(is_part, tf.reduce_max(room) + 1, sizes), tf.shape(texts))

@@ -35,7 +35,7 @@ Translate = Callable[[tf.Tensor, "Previous | None", tf.Tensor], Attempt]
 
 
 class _Attempts(NamedTuple):
-    """At each sentence, in its present context."""
+    """How far each sentence has come. It starts anew when its context changes."""
 
     results: Results  # of the best
     merit: tf.Tensor
