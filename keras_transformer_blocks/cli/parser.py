@@ -192,7 +192,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
         choices=choices.NORM_PLACEMENTS,
         help="after or before a sublayer; DeepNorm",
     )
-    about = "on embeddings and residuals (a tiny translator's rises as the data repeats)"
+    about = "a constant rate, in place of the recipe of a tiny translator or a classifier"
     flag("--dropout", type=float, metavar="RATE", help=about)
     flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus)")
     flag(

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,7 @@ from keras_transformer_blocks.layers.dot_product import lengths_up_to
 from keras_transformer_blocks.models import batches
 from keras_transformer_blocks.models.backbones import Backbone
 from keras_transformer_blocks.models.heads import Head, VocabularyHead
+from keras_transformer_blocks.training.adversary import worst_shift
 from keras_transformer_blocks.training.loss import check_labels
 from keras_transformer_blocks.training.objective import Compiled, Objective
 
@@ -35,6 +37,7 @@ class ComposedModel(keras.Model):
     _objective: Objective | None = None
     batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
     longest_row: int | None = None  # while a task feeds it, whose ids need no checks
+    adversary: float | None = None  # the size of its shifts, while a task trains it against one
 
     def _compose_backbone(self) -> Backbone:
         raise NotImplementedError
@@ -257,7 +260,24 @@ class ComposedModel(keras.Model):
         if isinstance(head, VocabularyHead) and self._fuses():
             hidden, table = head.factors(backbone_of(self)(inputs, training).states)
             return objective.fused_sums(labels, hidden, table, weights, self.losses)
-        return objective.sums(self, inputs, labels, self(inputs, training=training), weights)
+        if training and self.adversary is not None and not overrides(self, "call"):
+            logits = self._against(self.adversary, inputs, labels)
+        else:
+            logits = self(inputs, training=training)
+        return objective.sums(self, inputs, labels, logits, weights)
+
+    def _against(self, size: float, inputs: Any, labels: Tensor) -> Tensor:
+        """The logits under an adversary's shift, which takes the place of dropout."""
+        backbone = backbone_of(self)
+        tokens, side = backbone.tokens, backbone.side(inputs)
+
+        def logits(shift: Tensor) -> Tensor:
+            shifted = dataclasses.replace(backbone, tokens=dataclasses.replace(tokens, shift=shift))
+            return head_of(self)(shifted(inputs, False), False)
+
+        loss = functools.partial(self._compiled.loss, labels)
+        vectors, real = tokens.embedding(side.ids), tokens.is_real(side)
+        return logits(worst_shift(logits, loss, vectors, real, size, self.weights))
 
     def _checked(self, data: Any) -> Any:
         """A batch, available once its ids are known to be in their vocabularies."""

@@ -23,6 +23,7 @@ class TokenStack:
     padding_id: int
     start_id: int | None = None  # of a target. T5's is the padding id.
     types: TokenEmbedding | None = dataclasses.field(default=None, kw_only=True)
+    shift: Tensor = dataclasses.field(default=None, kw_only=True)  # of the vectors, by an adversary
 
     @property
     def position_limit(self) -> int | None:
@@ -55,7 +56,7 @@ class TokenStack:
             types = ops.zeros_like(side.ids) if side.token_types is None else side.token_types
             vectors = vectors + self.types(types)
         return self.stack(
-            vectors,
+            vectors if self.shift is None else vectors + self.shift,
             padding_mask=real,
             segment_ids=side.segment_ids,
             positions=positions,

@@ -19,6 +19,7 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models.base import BaseModel, pace_of
 from keras_transformer_blocks.text.vocabulary import GROWTH
 from keras_transformer_blocks.training import optimizers
+from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 _DEFAULT_MINUTES = 10.0
 # A timed run validates after each pass over the data, but within these numbers of steps.
@@ -27,6 +28,7 @@ _RARER_ON_GPU = 10  # whose pass may take less time than a validation and a chec
 _ENDLESS = 10**9
 # Muon and rising dropout were tuned at this width. Muon's share of a step grows with the width.
 _WIDEST_TUNED = 128
+_MOST_TOKENS_FOR_ADVERSARY = 2_000_000  # With more, a run seldom repeats them enough to need one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Recipe:
     decay_passes: float | None = None  # weight decay forgets in so many passes over the data
     prefers_muon: bool = False
     has_rising_dropout: bool = False  # in a task from `from_examples` that was given no `dropout`
+    adversary: float | None = None  # the size of its shifts, which take the place of dropout
     most_passes: int | None = None  # when neither minutes nor epochs are given
     monitor: str = "val_loss"  # the others are better when higher
     compares_rows: bool = False  # in its loss, so that a batch cannot be split
@@ -93,6 +96,8 @@ def checked_choices(given: dict[str, Any]) -> dict[str, Any]:
     check = {
         "minutes": checks.check_positive,
         "learning_rate": checks.check_positive,
+        "adversary": checks.check_positive,
+        **dict.fromkeys(("replaces_tokens", "turns_pairs"), lambda name, value: bool(value)),
         "class_weight": _checked_class_weight,
         "optimizer": lambda name, value: checks.check_choice(name, value, OPTIMIZERS),
         "seed": lambda name, value: checks.check_count(name, value, minimum=0),
@@ -118,6 +123,10 @@ class Plan:
     epochs: int | None = None
     least_saving: int = LEAST_SAVING  # as in a checkpoint that has none
     class_weight: dict[str, float] | str | None = None
+    adversary: float | None = None
+    # For a task whose dropout rises. A checkpoint that has neither gets neither.
+    replaces_tokens: bool = False
+    turns_pairs: bool = False
 
     @classmethod
     def new(cls, choices: dict[str, Any], recipe: Recipe, model: BaseModel, tokens: int) -> "Plan":
@@ -129,7 +138,14 @@ class Plan:
         rate = recipe.rate(model, choices.get("optimizer", usual))
         rate = optimizers.rate_for_larger_batch(rate, factor)
         plan = cls(usual, rate, recipe.batch_tokens * factor, 1, seed_for_batches(model))
-        return dataclasses.replace(plan, **choices, least_saving=least_saving(model))
+        return dataclasses.replace(
+            plan,
+            **choices,
+            least_saving=least_saving(model),
+            adversary=recipe.adversary if tokens <= _MOST_TOKENS_FOR_ADVERSARY else None,
+            replaces_tokens=recipe.has_rising_dropout,
+            turns_pairs=recipe.has_rising_dropout,
+        )
 
     @property
     def batching(self) -> Batching:
@@ -149,6 +165,14 @@ class Plan:
         if self.minutes is None and recipe.most_passes is not None:
             return math.ceil(recipe.most_passes * at_least / steps), steps
         return _ENDLESS, steps * (_RARER_ON_GPU if has_gpu() else 1)
+
+    def expected_steps(self, steps_per_pass: int, schedule: BudgetScheduler) -> float:
+        """0 until a timed run has shown its speed."""
+        if self.time_limit is None:
+            return (self.epochs or 0) * steps_per_pass
+        if schedule.steps < _FEWEST_STEPS or not schedule.seconds:
+            return 0
+        return schedule.steps * 60 * self.time_limit / schedule.seconds
 
     def new_optimizer(
         self, recipe: Recipe, model: BaseModel, steps_per_pass: int

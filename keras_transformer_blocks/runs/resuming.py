@@ -62,8 +62,8 @@ def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
     saved = {"context": 0, **record["model"]["config"], **record["made_with"], **record["settings"]}
     saved |= vars(plan)
     saved |= {"task": record["task"], "start": saved.get("--from")}
-    if start.position.exposure is not None:
-        saved["dropout"] = None  # it rises
+    if start.position.exposure is not None or plan.adversary:
+        saved["dropout"] = None  # it rises, or there is none
     fixed = {name: choices[name] for name in _FIXED_IN_A_RUN if name in choices}
     for name, value in {**job.asked, **fixed}.items():
         if value != saved.get(name):
@@ -93,7 +93,10 @@ def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
                 "ones, or start anew in another folder. Without `--valid`, `ktb train` divides its "
                 "examples as `ktb.data.hold_out` does."
             )
-    return dataclasses.replace(plan, **choices)
+    resumed = dataclasses.replace(plan, **choices)
+    if (resumed.epochs, resumed.time_limit) == (plan.epochs, plan.time_limit):
+        return resumed
+    return dataclasses.replace(resumed, turns_pairs=False)  # that is for the start of a run
 
 
 def way_on(plan: Plan, usual_rate: float, start: Checkpoint | None, saved: Position | None) -> str:

@@ -22,6 +22,7 @@ from keras_transformer_blocks.runs.callbacks import RunCallbacks
 from keras_transformer_blocks.runs.checkpoint import Checkpoint, write_checkpoint
 from keras_transformer_blocks.runs.folder import CHECKPOINT
 from keras_transformer_blocks.runs.job import Job, Trainee
+from keras_transformer_blocks.runs.long_translation import augmented
 from keras_transformer_blocks.runs.plan import Plan, Recipe, batching_here
 from keras_transformer_blocks.runs.state import RunState
 from keras_transformer_blocks.runs.stored import write_run
@@ -109,8 +110,8 @@ def train(
 
         autosave = Autosave(save, workers)
         schedule.steps = saved.steps if saved else 0
-        callbacks = [schedule, *stack.enter_context(_step_options(task, plan, batches, schedule))]
-        callbacks += [*job.callbacks, *state.keepers()]
+        batches, rising = stack.enter_context(_step_options(task, plan, batches, schedule))
+        callbacks = [schedule, *rising, *job.callbacks, *state.keepers()]
         callbacks += [ProgressBar(status, schedule, batches.per_pass)] if verbose else []
         if folder:
             callbacks.append(autosave)  # last, when all the state of a step or a round is in place
@@ -156,20 +157,22 @@ def train(
 @contextlib.contextmanager
 def _step_options(
     task: Trainee, plan: Plan, batches: Batches, schedule: BudgetScheduler
-) -> Iterator[list[Any]]:
-    """Accumulation and rising dropout, and the callbacks that they need."""
+) -> Iterator[tuple[Batches, list[Any]]]:
+    """Accumulation, any adversary and rising dropout, with their batches and callbacks."""
     model, tokens = task.model, plan.batch_tokens * plan.accumulate
     if plan.accumulate > 1 and not can_split_batches(model):
         raise invalid("accumulate", "cannot split the loss that this model computes itself.")
     model.batch_parts, model.longest_row = plan.accumulate, task.max_length
+    model.adversary = plan.adversary
     try:
         if task.rising_dropout is None:
-            yield []
-        else:
-            with task.rising_dropout.during_fit(batches.per_pass, tokens, schedule) as rising:
-                yield [rising]
+            yield batches, []
+            return
+        rise = task.rising_dropout.rise(batches.per_pass, tokens, schedule.steps)
+        with task.rising_dropout.during_fit(rise, schedule) as rising:
+            yield augmented(batches, model, plan, rise, schedule), [rising]
     finally:
-        model.batch_parts, model.longest_row = 1, None
+        model.batch_parts, model.longest_row, model.adversary = 1, None, None
         model.train_function = model.test_function = None  # they were traced with these options
 
 

@@ -160,6 +160,11 @@ class Task(abc.ABC):
             raise invalid("max_length", f"is more than the model's {limit} learned positions.")
         self._check_tokenizer(tokenizer, model.vocabulary_size, "input")
 
+    def _regularize(self, given: Mapping[str, Any]) -> None:
+        """For `from_examples`, as far as the options `given` for the model leave it to the task."""
+        if self._recipe.has_rising_dropout and "dropout" not in given:
+            self.rising_dropout = RisingDropout(self.model, dropouts_of(self.model))
+
     def _default_max_length(self) -> int:
         usual = self._traits.recipe.max_length
         return min(usual, backbone_of(self.model).tokens.position_limit or usual)
@@ -179,7 +184,8 @@ class Task(abc.ABC):
         Args:
             examples: In the form that the task's class describes. They also give its labels.
             preset, **model_options: As in the model's `from_preset`. Without `dropout`, the
-                `fit` of a translator up to width 128 raises that rate as its examples repeat.
+                `fit` of a translator up to width 128, or of a classifier, has its own ways to keep
+                the model from learning its examples by heart. docs/training.md describes them.
             vocabulary_size: The most pieces to have. By default what suits the task and the text.
             max_length: As in the task's constructor.
         """
@@ -196,8 +202,7 @@ class Task(abc.ABC):
         options |= {**model_options, "vocabulary_size": tokenizer.vocabulary_size}
         model = cls._traits.model.from_preset(preset, **options)
         task = cls(model, tokenizer, max_length=length, **settings, **own)
-        if recipe.for_model(model).has_rising_dropout and "dropout" not in model_options:
-            task.rising_dropout = RisingDropout(model, dropouts_of(model))
+        task._regularize(model_options)
         task.made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
         return task
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
@@ -31,6 +32,8 @@ from keras_transformer_blocks.text.tokenizer import Tokenizer
 _RECIPE = Recipe(
     vocabulary_growth=10, batch_tokens=1024, most_passes=5, monitor="val_accuracy", rate_factor=0.25
 )
+_ADVERSARY = 0.06  # of a text's norm. At 0.1, five passes are too few for a small set.
+_EMBEDDING_START = 1 / 3  # of its usual size, so that what is learned outgrows the adversary
 
 
 class TextClassifier(LabelingTask):
@@ -60,6 +63,7 @@ class TextClassifier(LabelingTask):
 
     kind = "classify"
     _traits = Traits(SequenceClassifier, _RECIPE, output="label", settings=("labels", "pairs"))
+    _has_adversary = False
 
     def __init__(
         self,
@@ -92,9 +96,19 @@ class TextClassifier(LabelingTask):
 
     @property
     def _recipe(self) -> Recipe:
+        recipe = super()._recipe
+        if self._has_adversary:
+            recipe = dataclasses.replace(recipe, adversary=_ADVERSARY)
         if self.problem == "single_label":
-            return super()._recipe
-        return dataclasses.replace(super()._recipe, monitor="val_loss")
+            return recipe
+        return dataclasses.replace(recipe, monitor="val_loss")
+
+    def _regularize(self, given: Mapping[str, Any]) -> None:
+        # Against an adversary the model runs as in inference, which has none of these.
+        self._has_adversary = not given.keys() & {*DROPOUTS, "recompute"}
+        if self._has_adversary:
+            table = self.model.embedding.embeddings
+            table.assign(table * _EMBEDDING_START)
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Example]:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import keras
 from keras import ops
@@ -17,6 +18,16 @@ _HIGHEST_RATE = 0.3
 _FIRST_RATE = 0.022
 
 
+class Rise(NamedTuple):
+    """The exposure in one run."""
+
+    at_start: float
+    a_step: float
+
+    def rate(self, steps: float) -> float:
+        return min(_FIRST_RATE * math.sqrt(self.at_start + steps * self.a_step), _HIGHEST_RATE)
+
+
 class RisingDropout:
     """On new data dropout only slows learning. It pays once a model could learn that data by heart.
 
@@ -28,17 +39,21 @@ class RisingDropout:
         self._model, self._layers = model, layers
         self.exposure = 0.0
 
+    def rise(self, steps_per_pass: int, batch_tokens: int, steps: int) -> Rise:
+        """For a run that has had so many `steps`."""
+        weights_a_token = self._model.count_params() / (steps_per_pass * batch_tokens)
+        a_step = math.sqrt(weights_a_token) / steps_per_pass
+        return Rise(round(self.exposure - steps * a_step, 9), a_step)  # the same in a resumed run
+
     @contextlib.contextmanager
     def during_fit(
-        self, steps_per_pass: int, batch_tokens: int, schedule: BudgetScheduler
+        self, rise: Rise, schedule: BudgetScheduler
     ) -> Iterator[keras.callbacks.Callback]:
         """The callback for the newly compiled model, whose step must be traced anew afterwards.
 
         The step computes the rate from the optimizer's count, and so needs nothing from the host.
         """
-        weights_a_token = self._model.count_params() / (steps_per_pass * batch_tokens)
-        a_step, optimizer = math.sqrt(weights_a_token) / steps_per_pass, self._model.optimizer
-        at_start = round(self.exposure - schedule.steps * a_step, 9)  # the same in a resumed run
+        (at_start, a_step), optimizer = rise, self._model.optimizer
 
         def rate() -> Tensor:
             exposure = at_start + ops.cast(iterations_of(optimizer), "float32") * a_step

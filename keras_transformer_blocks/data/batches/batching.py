@@ -39,6 +39,7 @@ class Batches(NamedTuple):
     plan: Callable[[np.random.Generator], Sequence[Any]]  # what each batch of a pass holds
     build: Callable[[Any, np.random.Generator], Batch]  # from one item of the plan
     shapes: int | None = None  # if they are few; a pass then begins with one batch of each
+    change: Callable[[Batch, int, np.random.Generator], Batch] | None = None  # by its step
 
     def by_step(self) -> Callable[[int], Batch]:
         """A function that gives any step's batch. Steps are counted over all passes."""
@@ -46,6 +47,8 @@ class Batches(NamedTuple):
 
         def batch(step: int) -> Batch:
             number, place = divmod(int(step), self.per_pass)
-            return self.build(plan(number)[place], self.batching.random(number, place))
+            rng = self.batching.random(number, place)
+            built = self.build(plan(number)[place], rng)
+            return built if self.change is None else self.change(built, int(step), rng)
 
         return batch

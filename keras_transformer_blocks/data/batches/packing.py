@@ -52,12 +52,12 @@ def packed_pairs(
     def lay_out(rows: Rows, length: int) -> Batch:
         source_ids, source_segments, source_positions = _lay_out(sources, rows, length, padding_id)
         label_ids, target_segments, target_positions = _lay_out(labels, rows, length, padding_id)
-        target_ids = np.where(target_positions == 0, start_id, np.roll(label_ids, 1, axis=1))
+        target_ids = decoder_ids(label_ids, target_segments, target_positions, start_id, padding_id)
         inputs = {
             "source_ids": source_ids,
             "source_segment_ids": source_segments,
             "source_positions": source_positions,
-            "target_ids": np.where(target_segments == 0, padding_id, target_ids).astype("int32"),
+            "target_ids": target_ids,
             "target_segment_ids": target_segments,
             "target_positions": target_positions,
         }
@@ -69,6 +69,14 @@ def packed_pairs(
         return inputs, label_ids
 
     return _packed(np.stack([sources.lengths, labels.lengths], axis=1), lay_out, batching)
+
+
+def decoder_ids(
+    labels: np.ndarray, segments: np.ndarray, positions: np.ndarray, start_id: int, padding_id: int
+) -> np.ndarray:
+    """What the decoder reads before each label."""
+    ids = np.where(positions == 0, start_id, np.roll(labels, 1, axis=1))
+    return np.where(segments == 0, padding_id, ids).astype("int32")
 
 
 def packed_sequences(
