@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.runs import callbacks, plan
+from keras_transformer_blocks.runs import callbacks, plan, training
 from tests.helpers import array, assert_close, assert_same_weights
 from tests.runs.test_checkpoints import RUN, SMALL, T, break_off, new, resume
 
@@ -80,7 +80,8 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(pairs, tmp_path,
     assert not np.array_equal(*(array(t.model.trainable_weights[-1]) for t in (make(), unbroken)))
 
 
-def test_dropout_rises_inside_the_step(pairs):
+def test_dropout_rises_inside_the_step(pairs, monkeypatch):
+    monkeypatch.setattr(training, "augmented", lambda batches, *_: batches)
     task = new(T.Translator, pairs[:20])
     # Too slow to learn, so only dropout changes the loss, and the first step has none.
     run = {"epochs": 30, "learning_rate": 1e-12, "optimizer": "adamw", "verbose": False}
