@@ -4,7 +4,8 @@
 
 JOB is pronouns, documents, markup, glossary or law. DATA holds the folders contrapro, documents,
 markup, glossary, law and newstest2014. FOLDER keeps the runs for later jobs.
-`--valid` scores pronouns on ContraPro's validation part. Run nothing beside it.
+`--valid` scores pronouns on ContraPro's validation part. With `--trained`, pronouns and documents
+score t5-small after 30 minutes of training with context. Run nothing beside it.
 """
 
 import argparse
@@ -37,18 +38,16 @@ def lines(stem: Path) -> list[list[str]]:
 
 
 def run_of(name: str, data: Path, folder: Path) -> Path:
-    mixed = ["--lora", 8, "--minutes", 15, "--mix", *files(data / "documents" / "train")]
     training = {
         "documents": ["--context", 1, "--minutes", 30],
-        "law": mixed,
-        "law-gently": [*mixed, "--learning-rate", 0.0015],
+        "law": ["--lora", 8, "--minutes", 15, "--mix", *files(data / "documents" / "train")],
     }
     run = folder / name
     if not (run / "model.keras").exists():
         if name == "t5":
             ktb("import", *T5, "--out", run)
         else:
-            corpus = files(data / name.partition("-")[0] / "train")
+            corpus = files(data / name / "train")
             start = ["--from", run_of("t5", data, folder), "--train", *corpus]
             ktb("train", "translate", *start, *training[name], "--out", run)
     return run
@@ -63,19 +62,18 @@ def bleu(outputs: list[str], references: list[str]) -> float:
     return sacrebleu.corpus_bleu(outputs, [references]).score
 
 
-def pronouns(data: Path, folder: Path, part: str = "test") -> None:
+def pronouns(data: Path, folder: Path, name: str = "t5", part: str = "test") -> None:
     rows = list(map(json.loads, (data / "contrapro" / f"{part}.jsonl").read_text().splitlines()))
     choices = [{**row, "target": each} for row in rows for each in (row["target"], *row["wrong"])]
     keys = ("source", "target", "previous_source", "previous_target")
     columns = {key: [choice[key] for choice in choices] for key in keys}
-    for name in ("t5", "documents"):
-        export = exported(run_of(name, data, folder), "--context", 1, also=("score_in_context",))
-        blank = dict.fromkeys(keys[2:], [""] * len(choices))
-        for kind, inputs in (("alone", columns | blank), ("in context", columns)):
-            scores = in_requests(export, "score_in_context", "score", **inputs)
-            right = sum(scores[i] > max(scores[i + 1 : i + 3]) for i in range(0, len(scores), 3))
-            print(f"{name}, {kind}: ranks {right / len(rows):.1%} of {len(rows)} right", flush=True)
-        report_written_pronouns(name, export, rows)
+    export = exported(run_of(name, data, folder), "--context", 1, also=("score_in_context",))
+    blank = dict.fromkeys(keys[2:], [""] * len(choices))
+    for kind, inputs in (("alone", columns | blank), ("in context", columns)):
+        scores = in_requests(export, "score_in_context", "score", **inputs)
+        right = sum(scores[i] > max(scores[i + 1 : i + 3]) for i in range(0, len(scores), 3))
+        print(f"{name}, {kind}: ranks {right / len(rows):.1%} of {len(rows)} right", flush=True)
+    report_written_pronouns(name, export, rows)
 
 
 def report_written_pronouns(name: str, export: Path, rows: list[dict]) -> None:
@@ -98,10 +96,10 @@ def report_written_pronouns(name: str, export: Path, rows: list[dict]) -> None:
         print(f"{name}, {kind}: writes {right / len(rows):.1%} of {len(rows)} right", flush=True)
 
 
-def documents(data: Path, folder: Path) -> None:
+def documents(data: Path, folder: Path, name: str = "t5") -> None:
     """All documents are one request, which the export batches side by side."""
     sources, references = lines(data / "documents" / "test")
-    texts, run = "\n".join(sources).split("\n\n"), run_of("documents", data, folder)
+    texts, run = "\n".join(sources).split("\n\n"), run_of(name, data, folder)
     for context in (0, 1):
         requests = [("serving_default", {"text": each}) for each in (["Hello."], texts, texts[:1])]
         _, (reply, seconds), (_, alone) = as_server(exported(run, "--context", context), requests)
@@ -170,7 +168,7 @@ def glossary(data: Path, folder: Path) -> None:
 
 
 def law(data: Path, folder: Path) -> None:
-    for name in ("t5", "law", "law-gently"):
+    for name in ("t5", "law"):
         export = exported(run_of(name, data, folder))
         for stem in (data / "law" / "test", data / "newstest2014" / "newstest2014"):
             sources, references = (each[:NEWS_LINES] for each in lines(stem))
@@ -185,8 +183,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--valid", action="store_true")
+    parser.add_argument("--trained", action="store_true")
     arguments = parser.parse_args()
-    jobs[arguments.job](arguments.data, arguments.folder, *["valid"] * arguments.valid)
+    options = {"name": "documents"} if arguments.trained else {}
+    options |= {"part": "valid"} if arguments.valid else {}
+    jobs[arguments.job](arguments.data, arguments.folder, **options)
 
 
 if __name__ == "__main__":
