@@ -16,6 +16,7 @@ from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.runs import stored
 from keras_transformer_blocks.runs.folder import (
     CHECKPOINT,
+    NAIVE_BAYES,
     RECORD,
     naming_damage,
     put_in_place,
@@ -24,6 +25,7 @@ from keras_transformer_blocks.runs.folder import (
 from keras_transformer_blocks.runs.model_config import check_model_config
 from keras_transformer_blocks.runs.plan import Plan, checked_choices
 from keras_transformer_blocks.runs.stored import Run
+from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 
 _GROUPS = ("model", "optimizer", "loss_scale", "best")
 
@@ -55,7 +57,7 @@ def write_checkpoint(
         record = {**stored.start_manifest(run, draft), "model": model, "arrays": roles, **record}
         with zipfile.ZipFile(draft / CHECKPOINT, "w", strict_timestamps=False) as archive:
             archive.writestr(RECORD, json.dumps(record, default=_plain))
-            for name in record["tokenizers"].values():
+            for name in stored.parts_of(record):
                 archive.write(draft / name, name)
             for group, values in arrays.items():
                 for index, value in enumerate(values):
@@ -120,6 +122,13 @@ class Checkpoint:
             with naming_damage(self.path):
                 variable.assign(value)
 
+    def naive_bayes(self) -> NaiveBayes | None:
+        """Those counts that the run began with."""
+        if NAIVE_BAYES not in stored.parts_of(self.record):
+            return None
+        with naming_damage(self.path):
+            return NaiveBayes.load(io.BytesIO(self._archive.read(NAIVE_BAYES)))
+
     def run(self, dtype: str) -> Run:
         """The task with its latest weights, and with its adapters if it has any."""
         record = self.record
@@ -130,4 +139,5 @@ class Checkpoint:
             config = {**record["model"], "config": {**record["model"]["config"], "dtype": dtype}}
             model = keras.saving.deserialize_keras_object(config, safe_mode=True)
         self.restore("model", model.variables)
-        return Run(record["task"], model, tokenizers, record["settings"], self.position.history)
+        history, counts = self.position.history, self.naive_bayes()
+        return Run(record["task"], model, tokenizers, record["settings"], history, counts)

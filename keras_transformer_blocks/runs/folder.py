@@ -17,9 +17,10 @@ from keras_transformer_blocks.errors import UsageError
 
 MANIFEST, MODEL, HISTORY = "task.json", "model.keras", "history.json"
 CHECKPOINT, RECORD = "checkpoint.zip", "checkpoint.json"  # the second is in the first
+NAIVE_BAYES = "naive_bayes.npz"
 TOKENIZERS = ("tokenizer", "target_tokenizer")
 _TOKENIZER_FILES = [f"{name}{end}" for name in TOKENIZERS for end in (".model", ".imported.json")]
-FILES = (MANIFEST, CHECKPOINT, MODEL, HISTORY, *_TOKENIZER_FILES)
+FILES = (MANIFEST, CHECKPOINT, MODEL, HISTORY, NAIVE_BAYES, *_TOKENIZER_FILES)
 # What reading a damaged file may raise. zipfile takes some damage for a password or a new method.
 _BAD_VALUES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 DAMAGE = (*_BAD_VALUES, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)

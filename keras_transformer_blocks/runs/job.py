@@ -11,9 +11,10 @@ import keras
 
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.sequences import Sequences
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.plan import Plan, Recipe
 from keras_transformer_blocks.runs.stored import Run
 from keras_transformer_blocks.runs.token_cache import Encode
+from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 
 
@@ -25,6 +26,7 @@ class Trainee(Protocol):
     history: list[dict[str, float]]
     made_with: dict[str, Any]  # arguments that leave no trace in the model's config
     rising_dropout: RisingDropout | None
+    naive_bayes: NaiveBayes | None
 
 
 @dataclasses.dataclass
@@ -35,6 +37,8 @@ class Job:
     encode: Encode
     batches: Callable[[list[Sequences], Batching], Batches]
     weigh: Callable[[Batches, list[Sequences], Any], Batches]  # by a `class_weight`
+    # After the last step, with the training and any validation ids. It may have a line to say.
+    finish: Callable[[Plan, list[Sequences], list[Sequences]], str | None]
     as_run: Callable[[], Run]
     as_finished_run: Callable[[], Run]  # in float32, without optimizer or adapters
     callbacks: Sequence[keras.callbacks.Callback]

@@ -14,6 +14,16 @@ from keras_transformer_blocks.training.schedules import BudgetScheduler
 _RATE_BEFORE_REPLACING, _FINAL_RATE_FOR_BOTH_DIRECTIONS = 0.08, 0.12
 _REPLACED = 0.75  # of the rate above that
 _SHARE_IN_BOTH_DIRECTIONS = 1 / 3  # of the run
+_STEPS_THAT_SHOW_SPEED = 50
+
+
+def expected_steps(plan: Plan, steps_per_pass: int, schedule: BudgetScheduler) -> float:
+    """0 until a timed run has shown its speed."""
+    if plan.time_limit is None:
+        return (plan.epochs or 0) * steps_per_pass
+    if schedule.steps < _STEPS_THAT_SHOW_SPEED or not schedule.seconds:
+        return 0
+    return schedule.steps * 60 * plan.time_limit / schedule.seconds
 
 
 def augmented(
@@ -24,7 +34,7 @@ def augmented(
     may_turn = plan.turns_pairs and rise.at_start == 0
 
     def change(batch: Batch, step: int, rng: np.random.Generator) -> Batch:
-        steps = plan.expected_steps(batches.per_pass, schedule)
+        steps = expected_steps(plan, batches.per_pass, schedule)
         is_long = rise.rate(steps) >= _FINAL_RATE_FOR_BOTH_DIRECTIONS
         if may_turn and is_long and step < steps * _SHARE_IN_BOTH_DIRECTIONS:
             batch = in_both_directions(batch, rng, model.start_id, model.padding_id)

@@ -19,7 +19,6 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models.base import BaseModel, pace_of
 from keras_transformer_blocks.text.vocabulary import GROWTH
 from keras_transformer_blocks.training import optimizers
-from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 _DEFAULT_MINUTES = 10.0
 # A timed run validates after each pass over the data, but within these numbers of steps.
@@ -165,14 +164,6 @@ class Plan:
         if self.minutes is None and recipe.most_passes is not None:
             return math.ceil(recipe.most_passes * at_least / steps), steps
         return _ENDLESS, steps * (_RARER_ON_GPU if has_gpu() else 1)
-
-    def expected_steps(self, steps_per_pass: int, schedule: BudgetScheduler) -> float:
-        """0 until a timed run has shown its speed."""
-        if self.time_limit is None:
-            return (self.epochs or 0) * steps_per_pass
-        if schedule.steps < _FEWEST_STEPS or not schedule.seconds:
-            return 0
-        return schedule.steps * 60 * self.time_limit / schedule.seconds
 
     def new_optimizer(
         self, recipe: Recipe, model: BaseModel, steps_per_pass: int

@@ -16,9 +16,10 @@ from keras_transformer_blocks.runs.folder import CHECKPOINT, HISTORY, MANIFEST, 
 from keras_transformer_blocks.runs.model_config import check_model_config
 from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.imported import ImportedTokenizer
+from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # A run of format 1 is one without naive Bayes.
 _TOKENIZERS = {
     (name, f"{name}{kind.file_suffix}"): kind
     for name in files.TOKENIZERS
@@ -33,15 +34,24 @@ class Run:
     tokenizers: dict[str, Tokenizer]  # by the name of the task's argument
     settings: dict[str, Any]  # the task's other arguments
     history: list[dict[str, float]]
+    naive_bayes: NaiveBayes | None
 
 
 def start_manifest(run: Run, draft: Path) -> dict[str, Any]:
-    """Save the tokenizers, and return what a run folder and a checkpoint both record."""
+    """Save all but the model, and return what a run folder and a checkpoint both record."""
     names = {name: f"{name}{each.file_suffix}" for name, each in run.tokenizers.items()}
     for name, tokenizer in run.tokenizers.items():
         tokenizer.save(draft / names[name])
     own = {"task": run.task, "tokenizers": names, "settings": run.settings}
-    return {"format_version": FORMAT_VERSION, **own}
+    if run.naive_bayes is not None:
+        run.naive_bayes.save(draft / files.NAIVE_BAYES)
+    return {"format_version": FORMAT_VERSION, **own, "naive_bayes": run.naive_bayes is not None}
+
+
+def parts_of(manifest: Mapping[str, Any]) -> list[str]:
+    """The files that `start_manifest` saved."""
+    counts = [files.NAIVE_BAYES] if manifest.get("naive_bayes") else []
+    return [*manifest["tokenizers"].values(), *counts]
 
 
 def write_run(folder: Path, run: Run, keeps_checkpoint: bool = False) -> None:
@@ -49,7 +59,7 @@ def write_run(folder: Path, run: Run, keeps_checkpoint: bool = False) -> None:
     with files.staging(folder) as draft:
         _save_model(run.model, draft / MODEL)
         manifest = start_manifest(run, draft)
-        names = [MODEL, *manifest["tokenizers"].values()]
+        names = [MODEL, *parts_of(manifest)]
         manifest["crc32"] = {name: files.crc32(draft / name) for name in names}
         if run.history:
             (draft / HISTORY).write_text(json.dumps(run.history) + "\n")
@@ -88,15 +98,17 @@ class FinishedRun:
         """The model is in float32, as it was saved."""
         folder, record = self.path, self.record
         with naming_damage(folder):
-            for path in (folder / name for name in (MODEL, *record["tokenizers"].values())):
+            for path in (folder / name for name in (MODEL, *parts_of(record))):
                 if not path.is_file() or files.crc32(path) != record["crc32"][path.name]:
                     raise UsageError(f"{path.name} is missing, or is not the file that was saved.")
             with zipfile.ZipFile(folder / MODEL) as archive:
                 size = checked_size(archive)
                 check_model_config(json.loads(archive.read("config.json")), size)
             tokenizers = load_tokenizers(record, folder)
+            has_counts = files.NAIVE_BAYES in parts_of(record)
+            counts = NaiveBayes.load(folder / files.NAIVE_BAYES) if has_counts else None
             model = keras.saving.load_model(folder / MODEL, compile=False, safe_mode=True)
-        return Run(record["task"], model, tokenizers, record["settings"], self._history())
+        return Run(record["task"], model, tokenizers, record["settings"], self._history(), counts)
 
     def _history(self) -> list[dict[str, float]]:
         path = self.path / HISTORY

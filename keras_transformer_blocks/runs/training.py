@@ -63,6 +63,7 @@ def train(
             with workers.failing_together():
                 plan = resuming.resumed_plan(start, job, choices)
             task.made_with, task.rising_dropout = start.record["made_with"], None
+            task.naive_bayes = start.naive_bayes()
             if start.position.exposure is not None:
                 task.rising_dropout = RisingDropout(model, dropouts_of(model))
                 task.rising_dropout.exposure = start.position.exposure
@@ -126,6 +127,10 @@ def train(
             _fit_the_rest(state, batches, validation, every)
             every.end({name: values[-1] for name, values in state.history.history.items()})
             resuming.check_has_not_diverged(task.history)
+            status.doing = "Finishing the run."
+            with workers.failing_together():
+                if line := job.finish(plan, ids.columns, held.columns if held else []):
+                    status.say(line)
             if folder:
                 status.doing = "Writing the run folder."
                 finished = job.as_finished_run()  # all workers make a mirrored copy

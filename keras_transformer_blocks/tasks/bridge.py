@@ -47,6 +47,11 @@ def outputs_at(model: BaseModel, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.
     return tf.constant(_run(model, _outputs, padded, lambda found: found[rows, columns]))
 
 
+def outputs_for_arrays(model: BaseModel, inputs: Any) -> np.ndarray:
+    """For a batch of a task's own, which needs no TensorFlow."""
+    return _run(model, _outputs, inputs)
+
+
 def _outputs(model: BaseModel, ids: Tensor, _: Any) -> Tensor:
     return model(ids, training=False)
 

@@ -57,5 +57,5 @@ def task_in(stored: FinishedRun | Checkpoint, dtype: str) -> Any:
     run = stored.run(dtype)
     with naming_damage(stored.path):
         task = TASKS[kind].load()(run.model, **run.tokenizers, **run.settings)
-    task.history = run.history
+    task.history, task.naive_bayes = run.history, run.naive_bayes
     return task

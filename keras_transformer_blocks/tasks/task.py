@@ -35,6 +35,7 @@ from keras_transformer_blocks.runs import datasets
 from keras_transformer_blocks.runs.folder import claimed
 from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import (
+    Plan,
     Recipe,
     batching_here,
     checked_choices,
@@ -56,6 +57,7 @@ from keras_transformer_blocks.tasks import attention, inputs, int8_check, predic
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.exporting import export_on_tensorflow
 from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import learn_vocabulary
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
@@ -125,6 +127,10 @@ class Task(abc.ABC):
     def _weighted(self, batches: Batches, columns: list[Sequences], class_weight: Any) -> Batches:
         raise invalid("class_weight", f"is for classes and tags; this task is {self.kind}.")
 
+    def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> str | None:
+        """After the last step; `held` is empty without validation. It may give a line to say."""
+        return None
+
     def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments | None:
         """The changes with which this whole model suits examples that have those `Arguments`."""
         return {}, {}
@@ -151,6 +157,7 @@ class Task(abc.ABC):
         self.tokenizer = tokenizer
         self.history: list[dict[str, float]] = []  # of the last `fit`
         self.rising_dropout: RisingDropout | None = None
+        self.naive_bayes: NaiveBayes | None = None  # that a classifier is blended with
         self.made_with: dict[str, Any] = {}
         limit = backbone_of(model).tokens.position_limit
         if max_length is None:
@@ -248,6 +255,7 @@ class Task(abc.ABC):
                 "task, or carry an encoder among fill-mask, classify, tag and embed."
             )
         task = cls(model, **{**settings, **own, **old.tokenizers, "max_length": length})
+        task.naive_bayes = None if kept is None else start.naive_bayes
         task._adapt_to(examples)
         if lora_rank is not None:
             task.model.enable_lora(lora_rank)
@@ -481,7 +489,7 @@ def as_run(task: Task) -> Run:
     if (target := getattr(task, "target_tokenizer", task.tokenizer)) is not task.tokenizer:
         tokenizers["target_tokenizer"] = target
     settings = {name: getattr(task, name) for name in ("max_length", *task._traits.settings)}
-    return Run(task.kind, task.model, tokenizers, settings, task.history)
+    return Run(task.kind, task.model, tokenizers, settings, task.history, task.naive_bayes)
 
 
 def training_job(
@@ -500,6 +508,5 @@ def training_job(
 
             callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=add_scores), *callbacks]
     runs = (lambda: as_run(task), lambda: as_run(task._in_float32()))
-    return Job(
-        task, recipe, examples, task._encode, task._batches, task._weighted, *runs, callbacks
-    )
+    steps = (task._encode, task._batches, task._weighted, task._finish)
+    return Job(task, recipe, examples, *steps, *runs, callbacks)

@@ -15,10 +15,10 @@ from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models import SequenceClassifier
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.plan import Plan, Recipe, batching_here
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import bridge, inputs, prediction, problems, scores
+from keras_transformer_blocks.tasks import blending, bridge, inputs, prediction, problems, scores
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask
 from keras_transformer_blocks.tasks.problems import Example
@@ -43,6 +43,10 @@ class TextClassifier(LabelingTask):
     of names, for a multi-label task; or a float, for regression. `predict` gives the same for each
     text. `predict_details` has the likeliest `label`, its probability as `score`, and all classes'
     `probabilities`. With one output, as a reranker has, `score` is the model's own value.
+
+    On a small set with enough validation examples, `fit` may blend a new classifier's logits with
+    those of `naive_bayes`. Set that attribute to None to use the model alone, and also before you
+    train the model further with `model.fit`. docs/training.md has the conditions.
 
     Args:
         model: A `ktb.models.SequenceClassifier` with the tokenizer's `vocabulary_size`.
@@ -177,6 +181,22 @@ class TextClassifier(LabelingTask):
         has_floats, padding_id = self.problem != "single_label", self.model.padding_id
         return bucketed(texts, labels, batching, padding_id, next(iter(types), None), has_floats)
 
+    def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> str | None:
+        counts, self.naive_bayes = self.naive_bayes, None  # Its weights were for the old model.
+        has_enough = bool(held) and len(held[0]) >= blending.FEWEST_VALIDATION_EXAMPLES
+        if not has_enough or plan.class_weight is not None:  # which a blend would dilute
+            if counts is not None:
+                blending.warn_of_dropping()
+            return None
+        is_new_on_small_set = plan.adversary is not None
+        if counts is None and is_new_on_small_set and self.problem == "single_label":
+            counts = blending.counted(training[0], training[1], len(self.labels))
+        if counts is None:
+            return None
+        validation = self._batches(held, batching_here(plan.batch_tokens, shuffle=False, seed=0))
+        self.naive_bayes, line = blending.weighed(counts, self.model, validation)
+        return line
+
     def _counts(self, labels: np.ndarray) -> dict[str, int]:
         if self._gives_logit:
             ones = int(np.count_nonzero(labels.view("float32") > 0.5))
@@ -218,14 +238,16 @@ class TextClassifier(LabelingTask):
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
-        return {**self._results(bridge.outputs(self.model, ids)), "truncated": was_cut}
+        return {**self._results(bridge.outputs(self.model, ids), ids), "truncated": was_cut}
 
     def _run_pairs(self, text: tf.Tensor, text_pair: tf.Tensor) -> Outputs:
         ids, types, was_cut = tokenize_pairs(self.tokenizer, text, text_pair, self.max_length)
         logits = bridge.outputs(self.model, ids, types if self.model.num_token_types else None)
-        return {**self._results(logits), "truncated": was_cut}
+        return {**self._results(logits, ids), "truncated": was_cut}
 
-    def _results(self, logits: tf.Tensor) -> Outputs:
+    def _results(self, logits: tf.Tensor, ids: tf.RaggedTensor) -> Outputs:
+        if self.naive_bayes is not None:
+            logits = self.naive_bayes.blend(logits, ids)
         outputs = {"label": self._best_labels(logits)}
         if self.problem == "regression":
             return {**outputs, "score": finite(logits[:, 0])}

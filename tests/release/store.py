@@ -3,6 +3,7 @@
 Those of a released version are never written again.
 """
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
 from keras_transformer_blocks.runs import token_cache
 from keras_transformer_blocks.runs.stored import FORMAT_VERSION
+from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 from tests.helpers import array, randomize
 from tests.pretrained.agreement import CHECKPOINTS
 
@@ -75,6 +77,14 @@ def store_unfinished_run(folder):
     return unbroken, unbroken.fit(PAIRS, **RESUMED).history["loss"]
 
 
+def classifier_with_counts(model, tokenizer):
+    task, rows = T.TextClassifier(model, tokenizer, ["a", "b"]), tokenizer.encode(TEXTS)
+    numbers = np.repeat([0, 1], list(map(len, rows)))
+    counts = NaiveBayes.count(np.concatenate(rows), numbers, np.array([0, 1]), 2)
+    task.naive_bayes = dataclasses.replace(counts, weight=0.03, model_weight=0.5)
+    return task
+
+
 def main():
     (folder := STORED / f"format-{FORMAT_VERSION}").mkdir(parents=True)
     tokenizer = ktb.text.SentencePieceTokenizer.train(sum(synthetic_pairs(50), ()), 300)
@@ -88,6 +98,12 @@ def main():
     tasks["two-tokenizers"] = T.Translator(two, tokenizer, target)
     for name in ("bert-embed", "t5", "marian", "gpt2"):
         tasks[name] = ktb.pretrained.load(CHECKPOINTS / name)
+    tasks["naive-bayes"] = classifier_with_counts(models["SequenceClassifier"], tokenizer)
+    for problem in ("multi_label", "regression"):
+        names = ["a", "b"] if problem == "multi_label" else ["value"]
+        options = {"num_classes": len(names), "num_token_types": 2, "problem": problem}
+        model = randomize(M.SequenceClassifier(300, 8, 1, 2, 8, **options))
+        tasks[problem] = T.TextClassifier(model, tokenizer, names)
     tasks["trained"], losses = store_unfinished_run(folder / "unfinished")
     expected = {"models": {}, "runs": {}, "losses": losses}
     for name, task in tasks.items():

@@ -27,6 +27,7 @@ ATTRIBUTES = {
         "target_tokenizer",
         "kind",
         "history",
+        "naive_bayes",
         "max_length",
         "labels",
         "prefix",

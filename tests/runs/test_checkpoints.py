@@ -232,8 +232,8 @@ def test_a_damaged_or_newer_checkpoint_is_named(broken, broken_once):
         with pytest.raises(ValueError, match=r"checkpoint\.zip is damaged"):
             ktb.load(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("checkpoint.json", '{"format_version": 2}')
-    with pytest.raises(ValueError, match=r"has format 2.*Upgrade"):
+        archive.writestr("checkpoint.json", '{"format_version": 99}')
+    with pytest.raises(ValueError, match=r"has format 99.*Upgrade"):
         ktb.load(path)
 
 

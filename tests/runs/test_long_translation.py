@@ -59,8 +59,10 @@ def test_random_tokens_leave_the_labels_and_the_special_ids(batch):
 
 def test_a_timed_run_expects_its_length_from_its_speed():
     plan = Plan("adamw", 1e-3, 64, 1, 0, minutes=10)
-    assert plan.expected_steps(7, SimpleNamespace(steps=200, seconds=100.0)) == 1200
-    assert plan.expected_steps(7, SimpleNamespace(steps=2, seconds=0.001)) == 0
+    assert (
+        long_translation.expected_steps(plan, 7, SimpleNamespace(steps=200, seconds=100.0)) == 1200
+    )
+    assert long_translation.expected_steps(plan, 7, SimpleNamespace(steps=2, seconds=0.001)) == 0
 
 
 @pytest.mark.slow

@@ -106,7 +106,7 @@ def test_a_run_is_overwritten_only_when_asked_and_other_files_stay(translator, t
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("task.json", json.dumps({"format_version": 2}), "has format 2.*Upgrade"),
+        ("task.json", json.dumps({"format_version": 99}), "has format 99.*Upgrade"),
         ("task.json", "{", "damaged"),
         ("task.json", "[]", "damaged"),
         ("model.keras", "cut", "damaged.*: model.keras"),

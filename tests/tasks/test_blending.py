@@ -1,0 +1,101 @@
+"""A new classifier of a small set is blended with naive Bayes, wherever it goes."""
+
+import re
+
+import numpy as np
+import pytest
+
+import keras_transformer_blocks as ktb
+from tests.runs.test_checkpoints import RUN, T, break_off, new, resume
+from tests.serving.client import assert_same_row, rows_of, serve
+
+# The model stays as it began, so all that the task learns is in the counts.
+STILL = RUN | {"epochs": 1, "learning_rate": 1e-9, "batch_tokens": 1024}
+TEXTS = ["A dog sleeps.", "The cat has seen a bird.", "", "\N{SNOWMAN}"]
+
+
+@pytest.fixture(scope="module")
+def corpus(pairs):
+    examples = [(text, "asks" if "whether" in text else "tells") for text, _ in pairs[:400]]
+    return examples[:300], examples[300:]
+
+
+@pytest.fixture(scope="module")
+def blended(corpus, tmp_path_factory):
+    task, folder = new(T.TextClassifier, corpus[0]), tmp_path_factory.mktemp("blended")
+    task.fit(*corpus, folder=folder, **STILL)
+    return task, folder
+
+
+def probabilities(task):
+    return np.array([row["probabilities"] for row in task.predict_details(TEXTS)])
+
+
+def test_the_run_folder_and_a_copy_have_the_blend(blended, corpus):
+    task, folder = blended
+    loaded = ktb.load(folder)
+    for other in (loaded, T.TextClassifier.from_task(task, corpus[1])):
+        np.testing.assert_allclose(probabilities(other), probabilities(task), atol=1e-6)
+    assert loaded.evaluate(corpus[1])["accuracy"] > 0.95
+    loaded.naive_bayes = None
+    assert loaded.evaluate(corpus[1])["f1"] < 0.7
+
+
+def test_a_new_head_has_none(blended):
+    other = T.TextClassifier.from_task(blended[0], [("a", "x"), ("b", "y")])
+    assert other.naive_bayes is None
+
+
+def test_changed_counts_are_refused(blended, tmp_path):
+    blended[0].save(tmp_path)
+    (tmp_path / "naive_bayes.npz").write_bytes(b"other")
+    with pytest.raises(ValueError, match=r"naive_bayes\.npz is missing, or is not the file"):
+        ktb.load(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_export_has_the_blend(blended, tmp_path):
+    export = blended[0].export(tmp_path)
+    reply = serve({export: {"": ("serving_default", {"text": TEXTS})}})[export][""]
+    for row, own in zip(rows_of(reply), blended[0].predict_details(TEXTS), strict=True):
+        assert_same_row(row, own)
+
+
+@pytest.mark.slow
+@pytest.mark.any_backend
+@pytest.mark.parametrize("as_pairs", [False, True])
+def test_training_says_the_accuracy_that_the_task_then_has(corpus, as_pairs, capsys):
+    if as_pairs:
+        corpus = [[((text, "so"), label) for text, label in part] for part in corpus]
+    task = new(T.TextClassifier, corpus[0])
+    task.fit(*corpus, **STILL | {"verbose": True})
+    (said,) = re.findall(r"([\d.]+%) blended", capsys.readouterr().err)
+    assert said == f"{task.evaluate(corpus[1])['accuracy']:.1%}"
+
+
+@pytest.mark.slow
+def test_a_model_that_was_given_dropout_has_none(corpus):
+    task = new(T.TextClassifier, corpus[0], dropout=0.1)
+    task.fit(*corpus, **STILL)
+    assert task.naive_bayes is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("held", "weights"), [(0, None), (49, None), (100, "balanced")])
+def test_fine_tuning_that_cannot_weigh_the_counts_drops_them(blended, corpus, held, weights):
+    task = T.TextClassifier.from_task(blended[0], corpus[0])
+    with pytest.warns(UserWarning, match="no longer blended"):
+        task.fit(corpus[0][:50], corpus[1][:held] or None, class_weight=weights, **STILL)
+    assert task.naive_bayes is None and blended[0].naive_bayes is not None
+
+
+@pytest.mark.slow
+def test_resumed_runs_end_with_the_same_counts(blended, corpus, tmp_path):
+    task, tuning = blended[0], (corpus[0][:100], corpus[1])
+    break_off(new(T.TextClassifier, corpus[0]), *corpus, folder=tmp_path / "new", **STILL)
+    np.testing.assert_allclose(
+        probabilities(resume(tmp_path / "new", *corpus)[0]), probabilities(task), atol=1e-5
+    )
+    break_off(T.TextClassifier.from_task(task, tuning[0]), *tuning, folder=tmp_path / "on", **STILL)
+    tuned = resume(tmp_path / "on", *tuning)[0]
+    np.testing.assert_array_equal(tuned.naive_bayes.table, task.naive_bayes.table)
