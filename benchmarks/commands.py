@@ -1,6 +1,7 @@
 """How the benchmarks run `ktb`, and an export under TF Serving's conditions."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,11 @@ T5 = ("google-t5/t5-small", "--prefix", "translate English to German:")
 
 
 def as_server(export: Path, requests: list[tuple[str, dict]]) -> list[tuple[dict, float]]:
-    """Each reply, and its seconds."""
+    """Each reply, and its seconds. oneDNN is on, as in the manual's `docker run`."""
     command, job = [sys.executable, AS_SERVER, "--timed"], json.dumps({str(export): requests})
-    return json.loads(subprocess.check_output(command, input=job, text=True))[str(export)]
+    environment = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": "1"}
+    printed = subprocess.check_output(command, input=job, text=True, env=environment)
+    return json.loads(printed)[str(export)]
 
 
 def in_requests(export: Path, signature: str, output: str, **inputs: list[str]) -> list:
