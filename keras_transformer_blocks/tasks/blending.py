@@ -11,6 +11,8 @@ from keras_transformer_blocks.tasks import bridge
 from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 
 FEWEST_VALIDATION_EXAMPLES = 50  # With fewer, the weights would be chance.
+_NEEDS = f"at least {FEWEST_VALIDATION_EXAMPLES} validation examples and without class weights"
+LEFT_OUT = f"For a blend with naive Bayes, which often helps a small set, train with {_NEEDS}."
 
 
 def counted(texts: Sequences, labels: Sequences, num_classes: int) -> NaiveBayes:
@@ -21,8 +23,7 @@ def counted(texts: Sequences, labels: Sequences, num_classes: int) -> NaiveBayes
 
 def warn_of_dropping() -> None:
     warnings.warn(
-        "The task is no longer blended with naive Bayes. To keep the blend, train with at least "
-        f"{FEWEST_VALIDATION_EXAMPLES} validation examples and without class weights.",
+        f"The task is no longer blended with naive Bayes. To keep the blend, train with {_NEEDS}.",
         stacklevel=2,
     )
 

@@ -157,7 +157,7 @@ class Task(abc.ABC):
         self.tokenizer = tokenizer
         self.history: list[dict[str, float]] = []  # of the last `fit`
         self.rising_dropout: RisingDropout | None = None
-        self.naive_bayes: NaiveBayes | None = None  # that a classifier is blended with
+        self.naive_bayes = None
         self.made_with: dict[str, Any] = {}
         limit = backbone_of(model).tokens.position_limit
         if max_length is None:
@@ -166,6 +166,19 @@ class Task(abc.ABC):
         if limit is not None and self.max_length > limit:
             raise invalid("max_length", f"is more than the model's {limit} learned positions.")
         self._check_tokenizer(tokenizer, model.vocabulary_size, "input")
+
+    @property
+    def naive_bayes(self) -> NaiveBayes | None:
+        """The counts that a classifier is blended with. Set None to use the model alone."""
+        return self._naive_bayes
+
+    @naive_bayes.setter
+    def naive_bayes(self, counts: NaiveBayes | None) -> None:
+        if not isinstance(counts, NaiveBayes | None):
+            raise invalid(
+                "naive_bayes", f"is made by `fit`, and None turns it off; got {counts!r}."
+            )
+        self._naive_bayes = counts
 
     def _regularize(self, given: Mapping[str, Any]) -> None:
         """For `from_examples`, as far as the options `given` for the model leave it to the task."""

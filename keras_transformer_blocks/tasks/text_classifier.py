@@ -184,15 +184,16 @@ class TextClassifier(LabelingTask):
     def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> str | None:
         counts, self.naive_bayes = self.naive_bayes, None  # Its weights were for the old model.
         has_enough = bool(held) and len(held[0]) >= blending.FEWEST_VALIDATION_EXAMPLES
-        if not has_enough or plan.class_weight is not None:  # which a blend would dilute
-            if counts is not None:
-                blending.warn_of_dropping()
-            return None
         is_new_on_small_set = plan.adversary is not None
-        if counts is None and is_new_on_small_set and self.problem == "single_label":
-            counts = blending.counted(training[0], training[1], len(self.labels))
-        if counts is None:
+        if counts is None and not (is_new_on_small_set and self.problem == "single_label"):
             return None
+        if not has_enough or plan.class_weight is not None:  # which a blend would dilute
+            if counts is None:
+                return blending.LEFT_OUT
+            blending.warn_of_dropping()
+            return None
+        if counts is None:
+            counts = blending.counted(training[0], training[1], len(self.labels))
         validation = self._batches(held, batching_here(plan.batch_tokens, shuffle=False, seed=0))
         self.naive_bayes, line = blending.weighed(counts, self.model, validation)
         return line

@@ -46,6 +46,13 @@ def test_a_new_head_has_none(blended):
     assert other.naive_bayes is None
 
 
+@pytest.mark.parametrize("value", [False, True, "off"])
+def test_only_none_switches_it_off(blended, value):
+    with pytest.raises(ValueError, match="None"):
+        blended[0].naive_bayes = value
+    assert blended[0].naive_bayes is not None
+
+
 def test_changed_counts_are_refused(blended, tmp_path):
     blended[0].save(tmp_path)
     (tmp_path / "naive_bayes.npz").write_bytes(b"other")
@@ -78,6 +85,13 @@ def test_a_model_that_was_given_dropout_has_none(corpus):
     task = new(T.TextClassifier, corpus[0], dropout=0.1)
     task.fit(*corpus, **STILL)
     assert task.naive_bayes is None
+
+
+@pytest.mark.slow
+def test_a_run_with_too_few_validation_examples_says_what_a_blend_needs(corpus, capsys):
+    task = new(T.TextClassifier, corpus[0])
+    task.fit(corpus[0], corpus[1][:49], **STILL | {"verbose": True})
+    assert task.naive_bayes is None and "at least 50 validation" in capsys.readouterr().err
 
 
 @pytest.mark.slow
