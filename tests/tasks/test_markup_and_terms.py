@@ -78,6 +78,14 @@ def test_a_glossary_is_a_dict_or_a_file(translator, tmp_path):
     assert found == [*expected, "Die <b>Mieze</b> sieht eine Mieze."]
 
 
+def test_a_term_that_the_model_finds_unlikely_brings_no_other_words(translator, pairs):
+    terms = {"cat": "Mieze", "dog": "Köter", "horse": "Ross", "doctor": "Mediziner"}
+    texts = [text for text, _ in pairs if terms.keys() & set(re.findall(r"\w+", text))][:300]
+    outputs = zip(translator.predict(texts, glossary=terms), translator.predict(texts), strict=True)
+    longer = [found for found, plain in outputs if len(found.split()) > len(plain.split())]
+    assert len(texts) == 300 and len(longer) <= 3, longer
+
+
 def test_a_term_stays_text(translator):
     (output,) = translator.predict(["A cow sees a cat."], glossary={"cat": "<i>&"}, markup=True)
     assert "&lt;i&gt;&amp;" in output and not TAG.search(output)

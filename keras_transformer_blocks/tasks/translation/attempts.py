@@ -25,6 +25,9 @@ from keras_transformer_blocks.text.unknown import carried_over
 
 MOST_MARKS = 200  # and terms, in one sentence
 _DROPPED_WORD = 1.0  # nats a token. A model finds a text that lacks a word likely enough.
+# Times the loss of an attempt whose source had the terms' translations. They can confuse a model,
+# and the stray words that it then adds lower its mean loss, by diluting that of an unlikely term.
+_SWITCHED_HANDICAP = 1.3
 _PARTS_A_TOKEN = 8  # More cannot be read. Aligning them would take gigabytes.
 
 
@@ -140,6 +143,7 @@ class Attempts:
             own = tf.nest.map_structure(lambda each: tf.gather_nd(each, rivals), given)
             found = likelihood(self._engine, *own)
             means = found.score / tf.cast(found.lengths, tf.float32)
+            means *= tf.where(tf.gather_nd(switched, rivals), _SWITCHED_HANDICAP, 1.0)
             means -= tf.where(tf.gather_nd(final.dropped_word[:, 0], rivals), _DROPPED_WORD, 0.0)
             return tf.tensor_scatter_nd_update(merits, rivals, means)
 
