@@ -11,10 +11,14 @@ PYTEST := pytest -q -n 2 --dist loadgroup
 test: .venv/installed-test
 	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m "not slow"
 
+# TensorFlow does not free all of its old graphs, so these folders each get new processes.
+APART := tests/models tests/tasks tests/pretrained tests/serving
+
 test-slow: .venv/installed-test .venv/installed-test-slow
 	KERAS_BACKEND=jax $(BIN)/$(PYTEST) -m any_backend
 	KERAS_BACKEND=torch $(BIN)/$(PYTEST) -m any_backend
-	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow
+	for folder in $(APART); do KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow $$folder || exit; done
+	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow $(APART:%=--ignore %)
 
 OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_export.py \
 	tests/runs/test_checkpoints.py
