@@ -1,7 +1,6 @@
 """Compiling a function that reads a model's variables, once for as many calls as possible."""
 
 import contextlib
-import contextvars
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -13,7 +12,6 @@ from keras_transformer_blocks.backend.tensors import on_tensorflow
 # From a nest of tensors, and whole numbers that decide shapes, to a nest of tensors
 Function = Callable[[Any, Mapping[str, Any]], Any]
 Plain = TypeVar("Plain", bound=Callable[..., Any])
-_shares_code = contextvars.ContextVar("shares_code", default=False)
 
 
 def compiled(function: Function, variables: Sequence[keras.Variable]) -> Function:
@@ -46,26 +44,6 @@ def without_collecting() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-@contextlib.contextmanager
-def sharing_code() -> Iterator[None]:
-    """Around the trace of a graph that this process runs. One for an export stays flat."""
-    token = _shares_code.set(on_tensorflow())  # whose time goes to making each op
-    try:
-        yield
-    finally:
-        _shares_code.reset(token)
-
-
-def shares_code() -> bool:
-    return _shares_code.get()
-
-
-def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
-    import tensorflow as tf
-
-    return tf.function(function, autograph=False, reduce_retracing=True)
 
 
 def for_inference(function: Callable[[], Any]) -> Any:

@@ -1,8 +1,6 @@
 """Tensors of whichever backend Keras runs on, and checks of values that may still be unknown."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
@@ -13,7 +11,7 @@ from keras_transformer_blocks.errors import UsageError
 Tensor: TypeAlias = Any
 # From a batch, or a part of one, to its summed loss and the count of what was summed
 LossSums = Callable[[Any], tuple[Tensor, Tensor]]
-_are_unknown = contextvars.ContextVar("are_unknown", default=False)
+_INT32 = np.iinfo("int32")
 
 
 def on_tensorflow() -> bool:
@@ -36,6 +34,20 @@ def is_float(tensor: Tensor) -> bool:
     return "float" in dtype_of(tensor)
 
 
+def as_int32(x: Tensor) -> Tensor:
+    """A number outside that range becomes the nearest inside. A cast would wrap it round."""
+    x = keras.ops.convert_to_tensor(without_wrapping(x))
+    if dtype_of(x) == "int64":
+        x = keras.ops.clip(x, _INT32.min, _INT32.max)
+    return keras.ops.cast(x, "int32")
+
+
+def without_wrapping(x: Any) -> Any:
+    """The same for a NumPy array, before JAX cuts it to 32 bits. Anything else stays."""
+    is_wide = isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.dtype.itemsize == 8
+    return x.clip(max(_INT32.min, np.iinfo(x.dtype).min), _INT32.max) if is_wide else x
+
+
 def is_ragged(value: Any) -> bool:
     """Whether it is a `tf.RaggedTensor`, which a dataset may hand to any backend."""
     return hasattr(value, "row_splits")
@@ -51,19 +63,9 @@ def padded(nest: Any, value: float) -> Any:
 def known_values(tensor: Tensor) -> np.ndarray | None:
     """The tensor's values, or None while it is being traced."""
     try:
-        return None if _are_unknown.get() else keras.ops.convert_to_numpy(tensor)
+        return keras.ops.convert_to_numpy(tensor)
     except (TypeError, NotImplementedError, AttributeError):
         return None
-
-
-@contextlib.contextmanager
-def values_unknown() -> Iterator[None]:
-    """Checks then behave as in a graph, and read nothing back from the device."""
-    token = _are_unknown.set(True)
-    try:
-        yield
-    finally:
-        _are_unknown.reset(token)
 
 
 def is_traced(tensor: Tensor) -> bool:

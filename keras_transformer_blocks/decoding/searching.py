@@ -8,8 +8,9 @@ from keras import ops
 
 from keras_transformer_blocks.backend.compiling import for_inference, without_autograph
 from keras_transformer_blocks.backend.loops import has_fixed_shapes
-from keras_transformer_blocks.backend.tensors import Tensor, asserted, known_values
+from keras_transformer_blocks.backend.tensors import Tensor, as_int32, asserted, known_values
 from keras_transformer_blocks.decoding.beam import beam_search
+from keras_transformer_blocks.decoding.beam_cache import caches_in
 from keras_transformer_blocks.decoding.options import (
     DEFAULT_NEW_TOKENS,
     takes_search_options,
@@ -22,7 +23,7 @@ from keras_transformer_blocks.decoding.request import (
     option_tensors,
 )
 from keras_transformer_blocks.decoding.results import no_results, results
-from keras_transformer_blocks.decoding.state import Step, caches_in
+from keras_transformer_blocks.decoding.state import Step
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.layers import checks
 
@@ -76,7 +77,7 @@ def search(
         result = step(ids, state)
         size = list(getattr(keras.tree.flatten(result)[0], "shape", []))[1:]
         if len(size) == 1 and isinstance(size[0], int):
-            check_special_ids(size[0], end_id=end_id, first_id=given.get("first_id"))
+            checks.check_special_ids(size[0], end_id=end_id, first_id=given.get("first_id"))
         return result
 
     def run() -> dict[str, Tensor]:
@@ -96,15 +97,6 @@ def search(
         )
 
     return for_inference(run)
-
-
-def check_special_ids(vocabulary_size: int, **ids: Any) -> None:
-    for name, value in ids.items():
-        known = None if value is None else known_option(value)
-        if known is not None and known >= vocabulary_size:
-            raise mistake(
-                name, f"`{name}={known}` is outside a vocabulary of {vocabulary_size} ids."
-            )
 
 
 def beams_of(given: Mapping[str, Any]) -> Any:
@@ -133,7 +125,7 @@ def most_steps(given: Mapping[str, Any], default: int, *bounds: int) -> int:
 
 def _for_each_row(state: Any, start_ids: Any) -> Tensor:
     """`start_ids` as a tensor, if each tensor of `state` has a row for each of them."""
-    ids = ops.cast(ops.convert_to_tensor(start_ids), "int32")
+    ids = as_int32(start_ids)
     if len(ids.shape) != 1:
         raise invalid("start_ids", f"must have shape (batch,); got {tuple(ids.shape)}.")
     for leaf in keras.tree.flatten(state):

@@ -7,10 +7,10 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_traced
+from keras_transformer_blocks.decoding.beam_cache import for_beams, map_parts
 from keras_transformer_blocks.errors import mistake
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.beam_cache import for_beams
-from keras_transformer_blocks.layers.cache import Cache
+from keras_transformer_blocks.layers.cache import Cache, ContextKV, KVBuffer
 
 # From ids (rows,) and a state, to logits (rows, vocabulary) and the next state
 Step = Callable[[Tensor, Any], tuple[Tensor, Any]]
@@ -24,21 +24,6 @@ class State(NamedTuple):
     own: list[Tensor]  # all else, also one for each beam
 
 
-def map_caches(function: Callable[[Cache], Any], nest: Any) -> Any:
-    return keras.tree.traverse(lambda n: function(n) if isinstance(n, Cache) else None, nest)
-
-
-def caches_in(nest: Any) -> list[Cache]:
-    found: list[Cache] = []
-
-    def collect(cache: Cache) -> Cache:
-        found.append(cache)
-        return cache
-
-    map_caches(collect, nest)
-    return found
-
-
 class Stepper:
     """Runs a step function on a `State`, and checks what it returns."""
 
@@ -46,8 +31,8 @@ class Stepper:
         self, step: Step, state: Any, beams: Tensor | int, most_steps: Tensor | int
     ) -> None:
         self._step = step
-        self._nest = map_caches(lambda cache: for_beams(cache, beams, most_steps), state)
-        self._fields = list(map(_field, keras.tree.flatten(map_caches(_marked, self._nest))))
+        self._nest = for_beams(state, beams, most_steps)
+        self._fields = list(map(_field, keras.tree.flatten(_marked(self._nest))))
         self.start = self._split(self._nest)
 
     def __call__(self, ids: Tensor, state: State) -> tuple[Tensor, State]:
@@ -82,10 +67,19 @@ class Stepper:
         return state
 
 
-def _marked(cache: Cache) -> Cache:
-    """With the name of its field of `State` in place of each tensor."""
-    shared = keras.tree.map_structure(lambda _: "per_row", cache)
-    return shared._replace(past=keras.tree.map_structure(lambda _: "per_beam", cache.past))
+def _marked(nest: Any) -> Any:
+    """With the name of its field of `State` in place of each tensor that is not a step's own."""
+
+    def all_in(field: str, nest: Any) -> Any:
+        return keras.tree.map_structure(lambda _: field, nest)
+
+    def marked(part: Any) -> Any:
+        if not isinstance(part, Cache):
+            return all_in("per_row", part)
+        own = {"entries": _marked(part.entries), "past": all_in("per_beam", part.past)}
+        return all_in("per_row", part._replace(entries=()))._replace(**own)
+
+    return map_parts(marked, nest, Cache, KVBuffer, ContextKV)
 
 
 def _field(leaf: Any) -> str | None:

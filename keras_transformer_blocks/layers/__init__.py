@@ -9,6 +9,7 @@ from keras_transformer_blocks.layers.attention import (
 from keras_transformer_blocks.layers.blocks import DecoderBlock, EncoderBlock
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.feed_forward import FeedForward
+from keras_transformer_blocks.layers.pooling import Pooling
 from keras_transformer_blocks.layers.position_biases import ALiBiBias, RelativePositionBias
 from keras_transformer_blocks.layers.positions import (
     LearnedPositionalEncoding,
@@ -29,6 +30,7 @@ __all__ = [
     "LearnedPositionalEncoding",
     "MaskedSelfAttention",
     "MultiHeadSelfAttention",
+    "Pooling",
     "RelativePositionBias",
     "RotaryPositionalEncoding",
     "SinusoidalPositionalEncoding",

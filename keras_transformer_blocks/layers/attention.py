@@ -1,38 +1,38 @@
 """Multi-head attention: one implementation, and three thin classes over it."""
 
-from typing import Any
+import dataclasses
+from typing import Any, TypeVar
 
 import keras
+from keras import ops
 
-from keras_transformer_blocks.errors import UsageError, mistake, spelled
-from keras_transformer_blocks.layers import checks, position_option, position_values
-from keras_transformer_blocks.layers.base import (
-    SequenceLayer,
-    Shape,
-    Tensor,
-    serializable,
-    takes_keras_masks,
-)
-from keras_transformer_blocks.layers.cached_step import CachedStep
-from keras_transformer_blocks.layers.dense import Projection, scaled_dense
-from keras_transformer_blocks.layers.dot_product import DotProduct, KeysValues
+from keras_transformer_blocks.errors import invalid, mistake, spelled
+from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
+from keras_transformer_blocks.layers.cache import ContextKV, HeadLayout, KVBuffer, Step
+from keras_transformer_blocks.layers.composite import serialize_part, serialized
+from keras_transformer_blocks.layers.dense import ProjectingLayer
+from keras_transformer_blocks.layers.dot_product import Rules, attend
 from keras_transformer_blocks.layers.dropout import new_seed
-from keras_transformer_blocks.layers.head_layout import HeadLayout
-from keras_transformer_blocks.layers.lookup import Lookup
-from keras_transformer_blocks.layers.masks import Places
-from keras_transformer_blocks.layers.padding import (
-    clean_hidden_keys,
-    clean_padding,
-    clean_positions,
-)
+from keras_transformer_blocks.layers.from_keras import converted
+from keras_transformer_blocks.layers.masks import Places, columns, count_from_first_real, count_real
+from keras_transformer_blocks.layers.normalization import NORMALIZATIONS, new_norm
+from keras_transformer_blocks.layers.parts import as_part, build_part, call_part
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import AddedPositions, RotaryPositionalEncoding
-from keras_transformer_blocks.layers.stepping import Stepping
-from keras_transformer_blocks.layers.subclasses import is_ours
+from keras_transformer_blocks.layers.sequence_layer import sequence_call
+from keras_transformer_blocks.layers.stepping import NewCache, Stepping, check_position_wise
+
+Kind = TypeVar("Kind", bound="Attention")
+_NEEDS_CONTEXT = "CrossAttention needs a context: call it as `layer(inputs, context)`."
 
 
-class Attention(SequenceLayer):
+class Attention(ProjectingLayer):
     """The projections around the dot product, which every kind of attention shares."""
+
+    _causal = False
+    position: Any = None
+    sliding_window: int | None = None
 
     def __init__(
         self,
@@ -41,9 +41,9 @@ class Attention(SequenceLayer):
         head_dim: int | None = None,
         num_key_value_heads: int | None = None,
         attention_scale: float | None = None,
-        dropout: float = 0.0,
-        use_bias: bool = True,
-        initializer_gain: float = 1.0,
+        qk_norm: str | None = None,
+        epsilon: float = 1e-5,
+        logit_modifier: keras.Layer | None = None,
         blockwise_threshold: int | None = 1024,
         **kwargs: Any,
     ) -> None:
@@ -60,15 +60,32 @@ class Attention(SequenceLayer):
                 f"`num_key_value_heads={num_key_value_heads}` must divide `num_heads={num_heads}`.",
             )
         self.attention_scale = checks.check_optional_positive("attention_scale", attention_scale)
-        self.dropout = checks.check_rate("dropout", dropout)
-        self.use_bias = use_bias
-        self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
+        if qk_norm is not None:
+            checks.check_choice("qk_norm", qk_norm, NORMALIZATIONS)
+        self.qk_norm, self.epsilon = qk_norm, checks.check_positive("epsilon", epsilon)
+        self.logit_modifier = as_part("logit_modifier", logit_modifier, None)
         self.blockwise_threshold = checks.check_optional_count(
             "blockwise_threshold", blockwise_threshold
         )
         self.seed_generator = keras.random.SeedGenerator() if self.dropout else None
 
-    def _build_projections(self, width: int, context_width: int) -> None:
+    @classmethod
+    def from_keras(cls: type[Kind], layer: keras.Layer, **options: Any) -> Kind:
+        """A built layer with the settings and a copy of the weights of one of Keras's.
+
+        Args:
+            layer: A built `keras.layers.MultiHeadAttention` or `GroupQueryAttention`.
+            **options: More of this class's own, such as `position`.
+
+        Example:
+            >>> x, theirs = np.ones((2, 5, 16)), keras.layers.MultiHeadAttention(4, key_dim=4)
+            >>> expected = theirs(x, x)
+            >>> np.allclose(ktb.layers.CrossAttention.from_keras(theirs)(x, x), expected, atol=1e-5)
+            True
+        """
+        return converted(cls, layer, options, is_cross=issubclass(cls, CrossAttention))
+
+    def _build_parts(self, width: int, key_width: int, value_width: int) -> None:
         if self.head_dim is None and width % self.num_heads:
             raise mistake(
                 "num_heads",
@@ -76,83 +93,95 @@ class Attention(SequenceLayer):
                 f"{spelled('num_heads', self.num_heads)}. Choose a number of heads that divides "
                 f"{width}, or in Python set `head_dim`.",
             )
-        self._width, self._context_width = width, context_width
-        self._head_dim = self.head_dim or width // self.num_heads
+        self._width, self._head_dim = width, self.head_dim or width // self.num_heads
         queries, keys = self.num_heads * self._head_dim, self._key_heads * self._head_dim
-        self.query_dense = scaled_dense(self, "query", width, queries)
-        self.key_dense = scaled_dense(self, "key", context_width, keys)
-        self.value_dense = scaled_dense(self, "value", context_width, keys, self.initializer_gain)
-        self.output_dense = scaled_dense(self, "output", queries, width, self.initializer_gain)
+        self.query_dense = self._projection("query", width, queries)
+        self.key_dense = self._projection("key", key_width, keys)
+        self.value_dense = self._projection("value", value_width, keys, scaled=True)
+        self.output_dense = self._projection("output", queries, width, scaled=True)
+        self.query_norm, self.key_norm = map(self._head_norm, ("query_norm", "key_norm"))
+        if isinstance(self.position, RotaryPositionalEncoding):
+            heads = (None, None, self.num_heads, self._head_dim)
+            build_part("position", self.position, self.compute_dtype, heads)
+        for each in self._modifiers():
+            build_part("logit_modifier", each, "float32", (None, self.num_heads, None, None))
 
-    def _projections(self) -> list[Projection]:
-        return [self.query_dense, self.key_dense, self.value_dense, self.output_dense]
+    def _head_norm(self, name: str) -> keras.Layer | None:
+        if self.qk_norm is None:
+            return None
+        norm = new_norm(self.qk_norm, self.epsilon, self.dtype_policy, name)
+        norm.build((None, self._head_dim))
+        return norm
+
+    def _modifiers(self) -> list[keras.Layer]:
+        bias = self.position if isinstance(self.position, PositionBias) else None
+        return [each for each in (bias, self.logit_modifier) if each is not None]
 
     def _attend(
-        self,
-        inputs: Tensor,
-        source: Tensor,
-        lookup: Lookup,
-        training: bool | None,
-        return_attention_scores: bool,
-    ) -> Tensor:
-        """`Concat(head_1, ..., head_h) Wᴼ`, with queries from `inputs`, the rest from `source`."""
-        heads = lookup.heads
-        queries = self._split(self.query_dense(inputs), heads, lookup)
-        memory = lookup.keys_and_values(lambda: self._keys_and_values(source, heads, lookup))
-        dot_product = self._dot_product(lookup, training)
-        if return_attention_scores:
-            attended, scores = dot_product.with_scores(queries, memory)
-        else:
-            attended = lookup.attend(dot_product, queries, memory)
-        outputs = self.output_dense(heads.concatenate(attended, self.num_heads, self._head_dim))
-        return (outputs, scores) if return_attention_scores else outputs
+        self, inputs: Tensor, keys: Tensor, values: Tensor, layout: HeadLayout, rules: Rules
+    ) -> tuple[Tensor, Tensor]:
+        """`Concat(head_1, ..., head_h) Wᴼ` and the scores, for keys and values that are heads."""
+        queries = self._heads(self.query_dense(inputs), self.query_norm, layout, rules.queries)
+        heads, scores = attend(queries, keys, values, rules)
+        return self.output_dense(layout.concatenate(heads, self.num_heads, self._head_dim)), scores
 
     def _keys_and_values(
-        self, source: Tensor, heads: HeadLayout, lookup: Lookup | None
-    ) -> KeysValues:
-        keys = self._split(self.key_dense(source), heads, lookup)
-        return KeysValues(keys, self._split(self.value_dense(source), heads))
+        self, keys: Tensor, values: Tensor, layout: HeadLayout, places: Places | None = None
+    ) -> tuple[Tensor, Tensor]:
+        keys = self._heads(self.key_dense(keys), self.key_norm, layout, places)
+        return keys, self._heads(self.value_dense(values), None, layout, None)
 
-    def _split(self, x: Tensor, heads: HeadLayout, lookup: Lookup | None = None) -> Tensor:
-        """To (batch, heads, length, head_dim), with the positions of a `lookup`."""
-        x = heads.unflatten(x, self._head_dim)
-        return heads.to_front(x if lookup is None else self._with_positions(x, lookup))
+    def _heads(self, x: Tensor, norm: Any, layout: HeadLayout, places: Places | None) -> Tensor:
+        """To (batch, heads, length, head_dim), normalized, and turned by rotary positions."""
+        x = layout.split(x, self._head_dim)
+        x = x if norm is None else norm(x)
+        if places is not None and isinstance(self.position, RotaryPositionalEncoding):
+            x = ops.cast(call_part(self.position, x, positions=places.positions), x.dtype)
+        return layout.to_front(x)
 
-    def _with_positions(self, heads: Tensor, lookup: Lookup) -> Tensor:
-        return heads
+    def _places(
+        self, x: Tensor, padding_mask: Tensor, segment_ids: Tensor = None, positions: Tensor = None
+    ) -> Places:
+        if positions is None:  # a position scheme reads only distances, but a modifier may not
+            mask = None if self.logit_modifier is None else padding_mask
+            positions = count_from_first_real(x, mask)
+        return Places(columns(x), positions, segment_ids, padding_mask)
 
-    def _dot_product(self, lookup: Lookup, training: bool | None, **rules: Any) -> DotProduct:
-        if training and self.dropout:
-            rules.update(dropout=self.dropout, seed=new_seed(self.seed_generator))
-        return DotProduct(
-            lookup.queries,
-            lookup.keys,
+    def _rules(self, queries: Places, keys: Places, checked: Any, **own: Any) -> Rules:
+        """This layer's settings, beside a call's `own`."""
+        rate, threshold = self.dropout if own["training"] else 0.0, self.blockwise_threshold
+        if threshold is not None and checked.longest is not None and checked.longest <= threshold:
+            threshold = None
+        return Rules(
+            queries,
+            keys,
             scale=self.attention_scale or self._head_dim**-0.5,
             group_size=self.num_heads // self._key_heads,
-            attention_mask=lookup.attention_mask,
-            blockwise_threshold=self.blockwise_threshold,
-            inference=training is False,
-            **rules,
+            causal=self._causal,
+            window=self.sliding_window,
+            modifiers=self._modifiers(),
+            dropout=rate,
+            seed=new_seed(self.seed_generator) if rate else None,
+            blockwise_threshold=threshold,
+            **own,
         )
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_heads": self.num_heads,
-            "head_dim": self.head_dim,
-            "num_key_value_heads": self.num_key_value_heads,
-            "attention_scale": self.attention_scale,
-            "dropout": self.dropout,
-            "use_bias": self.use_bias,
-            "initializer_gain": self.initializer_gain,
-            "blockwise_threshold": self.blockwise_threshold,
-        }
+    def _step_rules(self, x: Tensor, keys: Places, step: Step, mask: Tensor = None) -> Rules:
+        rules = self._rules(step.queries, keys, step.checked, training=False, attention_mask=mask)
+        return dataclasses.replace(rules, is_plain=x.shape[1] == 1)
+
+    def _check_modifiers_step(self) -> None:
+        for each in self._modifiers():
+            check_position_wise(each, self.num_heads, of_logits=True)
+
+    def _arguments(self) -> dict[str, Any]:
+        sizes = ("num_heads", "head_dim", "num_key_value_heads", "blockwise_threshold")
+        logits = ("attention_scale", "qk_norm", "epsilon", "logit_modifier")
+        return super()._arguments() | serialized(self, *sizes, *logits)
 
 
 class SelfAttention(Attention):
     """Attention whose queries, keys and values all come from one sequence."""
-
-    _causal: bool
 
     def __init__(
         self,
@@ -176,64 +205,39 @@ class SelfAttention(Attention):
         self.sliding_window = checks.check_optional_count("sliding_window", sliding_window)
 
     def build(self, input_shape: Shape) -> None:
-        width = checks.check_sequence(self, input_shape)
-        self._build_projections(width, width)
-        if self.position is not None and not self.position.built:
-            is_bias = isinstance(self.position, PositionBias)
-            heads, head_dim = self.num_heads, self._head_dim
-            self.position.build((None, heads, None, None) if is_bias else (None, None, head_dim))
+        width = self._check_shape(input_shape)
+        self._build_parts(width, width, width)
 
-    def _with_positions(self, heads: Tensor, lookup: Lookup) -> Tensor:
-        position, positions = self.position, lookup.queries.positions
-        if not isinstance(position, RotaryPositionalEncoding):
-            return heads
-        if not is_ours(type(position).call):
-            return position(heads, positions=positions)
-        if id(position) not in lookup.rotations:
-            lookup.rotations[id(position)] = position._rotation(heads, positions)
-        return lookup.rotations[id(position)](heads)
-
-    def _dot_product(self, lookup: Lookup, training: bool | None, **rules: Any) -> DotProduct:
-        bias = self.position if isinstance(self.position, PositionBias) else None
-        own = {"causal": self._causal, "window": self.sliding_window, "bias": bias}
-        return super()._dot_product(lookup, training, **own, **rules)
-
-    def _check_inputs(self, inputs: Tensor, **per_token: Tensor) -> None:
-        checks.check_sequence(self, inputs.shape, self._width)
-        for name, values in per_token.items():
-            checks.check_per_token(name, values, inputs)
-
-    @takes_keras_masks
+    @sequence_call
     def call(
         self,
         inputs: Tensor,
         *,
         padding_mask: Tensor = None,
         attention_mask: Tensor = None,
+        attention_bias: Tensor = None,
         segment_ids: Tensor = None,
         positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
-        _lookup: Lookup | None = None,
+        checked_: Any = None,
     ) -> Tensor:
-        if _lookup is None:
-            values = position_values.values_of(positions)
-            self._check_inputs(
-                inputs, padding_mask=padding_mask, segment_ids=segment_ids, positions=values
-            )
-            inputs = clean_hidden_keys(clean_padding(inputs, padding_mask), attention_mask)
-            positions = clean_positions(positions, padding_mask)
-            places = Places.of(inputs, positions, segment_ids, padding_mask)
-            _lookup = Lookup(HeadLayout.of(inputs), places, places, attention_mask)
-        return self._attend(inputs, inputs, _lookup, training, return_attention_scores)
+        layout = HeadLayout(*ops.shape(inputs)[:2])
+        places = self._places(inputs, padding_mask, segment_ids, positions)
+        if self.sliding_window is not None and checked_.skips_padding:
+            places = places._replace(index=count_real(padding_mask))
+        own = {"attention_mask": attention_mask, "attention_bias": attention_bias}
+        own |= {"training": training, "is_plain": return_attention_scores}
+        keys, values = self._keys_and_values(inputs, inputs, layout, places)
+        rules = self._rules(places, places, checked_, **own)
+        outputs, scores = self._attend(inputs, keys, values, layout, rules)
+        return (outputs, scores) if return_attention_scores else outputs
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "position": self._position_name or position_option.serialize(self.position),
-            "max_wavelength": self.max_wavelength,
-            "sliding_window": self.sliding_window,
-        }
+    def _arguments(self) -> dict[str, Any]:
+        position = {"position": self._position_name or serialize_part(self.position)}
+        return (
+            super()._arguments() | position | serialized(self, "max_wavelength", "sliding_window")
+        )
 
 
 @serializable
@@ -251,8 +255,13 @@ class MultiHeadSelfAttention(SelfAttention):
         position: "rotary", "alibi", "relative", or such a layer. By default none.
         max_wavelength: Of `position="rotary"`.
         sliding_window: A query sees only keys that are fewer than this many places away.
+        qk_norm, epsilon: "rms" or "layer" normalizes each head's queries and keys, before any
+            rotary positions.
+        logit_modifier: A layer from logits `(batch, heads, queries, keys)` to the same, before
+            the mask. It gets `query_positions` and `key_positions` if it declares them.
         dropout: Rate of dropout on the attention scores.
         use_bias: Whether the four projections have biases.
+        kernel_initializer, kernel_regularizer: As in `Dense`. By default Glorot's, and none.
         initializer_gain: Scales the first value and output weights. Deep stacks set it.
         blockwise_threshold: Longer inputs are worked through in blocks, so that memory grows
             linearly with their length. None turns that off.
@@ -263,6 +272,7 @@ class MultiHeadSelfAttention(SelfAttention):
             `inputs` carries.
         attention_mask: `(queries, keys)`, `(batch, queries, keys)` or `(batch, heads, queries,
             keys)`, True where a query may attend. It adds to the other restrictions.
+        attention_bias: Floats that broadcast to `(batch, heads, queries, keys)`, for the logits.
         segment_ids: Integers `(batch, length)`. A position sees only those with its own id.
         positions: Integers `(batch, length)`, for `position`. By default 0, 1, 2, ...
         return_attention_scores: Return `(output, scores)`. The scores are `(batch, heads,
@@ -274,8 +284,6 @@ class MultiHeadSelfAttention(SelfAttention):
         >>> output.shape, scores.shape
         (TensorShape([2, 5, 16]), TensorShape([2, 4, 5, 5]))
     """
-
-    _causal = False
 
 
 @serializable
@@ -295,14 +303,23 @@ class MaskedSelfAttention(SelfAttention, Stepping):
 
     _causal = True
 
-    def _attentions(self) -> tuple[list[Any], list[Any]]:
-        return [self], []
+    def _new_entry(self, new: NewCache) -> KVBuffer:
+        self._check_modifiers_step()
+        empty = ops.zeros(
+            (new.rows, self._key_heads, new.slots, self._head_dim), self.compute_dtype
+        )
+        return KVBuffer(empty, empty)
 
-    def _slots_shape(self, rows: Any, slots: Any) -> Shape:
-        return (rows, self._key_heads, slots, self._head_dim)
-
-    def _step(self, x: Tensor, step: CachedStep) -> Tensor:
-        return self._attend(step.tokens(x), step.tokens(x), step.own, False, False)
+    def _step(self, x: Tensor, entry: KVBuffer, step: Step) -> tuple[Tensor, KVBuffer]:
+        sizes = (None, self._key_heads, None, self._head_dim)
+        if not isinstance(entry, KVBuffer) or not checks.shapes_match(entry.keys.shape, sizes):
+            raise invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
+        if self._modifiers():
+            x = checks.if_whole(x, step.positions, "A cache keeps whole `positions` for the logits")
+        new = self._keys_and_values(x, x, step.layout, step.queries)
+        entry = KVBuffer(*map(step.write, entry, new))
+        rules = self._step_rules(x, step.keys, step, step.attention_mask)
+        return self._attend(x, *entry, step.layout, rules)[0], entry
 
 
 @serializable
@@ -314,76 +331,80 @@ class CrossAttention(Attention):
     Call:
         inputs: `(batch, length, features)`; the output has its shape and its mask.
         context: `(batch, context_length, context_features)`.
+        values: `(batch, context_length, any features)`. Then `context` gives only the keys.
         padding_mask: `(batch, length)`. It is only passed on to the output.
         context_padding_mask: `(batch, context_length)`, True at real positions. By default the
             mask that `context` carries.
         segment_ids, context_segment_ids: For packed rows; give both or neither. A position
             sees only the context with its own id.
-        attention_mask, return_attention_scores: As in `MultiHeadSelfAttention`.
+        positions: Of `inputs`, for a `logit_modifier`.
+        attention_mask, attention_bias, return_attention_scores: As in `MultiHeadSelfAttention`.
 
     Example:
         >>> ktb.layers.CrossAttention(4)(np.ones((2, 4, 16)), np.ones((2, 7, 32))).shape
         TensorShape([2, 4, 16])
     """
 
-    def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        width = checks.check_sequence(self, inputs_shape)
+    def build(
+        self,
+        inputs_shape: Shape,
+        context_shape: Shape | None = None,
+        values_shape: Shape | None = None,
+    ) -> None:
+        width = self._check_shape(inputs_shape)
         if context_shape is None:
-            raise mistake(
-                "context", "CrossAttention needs a context: call it as `layer(inputs, context)`."
-            )
-        self._build_projections(width, checks.check_sequence(self, context_shape, None, "context"))
+            raise mistake("context", _NEEDS_CONTEXT)
+        self._context_width = self._check_shape(context_shape, None, "context")
+        self._value_width = self._check_shape(values_shape or context_shape, None, "values")
+        self._build_parts(width, self._context_width, self._value_width)
 
-    @takes_keras_masks
+    def _masked_keys(self) -> tuple[str, ...]:
+        return "context", "values"
+
+    def _check_call(self, given: dict[str, Any]) -> None:
+        if "context" not in given:
+            raise mistake("context", _NEEDS_CONTEXT)
+        super()._check_call(given)
+        context, values = given["context"], given.get("values", given["context"])
+        self._check_shape(values.shape, self._value_width, "values")
+        if not checks.shapes_match(values.shape[:2], context.shape[:2]):
+            shapes = f"{tuple(values.shape)} and {tuple(context.shape)}"
+            raise invalid("values", f"needs the rows and the length of `context`; got {shapes}.")
+
+    @sequence_call
     def call(
         self,
         inputs: Tensor,
         context: Tensor = None,
         *,
+        values: Tensor = None,
         padding_mask: Tensor = None,
         context_padding_mask: Tensor = None,
         attention_mask: Tensor = None,
+        attention_bias: Tensor = None,
         segment_ids: Tensor = None,
         context_segment_ids: Tensor = None,
+        positions: Tensor = None,
         return_attention_scores: bool = False,
         training: bool | None = None,
-        _lookup: Lookup | None = None,
+        checked_: Any = None,
     ) -> Tensor:
-        if _lookup is None:
-            self._check_call(inputs, context, segment_ids, context_segment_ids)
-            self._check_context(context, context_padding_mask=context_padding_mask)
-            inputs = clean_padding(inputs, padding_mask)
-            context = clean_hidden_keys(
-                clean_padding(context, context_padding_mask), attention_mask
-            )
-            queries = Places.of(inputs, segment_ids=segment_ids)
-            keys = Places.of(context, None, context_segment_ids, context_padding_mask)
-            _lookup = Lookup(HeadLayout.of(inputs), queries, keys, attention_mask)
-        return self._attend(inputs, context, _lookup, training, return_attention_scores)
+        queries = self._places(inputs, padding_mask, segment_ids, positions)
+        keys = self._places(context, context_padding_mask, context_segment_ids)
+        own = {"attention_mask": attention_mask, "attention_bias": attention_bias}
+        own |= {"training": training, "is_plain": return_attention_scores}
+        rules = self._rules(queries, keys, checked_, **own)
+        memory = self._memory(context, context if values is None else values)
+        outputs, scores = self._attend(inputs, *memory, HeadLayout(*ops.shape(inputs)[:2]), rules)
+        return (outputs, scores) if return_attention_scores else outputs
 
-    def _keys_and_values(self, source: Tensor, *_: Any) -> KeysValues:
-        return super()._keys_and_values(source, HeadLayout.of(source), None)
+    def _memory(self, keys: Tensor, values: Tensor) -> ContextKV:
+        return ContextKV(*self._keys_and_values(keys, values, HeadLayout(*ops.shape(keys)[:2])))
 
-    def _check_context(self, context: Tensor, **per_token: Tensor) -> None:
-        checks.check_sequence(self, context.shape, self._context_width, "context")
-        for name, values in per_token.items():
-            checks.check_per_token(name, values, context)
+    def _new_entry(self, new: NewCache) -> ContextKV:
+        self._check_modifiers_step()
+        return self._memory(new.context, new.context)
 
-    def _check_call(
-        self, inputs: Tensor, context: Tensor, segment_ids: Tensor, context_segment_ids: Tensor
-    ) -> None:
-        if context is None:
-            raise mistake(
-                "context", "CrossAttention needs a context: call it as `layer(inputs, context)`."
-            )
-        checks.check_sequence(self, inputs.shape, self._width)
-        checks.check_per_token("segment_ids", segment_ids, inputs)
-        self._check_context(context, context_segment_ids=context_segment_ids)
-        if (segment_ids is None) != (context_segment_ids is None):
-            raise UsageError("Give both `segment_ids` and `context_segment_ids`, or neither.")
-        if not checks.shapes_match(inputs.shape[:1], context.shape[:1]):
-            raise mistake(
-                "context",
-                "`inputs` and `context` must have the same batch size; "
-                f"got {inputs.shape[0]} and {context.shape[0]}.",
-            )
+    def _step(self, x: Tensor, entry: ContextKV, step: Step) -> tuple[Tensor, ContextKV]:
+        rules = self._step_rules(x, self._places(step.context_mask, step.context_mask), step)
+        return self._attend(x, *entry, step.layout, rules)[0], entry

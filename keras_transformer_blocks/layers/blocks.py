@@ -1,186 +1,154 @@
 """Encoder and decoder blocks: attention and a feed-forward network, each inside an AddNorm."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.layers import checks
+import keras
+
+from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.layers import checks, options
 from keras_transformer_blocks.layers.add_norm import AddNorm
 from keras_transformer_blocks.layers.attention import (
-    Attention,
     CrossAttention,
     MaskedSelfAttention,
     MultiHeadSelfAttention,
 )
-from keras_transformer_blocks.layers.base import (
-    SequenceLayer,
-    Shape,
-    Tensor,
-    serializable,
-    takes_keras_masks,
-)
-from keras_transformer_blocks.layers.cached_step import CachedStep
-from keras_transformer_blocks.layers.dense import Projection
+from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
+from keras_transformer_blocks.layers.cache import Step
+from keras_transformer_blocks.layers.composite import serialize_part
 from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.feed_forward import FeedForward
-from keras_transformer_blocks.layers.options import NORMALIZATIONS, STACK_OPTIONS, BlockOptions
-from keras_transformer_blocks.layers.padding import (
-    clean_hidden_keys,
-    clean_padding,
-    clean_positions,
-    padding_is_clean,
+from keras_transformer_blocks.layers.parts import (
+    as_part,
+    build_part,
+    call_for_scores,
+    copy_part,
 )
 from keras_transformer_blocks.layers.recompute import recomputed
-from keras_transformer_blocks.layers.stepping import Stepping
+from keras_transformer_blocks.layers.sequence_layer import SequenceLayer, takes
+from keras_transformer_blocks.layers.stepping import (
+    NewCache,
+    Stepping,
+    check_position_wise,
+    new_entry,
+    step_part,
+)
+
+# The keyword arguments of a call
+_MASKS = ("padding_mask", "attention_mask", "attention_bias", "segment_ids", "positions")
+OF_ENCODERS = (*_MASKS, "return_attention_scores")
+OF_CONTEXT = ("context_padding_mask", "context_segment_ids")
+_ONLY_FOR_ATTENTION = ("attention_mask", "attention_bias")
+
+_OPTIONS_OF = {
+    "self_attention": options.OF_SELF_ATTENTION,
+    "cross_attention": options.OF_ATTENTION,
+    "feed_forward": options.OF_FEED_FORWARD,
+}
 
 
 class Block(SequenceLayer):
-    """Self-attention, optional cross-attention and the FFN, each inside its AddNorm."""
+    """Up to three sublayers in a row, each inside its AddNorm."""
 
-    def __init__(
-        self,
-        self_attention: type[Attention],
-        cross_attention: bool,
-        num_heads: int,
-        intermediate_dim: int,
-        kwargs: dict[str, Any],
-    ) -> None:
-        options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, kwargs)
+    _usual_self_attention: type[keras.Layer]
+    _zeroes_padding = True
+
+    def __init__(self, parts: dict[str, Any], **kwargs: Any) -> None:
+        """Each of `parts` is a layer, True for the usual one, or False for none."""
+        own, kwargs = options.BlockOptions.split(type(self), **kwargs)
         super().__init__(**kwargs)
-        for name in STACK_OPTIONS:
-            if getattr(options, name) is not None:
+        for name in options.OF_STACKS:
+            if getattr(own, name) is not None:
                 raise invalid(name, "is for a stack or a model, not for one block.")
-        self.options = options
-        self.has_cross_attention = bool(cross_attention)
-        own_residuals = 2 + self.has_cross_attention
-        self._num_residuals = checks.check_positive(
-            "num_residuals",
-            own_residuals if options.num_residuals is None else options.num_residuals,
-        )
-        self._shared: dict[str, Any] = {
-            "use_bias": options.use_bias,
-            "initializer_gain": initializer_gain(options.norm_placement, self._num_residuals),
-        }
-        self.self_attention = self._new_attention(
-            self_attention,
-            name="self_attention",
-            position=options.position,
-            max_wavelength=options.max_wavelength,
-            sliding_window=options.sliding_window,
-        )
-        self.self_attention_norm = self._new_add_norm(
-            "self_attention_norm", options.normalize_first
-        )
-        if cross_attention:
-            self.cross_attention = self._new_attention(CrossAttention, name="cross_attention")
-            self.cross_attention_norm = self._new_add_norm("cross_attention_norm")
-        self.feed_forward = FeedForward(
-            options.intermediate_dim,
-            activation=options.activation,
-            dropout=options.activation_dropout,
-            dtype=self.dtype_policy,
-            name="feed_forward",
-            **self._shared,
-        )
-        self.feed_forward_norm = self._new_add_norm("feed_forward_norm")
+        parts = {name: as_part(name, part, True, False) for name, part in parts.items()}
+        self.options, self._names = own, tuple(name for name in parts if parts[name] is not False)
+        self._made = tuple(name for name in self._names if not isinstance(parts[name], keras.Layer))
+        if not self._names:
+            raise UsageError("A block needs at least one sublayer.")
+        used = [*options.OF_ADD_NORM, "normalization", "normalize_first", "num_residuals"]
+        used += ["recompute", "max_length", *(n for each in self._made for n in _OPTIONS_OF[each])]
+        own.check_used(used, "the part that it is for was given as a layer, or left out")
+        self.has_cross_attention = "cross_attention" in self._names
+        count = len(self._names) if own.num_residuals is None else own.num_residuals
+        for name in _OPTIONS_OF:
+            part = self._usual(name, count) if name in self._made else parts[name]
+            setattr(self, name, None if part is False else part)
+            setattr(self, f"{name}_norm", None if part is False else self._add_norm(name, count))
 
-    def _new_attention(self, kind: type[Attention], **arguments: Any) -> Attention:
-        return kind(
-            self.options.num_heads,
-            head_dim=self.options.head_dim,
-            num_key_value_heads=self.options.num_key_value_heads,
-            attention_scale=self.options.attention_scale,
-            dropout=self.options.attention_dropout,
-            blockwise_threshold=self.options.blockwise_threshold,
-            dtype=self.dtype_policy,
-            **self._shared,
-            **arguments,
+    def _usual(self, name: str, num_residuals: float) -> keras.Layer:
+        kinds = {"cross_attention": CrossAttention, "feed_forward": FeedForward}
+        own = self.options.pick(*_OPTIONS_OF[name])
+        own["dropout"] = own.pop(
+            "activation_dropout" if name == "feed_forward" else "attention_dropout"
         )
+        gain = initializer_gain(
+            self.options.norm_placement, checks.check_positive("num_residuals", num_residuals)
+        )
+        kind = kinds.get(name, self._usual_self_attention)
+        return kind(**own, initializer_gain=gain, dtype=self.dtype_policy, name=name)
 
-    def _new_add_norm(self, name: str, normalizes: bool = True) -> AddNorm:
-        kind = checks.check_choice("normalization", self.options.normalization, NORMALIZATIONS)
+    def _add_norm(self, name: str, num_residuals: float) -> AddNorm:
+        is_normalized = self.options.normalize_first or name != self._names[0]
+        norm = copy_part(self.options.normalization, dtype=self.dtype_policy, name="norm")
         return AddNorm(
-            norm_placement=self.options.norm_placement,
-            num_residuals=self._num_residuals,
-            normalization=kind if normalizes else None,
-            dropout=self.options.dropout,
-            epsilon=self.options.epsilon,
+            **self.options.pick(*options.OF_ADD_NORM),
+            num_residuals=num_residuals,
+            normalization=norm if is_normalized else None,
             dtype=self.dtype_policy,
-            name=name,
+            name=f"{name}_norm",
         )
 
-    def _build_sublayers(self, shape: Shape) -> None:
-        checks.check_sequence(self, shape)
-        self.self_attention.build(shape)
-        self.self_attention_norm.build(shape)
-        self.feed_forward.build(shape)
-        self.feed_forward_norm.build(shape)
+    def _sublayers(self) -> Iterator[tuple[str, keras.Layer, AddNorm]]:
+        for name in self._names:
+            yield name, getattr(self, name), getattr(self, f"{name}_norm")
 
-    def _transforms(self) -> list[Any]:
-        cross = [self.cross_attention] if self.has_cross_attention else []
-        return [self.self_attention, *cross, self.feed_forward]
+    def _build_sublayers(self, shape: Shape, context_shape: Shape | None = None) -> None:
+        self._width = self._check_shape(shape)
+        if context_shape is not None:
+            self._context_width = self._check_shape(context_shape, None, "context")
+        for name, sublayer, add_norm in self._sublayers():
+            context = context_shape if name == "cross_attention" else None
+            build_part(name, sublayer, self.compute_dtype, shape, context)
+            add_norm.build(shape)
 
-    def _projections(self) -> list[Projection]:
-        return [each for sublayer in self._transforms() for each in sublayer._projections()]
+    def _masked_keys(self) -> tuple[str, ...]:
+        return ("context",) if self._names[0] == "cross_attention" else ("inputs",)
 
-    def _add_norms(self) -> list[AddNorm]:
-        cross = [self.cross_attention_norm] if self.has_cross_attention else []
-        return [self.self_attention_norm, *cross, self.feed_forward_norm]
+    def _run(self, **arguments: Any) -> Tensor:
+        is_recomputed = self.options.recompute and arguments.get("training")
+        if is_recomputed and not arguments.get("return_attention_scores"):
+            return recomputed([self], self._forward, **arguments)
+        return self._forward(**arguments)
 
-    def _run(
-        self,
-        inputs: Tensor,
-        context: Tensor = None,
-        *,
-        attention_mask: Tensor,
-        positions: Tensor,
-        context_padding_mask: Tensor = None,
-        context_segment_ids: Tensor = None,
-        **shared: Any,
-    ) -> Tensor:
-        """A full pass. `shared` has the arguments that both attentions take."""
-        padding_mask, training = shared["padding_mask"], shared["training"]
-        sequences = [clean_hidden_keys(clean_padding(inputs, padding_mask), attention_mask)]
-        if context is not None:
-            sequences.append(clean_padding(context, context_padding_mask))
-        positions = clean_positions(positions, padding_mask)
-        own = {**shared, "attention_mask": attention_mask, "positions": positions}
-        cross = {
-            **shared,
-            "context_padding_mask": context_padding_mask,
-            "context_segment_ids": context_segment_ids,
+    def _forward(self, inputs: Tensor, **arguments: Any) -> Tensor:
+        """`x = LayerNorm(x + sublayer(x))`, for each sublayer."""
+        x, scores = inputs, []
+        for_norm = {
+            name: arguments.get(name) for name in ("padding_mask", "segment_ids", "training")
         }
+        for name, sublayer, add_norm in self._sublayers():
+            own = self._arguments_of(name, arguments)
+            y, own_scores = call_for_scores(sublayer, add_norm._before(x, **for_norm), **own)
+            x = add_norm._add(x, y, **for_norm)
+            scores += [] if name == "feed_forward" else [own_scores]
+        if not arguments.get("return_attention_scores"):
+            return x
+        return x, scores[0] if len(scores) == 1 else tuple(scores)
 
-        def forward(x: Tensor, context: Tensor = None) -> Tensor:
-            with padding_is_clean():
-                return self._forward(x, own, {**cross, "context": context}, training)
+    def _arguments_of(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The context is the cross-attention's. A mask or a bias is for the first attention."""
+        others = [] if name == "cross_attention" else ["context", *OF_CONTEXT]
+        others += _ONLY_FOR_ATTENTION if name != self._names[0] or name == "feed_forward" else ()
+        others += ["return_attention_scores"] if name == "feed_forward" else ()
+        return {each: value for each, value in arguments.items() if each not in others}
 
-        if self.options.recompute and training and not shared["return_attention_scores"]:
-            return recomputed(self, forward, *sequences)
-        return forward(*sequences)
+    def _part_config(self, name: str) -> Any:
+        part = getattr(self, name)
+        return part is not None and (name in self._made or serialize_part(part))
 
-    def _forward(
-        self, x: Tensor, own: dict[str, Any], cross: dict[str, Any], training: bool | None
-    ) -> Tensor:
-        """For a full pass and for a step. `own` and `cross` are the two attentions' arguments."""
-        x, scores = _attended(self.self_attention, self.self_attention_norm, x, own)
-        if self.has_cross_attention:
-            x, cross_scores = _attended(self.cross_attention, self.cross_attention_norm, x, cross)
-            scores = (scores, cross_scores)
-        transformed = self.feed_forward(self.feed_forward_norm.sublayer_input(x), training=training)
-        x = self.feed_forward_norm(x, transformed, training=training)
-        return (x, scores) if own.get("return_attention_scores") else x
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **self.options.get_config()}
-
-
-def _attended(
-    attention: Attention, add_norm: AddNorm, x: Tensor, arguments: dict[str, Any]
-) -> tuple[Tensor, Tensor]:
-    result = attention(add_norm.sublayer_input(x), **arguments)
-    attended, scores = result if arguments.get("return_attention_scores") else (result, None)
-    kept = {name: arguments.get(name) for name in ("training", "padding_mask")}
-    return add_norm(x, attended, **kept), scores
+    def _arguments(self) -> dict[str, Any]:
+        parts = {name: self._part_config(name) for name in ("self_attention", "feed_forward")}
+        return self.options.get_config() | parts
 
 
 @serializable
@@ -190,15 +158,19 @@ class EncoderBlock(Block):
     Args:
         num_heads: Number of attention heads.
         intermediate_dim: Inner width of the feed-forward network.
+        self_attention, feed_forward: Any Keras layer that keeps its input's shape, in place of the
+            usual one and the options that would make it. False leaves the sublayer out.
         **options: The block options, which stacks and models take too.
-            head_dim, num_key_value_heads, attention_scale, position, max_wavelength,
-                sliding_window, blockwise_threshold: As in `MultiHeadSelfAttention`.
+            head_dim, num_key_value_heads, attention_scale, qk_norm, blockwise_threshold, and for
+                self-attention alone position, max_wavelength, sliding_window, logit_modifier: As
+                in `MultiHeadSelfAttention`.
             activation: As in `FeedForward`. Default "relu".
-            norm_placement, normalization, epsilon: As in `AddNorm`. Default post-norm.
+            use_bias, kernel_initializer, kernel_regularizer: Of all projections.
+            norm_placement, normalization, epsilon, layer_scale, drop_path: As in `AddNorm`.
+                Default post-norm. A layer as `normalization` is copied for each place.
             dropout: Rate on each sublayer's output, before the residual sum. Default 0.
             attention_dropout: Rate on the attention scores. Default 0.
             activation_dropout: Rate inside the feed-forward network. Default 0.
-            use_bias: Whether the projections have biases. Default True.
             num_residuals: The residual connections in the whole stack, which set DeepNorm's
                 weight and the first weights' scale. A stack counts them itself.
             recompute: In training, keep only the block's input, and compute the rest again for
@@ -206,41 +178,37 @@ class EncoderBlock(Block):
             normalize_first: With pre-norm, False leaves out the norm before self-attention, for
                 an input that has just had one. A stack does so in its first block only.
 
-    Call: As `MultiHeadSelfAttention`, from `(batch, length, features)` to the same shape.
+    Call: As `MultiHeadSelfAttention`, from `(batch, length, features)` to the same shape. A
+    sublayer gets those arguments that its `call` declares.
 
     Example:
         >>> block = ktb.layers.EncoderBlock(4, 64, dropout=0.1, norm_placement="pre")
         >>> block(np.ones((2, 5, 16))).shape
         TensorShape([2, 5, 16])
+        >>> ktb.layers.EncoderBlock(4, feed_forward=keras.layers.Dense(16))(np.ones((2, 5, 16))).shape
+        TensorShape([2, 5, 16])
     """
 
-    def __init__(self, num_heads: int, intermediate_dim: int, **options: Any) -> None:
-        super().__init__(MultiHeadSelfAttention, False, num_heads, intermediate_dim, options)
+    _usual_self_attention = MultiHeadSelfAttention
+
+    def __init__(
+        self,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
+        *,
+        self_attention: keras.Layer | bool = True,
+        feed_forward: keras.Layer | bool = True,
+        **options: Any,
+    ) -> None:
+        parts = dict(zip(_OPTIONS_OF, (self_attention, False, feed_forward), strict=True))
+        super().__init__(parts, num_heads=num_heads, intermediate_dim=intermediate_dim, **options)
 
     def build(self, input_shape: Shape) -> None:
         self._build_sublayers(input_shape)
 
-    @takes_keras_masks
-    def call(
-        self,
-        inputs: Tensor,
-        *,
-        padding_mask: Tensor = None,
-        attention_mask: Tensor = None,
-        segment_ids: Tensor = None,
-        positions: Tensor = None,
-        return_attention_scores: bool = False,
-        training: bool | None = None,
-    ) -> Tensor:
-        return self._run(
-            inputs,
-            padding_mask=padding_mask,
-            attention_mask=attention_mask,
-            segment_ids=segment_ids,
-            positions=positions,
-            return_attention_scores=return_attention_scores,
-            training=training,
-        )
+    @takes(*OF_ENCODERS)
+    def call(self, inputs: Tensor, **arguments: Any) -> Tensor:
+        return self._run(inputs=inputs, **arguments)
 
 
 @serializable
@@ -248,12 +216,14 @@ class DecoderBlock(Block, Stepping):
     """Masked self-attention, cross-attention and the FFN, each with its own Add & Norm.
 
     Args:
-        num_heads, intermediate_dim, **options: As in `EncoderBlock`.
-        cross_attention: False for a decoder-only model, which has no context.
+        num_heads, intermediate_dim, self_attention, feed_forward, **options: As in `EncoderBlock`.
+            With a `MultiHeadSelfAttention` as `self_attention`, the block is not causal.
+        cross_attention: A layer that is called with `(x, context)`, or False for a decoder-only
+            model, which has no context.
 
     Call: As `CrossAttention`, from `(batch, length, features)` to the same shape, except that
-    `padding_mask`, `attention_mask` and `positions` apply to the self-attention. The scores are
-    the pair `(self_scores, cross_scores)`, or without cross-attention just `self_scores`.
+    `attention_mask` and `attention_bias` apply to the self-attention, if there is one. The scores
+    are the pair `(self_scores, cross_scores)`, or with one attention just its own.
     `new_cache` and `step` give the same outputs a few positions at a time.
 
     Example:
@@ -261,56 +231,52 @@ class DecoderBlock(Block, Stepping):
         TensorShape([2, 4, 16])
     """
 
+    _usual_self_attention = MaskedSelfAttention
+
     def __init__(
-        self, num_heads: int, intermediate_dim: int, *, cross_attention: bool = True, **options: Any
+        self,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
+        *,
+        self_attention: keras.Layer | bool = True,
+        cross_attention: keras.Layer | bool = True,
+        feed_forward: keras.Layer | bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__(MaskedSelfAttention, cross_attention, num_heads, intermediate_dim, options)
-
-    def _check_context(self, given: bool) -> None:
-        checks.check_context(self.has_cross_attention, given, "`layer(inputs, context)`")
-
-    def _attentions(self) -> tuple[list[Any], list[Any]]:
-        return [self.self_attention], [self.cross_attention] if self.has_cross_attention else []
-
-    def _step(self, x: Tensor, step: CachedStep) -> Tensor:
-        own, cross = ({"_lookup": each, "training": False} for each in (step.own, step.cross))
-        return self._forward(step.tokens(x), own, cross, training=False)
+        parts = dict(zip(_OPTIONS_OF, (self_attention, cross_attention, feed_forward), strict=True))
+        super().__init__(parts, num_heads=num_heads, intermediate_dim=intermediate_dim, **options)
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        self._build_sublayers(inputs_shape)
-        self._check_context(context_shape is not None)
-        if self.has_cross_attention:
-            self.cross_attention.build(inputs_shape, context_shape)
-            self.cross_attention_norm.build(inputs_shape)
+        self._check_shape(inputs_shape)
+        checks.check_context(self.has_cross_attention, context_shape is not None)
+        self._build_sublayers(inputs_shape, context_shape)
 
-    @takes_keras_masks
-    def call(
-        self,
-        inputs: Tensor,
-        context: Tensor = None,
-        *,
-        padding_mask: Tensor = None,
-        context_padding_mask: Tensor = None,
-        attention_mask: Tensor = None,
-        segment_ids: Tensor = None,
-        context_segment_ids: Tensor = None,
-        positions: Tensor = None,
-        return_attention_scores: bool = False,
-        training: bool | None = None,
-    ) -> Tensor:
-        self._check_context(context is not None)
-        return self._run(
-            inputs,
-            context,
-            padding_mask=padding_mask,
-            context_padding_mask=context_padding_mask,
-            attention_mask=attention_mask,
-            segment_ids=segment_ids,
-            context_segment_ids=context_segment_ids,
-            positions=positions,
-            return_attention_scores=return_attention_scores,
-            training=training,
-        )
+    @takes(*OF_ENCODERS, *OF_CONTEXT)
+    def call(self, inputs: Tensor, context: Tensor = None, **arguments: Any) -> Tensor:
+        checks.check_context(self.has_cross_attention, context is not None)
+        return self._run(inputs=inputs, context=context, **arguments)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "cross_attention": self.has_cross_attention}
+    def _new_entry(self, new: NewCache) -> dict[str, Any]:
+        entries = {}
+        for name, sublayer, add_norm in self._sublayers():
+            if add_norm.norm is not None:
+                check_position_wise(add_norm.norm, self._width)
+            own = new if name == "cross_attention" else NewCache(*new[:3])
+            entries[name] = new_entry(
+                sublayer, own, None if name == "self_attention" else self._width
+            )
+        return entries
+
+    def _step(self, x: Tensor, entries: Any, step: Step) -> tuple[Tensor, dict[str, Any]]:
+        if not isinstance(entries, dict) or entries.keys() != set(self._names):
+            raise invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
+        following, for_norm = {}, {"padding_mask": step.padding_mask, "training": False}
+        for name, sublayer, add_norm in self._sublayers():
+            y, following[name] = step_part(
+                sublayer, add_norm._before(x, **for_norm), entries[name], step
+            )
+            x = add_norm._add(x, y, **for_norm)
+        return x, following
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {"cross_attention": self._part_config("cross_attention")}

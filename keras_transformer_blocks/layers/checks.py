@@ -39,6 +39,12 @@ def check_optional_positive(name: str, value: Any) -> float | None:
     return None if value is None else check_positive(name, value)
 
 
+def check_optional_number(name: str, value: Any) -> float | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Real)):
+        raise invalid(name, f"must be a number, or None; got {value!r}.")
+    return None if value is None else float(value)
+
+
 def check_rate(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
         raise invalid(name, f"must be at least 0 and below 1; got {value!r}.")
@@ -51,7 +57,17 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def check_context(needed: bool, given: bool, how: str) -> None:
+def check_special_ids(vocabulary_size: int, **ids: Any) -> None:
+    """Refuse an id, such as `end_id`, that is known to lie outside the vocabulary."""
+    for name, value in ids.items():
+        known = known_values(value) if keras.ops.is_tensor(value) else value
+        if known is not None and known >= vocabulary_size:
+            raise mistake(
+                name, f"`{name}={known}` is outside a vocabulary of {vocabulary_size} ids."
+            )
+
+
+def check_context(needed: bool, given: bool, how: str = "`layer(inputs, context)`") -> None:
     if needed and not given:
         raise mistake(
             "context",
@@ -108,10 +124,8 @@ def check_per_token(name: str, values: Tensor, sequence: Tensor) -> None:
     """Check that `values`, if given, has one entry for each position of `sequence`."""
     if values is None:
         return
-    batch, length = sequence.shape[:2]
-    if len(values.shape) == 2 and values.shape[0] == 1:
-        batch = 1  # one row serves the whole batch
-    if not shapes_match(values.shape, (batch, length)):
+    rows, *rest = values.shape or (None,)  # one row may serve the whole batch
+    if not shapes_match((None if rows == 1 else rows, *rest), sequence.shape[:2]):
         raise invalid(
             name,
             f"must have shape (batch, length) = {tuple(sequence.shape[:2])}, like the "
@@ -148,6 +162,11 @@ def shapes_match(first: Shape, second: Shape) -> bool:
         for a, b in zip(first, second, strict=True)
         if isinstance(a, int) and isinstance(b, int)
     )
+
+
+def broadcasts(shape: Shape, target: Shape) -> bool:
+    """Whether a tensor of this shape can stand for one of the `target` shape, of the same rank."""
+    return shapes_match(tuple(None if size == 1 else size for size in shape), tuple(target))
 
 
 def _is_one_shape(shape: Any) -> bool:

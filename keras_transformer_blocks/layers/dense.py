@@ -8,10 +8,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.backend.products import replacement
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.composite import serialized
+from keras_transformer_blocks.layers.sequence_layer import SequenceLayer
 
 _QUANTIZATION = "quantization"
 
@@ -32,11 +34,14 @@ class Projection(keras.layers.Dense):
     def adapter(self) -> list[keras.Variable]:
         return [self.lora_kernel_a, self.lora_kernel_b] if self.lora_enabled else []
 
+    def times_kernel(self, x: Tensor) -> Tensor:
+        """The one product with the kernel, which a copy for an export may compute otherwise."""
+        return ops.matmul(x, self.base_kernel)
+
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         # As one matrix. On a CPU, XLA otherwise sums the bias's gradient many times slower.
         x = inputs if len(inputs.shape) == 2 else ops.reshape(inputs, (-1, inputs.shape[-1]))
-        product = replacement(self.base_kernel)
-        outputs = ops.matmul(x, self.base_kernel) if product is None else product(x)
+        outputs = self.times_kernel(x)
         if self.lora_enabled:
             # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
             first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)
@@ -44,7 +49,9 @@ class Projection(keras.layers.Dense):
         if self.use_bias:
             outputs = ops.add(outputs, self.bias)
         if x is not inputs:
-            outputs = ops.reshape(outputs, (*ops.shape(inputs)[:-1], self.units))
+            is_one_position = len(inputs.shape) == 3 and inputs.shape[1] == 1  # needs no shape op
+            outer = (-1, 1) if is_one_position else ops.shape(inputs)[:-1]
+            outputs = ops.reshape(outputs, (*outer, self.units))
         return (_gelu if self.activation is keras.activations.gelu else self.activation)(outputs)
 
     def _adapter_scale(self) -> float:
@@ -109,7 +116,7 @@ class Projection(keras.layers.Dense):
             factor.assign(value)
 
     def _quantization_of(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """It takes the note out. A classifier's head from format 1 is quantized without one."""
+        """Pop and return the quantization metadata. Format 1 stored none for an int8 head."""
         if _QUANTIZATION in stored:
             return json.loads(np.asarray(stored.pop(_QUANTIZATION)).tobytes())
         is_quantized = "0" in stored and len(stored) > 1 + self.use_bias
@@ -143,18 +150,49 @@ def _gelu(x: Tensor) -> Tensor:
     return x * 0.5 * (ops.erf(x * 0.5**0.5) + 1)
 
 
-def scaled_dense(
-    owner: Any, name: str, inputs: int, outputs: int, gain: float = 1.0, activation: Any = None
-) -> keras.Layer:
-    """A built `Dense` with the `use_bias` and dtype of `owner`, and Glorot weights times `gain`."""
+def new_projection(
+    settings: Any, name: str, sizes: tuple[int, int], gain: float = 1.0, **arguments: Any
+) -> Projection:
+    """A built `Dense` with the initializer and regularizer of `settings`, and weights times `gain`."""
+    initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform")  # Glorot's
+    if (given := settings.kernel_initializer) is not None:
+        # A copy, since one initializer gives the same numbers at each call.
+        own = (
+            type(given).from_config(given.get_config()) if hasattr(given, "from_config") else given
+        )
+        initializer = own if gain == 1 else lambda shape, dtype: own(shape, dtype=dtype) * gain
+    arguments |= {"kernel_initializer": initializer, "name": name}
     # Not EinsumDense: Muon treats only 2-D kernels as matrices.
-    dense = Projection(
-        outputs,
-        activation=activation,
-        use_bias=owner.use_bias,
-        kernel_initializer=keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform"),
-        dtype=owner.dtype_policy,
-        name=name,
-    )
-    dense.build((None, inputs))
+    dense = Projection(sizes[1], kernel_regularizer=settings.kernel_regularizer, **arguments)
+    dense.build((None, sizes[0]))
     return dense
+
+
+class ProjectingLayer(SequenceLayer):
+    """What attention and the feed-forward network share: the options of their projections."""
+
+    def __init__(
+        self,
+        *,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        initializer_gain: float = 1.0,
+        kernel_initializer: Any = None,
+        kernel_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.dropout = checks.check_rate("dropout", dropout)
+        self.use_bias = use_bias
+        self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+
+    def _projection(self, name: str, *sizes: Any, scaled: bool = False, **more: Any) -> Projection:
+        gain = self.initializer_gain if scaled else 1.0
+        more |= {"use_bias": self.use_bias, "dtype": self.dtype_policy}
+        return new_projection(self, name, sizes, gain, **more)
+
+    def _arguments(self) -> dict[str, Any]:
+        names = ("dropout", "use_bias", "initializer_gain", "kernel_initializer")
+        return serialized(self, *names, "kernel_regularizer")

@@ -1,12 +1,8 @@
-"""Scaled dot-product attention: whole, fused, and block by block for long inputs."""
+"""Scaled dot-product attention: the formula, and its fused and blockwise forms."""
 
-import contextlib
-import contextvars
 import dataclasses
 import functools
-import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import keras
 from keras import ops
@@ -14,66 +10,128 @@ from keras import ops
 from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.devices import has_fused_attention, has_gpu
 from keras_transformer_blocks.backend.loops import map_for_inference
-from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
+from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import Shape
 from keras_transformer_blocks.layers.dropout import drop_out
 from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend
-from keras_transformer_blocks.layers.position_biases import PositionBias, offsets
-from keras_transformer_blocks.layers.recompute import as_argument
+from keras_transformer_blocks.layers.parts import call_part
+from keras_transformer_blocks.layers.position_biases import PositionBias
+from keras_transformer_blocks.layers.recompute import recomputed
+from keras_transformer_blocks.layers.trial import is_marked_position_wise, trial_of
 
 _LARGEST_BLOCK, _LARGEST_BLOCK_ON_GPU = 128, 1024
 _LARGEST_FLOAT16 = 65504.0
-_longest = contextvars.ContextVar("longest", default=math.inf)
+_HIDDEN = -1e30  # added to the logit of a key that a query may not see
 
 
-@contextlib.contextmanager
-def lengths_up_to(length: float) -> Iterator[None]:
-    """A graph for any length holds the blockwise path too, which is most of its tracing."""
-    token = _longest.set(length)
-    try:
-        yield
-    finally:
-        _longest.reset(token)
+def scaled_dot_product_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, rules: "Rules"
+) -> tuple[Tensor, Tensor]:
+    """`softmax(Q Kᵀ / sqrt(head_dim) + mask) V`, and the scores, which are that softmax.
+
+    Queries, keys and values are (batch, heads, length, head_dim).
+    """
+    visible = rules.visible()
+    logits = _matmul(queries * rules.scale, ops.transpose(keys, (0, 1, 3, 2)), rules.group_size)
+    logits = rules.modified(_at_least_float32(logits), visible)
+    if visible is not None:
+        logits = ops.add(logits, (1 - ops.cast(visible, "float32")) * _HIDDEN)
+    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
+    scores = ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
+    if visible is not None:  # a query that may see no key gets zeros, not an even spread
+        scores = ops.multiply(scores, ops.cast(ops.any(visible, -1, keepdims=True), "float32"))
+    scores = ops.cast(scores, queries.dtype)
+    return _matmul(rules.dropped_out(scores), values, rules.group_size), scores
 
 
-def known_longest() -> float:
-    return _longest.get()
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """All that one call's attention follows, apart from its queries, keys and values."""
+
+    queries: Places
+    keys: Places
+    scale: float = 1.0  # as a rule, 1 / sqrt(head_dim)
+    group_size: int = 1  # query heads for each key head
+    causal: bool = False
+    window: int | None = None
+    attention_mask: Tensor = None
+    attention_bias: Tensor = None
+    modifiers: Sequence[keras.Layer] = ()  # a position bias, and a logit modifier
+    training: bool | None = None
+    dropout: float = 0.0
+    seed: Tensor = None
+    blockwise_threshold: int | None = None
+    is_plain: bool = False  # only the formula will do: for its scores, or for one new position
+
+    def visible(self) -> Tensor:
+        mask = self.attention_mask
+        visible = may_attend(
+            self.queries, self.keys, causal=self.causal, window=self.window, attention_mask=mask
+        )
+        if self.attention_bias is None:
+            return visible
+        is_open = ops.logical_not(self.attention_bias <= _HIDDEN)
+        return is_open if visible is None else ops.logical_and(visible, is_open)
+
+    def modified(self, logits: Tensor, visible: Tensor) -> Tensor:
+        """With the position bias, then the logit modifier, then `attention_bias`."""
+        at = {"query_positions": self.queries.positions, "key_positions": self.keys.positions}
+        for layer in self.modifiers:
+            changed = call_part(layer, logits, causal=self.causal, training=self.training, **at)
+            logits = ops.cast(changed, logits.dtype)
+        if self.attention_bias is not None:
+            logits = ops.add(logits, self.attention_bias)
+        is_finite = self.attention_bias is None and all(map(_is_finite, self.modifiers))
+        return logits if is_finite or visible is None else ops.where(visible, logits, 0.0)
+
+    def dropped_out(self, scores: Tensor) -> Tensor:
+        """Each score's fate is a hash of its place, so blocks and recomputation all agree."""
+        if not self.dropout:
+            return scores
+        batch, heads = ops.shape(scores)[:2]
+        head = ops.reshape(ops.arange(batch * heads, dtype="int32"), (batch, heads, 1, 1))
+        query = hashing.combine(head, by_query(self.queries.index))
+        return drop_out(scores, self.dropout, self.seed, query, by_key(self.keys.index))
 
 
-def is_short(length: Any, blockwise_threshold: int | None) -> bool:
-    """Whether that is known while tracing."""
-    longest = length if isinstance(length, int) else _longest.get()
-    return blockwise_threshold is None or longest <= blockwise_threshold
+def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
+    """The formula, in the form that suits. The scores are None unless the rules are plain."""
+    if rules.attention_bias is not None:
+        bias = _with_four_axes(rules.attention_bias, (*queries.shape[:3], keys.shape[2]))
+        rules = dataclasses.replace(rules, attention_bias=bias)
+    # Keras's fused function has no dropout, and would round a bias to 16 bits.
+    fuses = not (rules.dropout or rules.modifiers) and rules.attention_bias is None
+    fuses = fuses and not rules.is_plain and has_fused_attention(queries, keys)
+    if fuses and _needs_no_mask(rules):  # and so is linear in memory at any length
+        return _fused_kernel(queries, keys, values, rules, is_causal=rules.causal), None
+    if _may_be_long(queries, rules):
+        threshold, length = rules.blockwise_threshold, ops.shape(queries)[2]
+        short = dataclasses.replace(rules, blockwise_threshold=None)
+        blockwise = functools.partial(_blockwise, queries, keys, values, rules)
+        if not ops.is_tensor(length):
+            return blockwise(), None
+        whole = functools.partial(attend, queries, keys, values, short)
+        return ops.cond(length > threshold, blockwise, lambda: whole()[0]), None
+    if fuses:
+        return _fused(queries, keys, values, rules), None
+    return scaled_dot_product_attention(queries, keys, values, rules)
 
 
-class KeysValues(NamedTuple):
-    """Projected keys and values, both (batch, key heads, length, head_dim)."""
-
-    keys: Tensor
-    values: Tensor
-
-
-class AdditiveMask(NamedTuple):
-    """Both fields are float32 or None, and broadcast to (batch, heads, queries, keys)."""
-
-    values: Tensor  # any position bias, and a huge negative number at hidden keys
-    has_key: Tensor  # 0 for a query with no key to see: it gets zeros, not an even spread
+def _with_four_axes(bias: Tensor, shape: Shape) -> Tensor:
+    """An `attention_bias`, if it broadcasts to logits of this shape."""
+    missing = tuple(range(4 - len(bias.shape)))
+    if not is_float(bias) or not checks.broadcasts(bias.shape, shape[len(missing) :]):
+        raise invalid(
+            "attention_bias",
+            f"must be floats that broadcast to (batch, heads, queries, keys) = {shape}; got "
+            f"{dtype_of(bias)} {tuple(bias.shape)}. Booleans go in `attention_mask`.",
+        )
+    return ops.cast(ops.expand_dims(bias, missing) if missing else bias, "float32")
 
 
-def attention_scores(
-    queries: Tensor, keys: Tensor, scale: float, mask: AdditiveMask, group_size: int
-) -> Tensor:
-    """`softmax(Q Kᵀ / sqrt(head_dim) + mask)`, as (batch, heads, queries, keys)."""
-    logits = _product(queries * scale, ops.transpose(keys, (0, 1, 3, 2)), group_size)
-    if keras.backend.standardize_dtype(logits.dtype) == "float16":
-        logits = ops.minimum(logits, _LARGEST_FLOAT16)  # no mask could hide an infinity
-    # At least float32, where the mask's value cannot overflow.
-    logits = ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
-    scores = _softmax(logits if mask.values is None else ops.add(logits, mask.values))
-    scores = scores if mask.has_key is None else ops.multiply(scores, mask.has_key)
-    return ops.cast(scores, queries.dtype)
-
-
-def _product(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
+def _matmul(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
     """`heads @ shared`. In grouped-query attention, `group_size` heads use one of `shared`."""
     if group_size == 1:
         return ops.matmul(heads, shared)
@@ -83,157 +141,80 @@ def _product(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
     return ops.reshape(ops.matmul(groups, shared), (batch, count, length, ops.shape(shared)[3]))
 
 
-def _softmax(logits: Tensor) -> Tensor:
-    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
-    return ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
+def _at_least_float32(logits: Tensor) -> Tensor:
+    if dtype_of(logits) == "float16":
+        logits = ops.minimum(logits, _LARGEST_FLOAT16)  # no mask could hide an infinity
+    return ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
 
 
-@dataclasses.dataclass(frozen=True)
-class DotProduct:
-    """One call's attention: everything about it except the projected heads themselves."""
+def _is_finite(modifier: keras.Layer) -> bool:
+    """Any other modifier may give NaN or a huge number at a hidden key."""
+    return isinstance(modifier, PositionBias) and is_marked_position_wise(modifier)
 
-    queries: Places
-    keys: Places
-    scale: float  # as a rule, 1 / sqrt(head_dim)
-    group_size: int = 1  # query heads for each key head
-    causal: bool = False
-    window: int | None = None
-    attention_mask: Tensor = None
-    bias: PositionBias | None = None
-    dropout: float = 0.0
-    seed: Tensor = None
-    blockwise_threshold: int | None = None
-    inference: bool = False
 
-    def __call__(self, queries: Tensor, memory: KeysValues) -> Tensor:
-        """The attended values, (batch, heads, queries, head_dim)."""
+def _needs_no_mask(rules: Rules) -> bool:
+    limits = (rules.keys.padding_mask, rules.keys.segment_ids, rules.window, rules.attention_mask)
+    return all(each is None for each in limits) and (
+        rules.queries is rules.keys or not rules.causal
+    )
 
-        def whole() -> Tensor:
-            return self._values(self.queries, queries, *memory, *self._bias_weights())
 
-        # Without a mask, the fused kernel is linear at any length.
-        if self._fuses(queries, memory.keys) and self._needs_no_mask():
-            return self._fused(queries, *memory, is_causal=self.causal)
-        # An `attention_mask` is itself quadratic in the length.
-        if self.blockwise_threshold is None or self.attention_mask is not None:
-            return whole()
-        if is_short(queries.shape[2], self.blockwise_threshold):
-            return whole()
-        largest = _LARGEST_BLOCK_ON_GPU if has_gpu() else _LARGEST_BLOCK
-        size, length = min(self.blockwise_threshold, largest), ops.shape(queries)[2]
-        blockwise = functools.partial(self._blockwise, size, queries, memory)
-        if ops.is_tensor(length):
-            return ops.cond(length > self.blockwise_threshold, blockwise, whole)
-        # JAX infers shapes with a length that is neither a tensor nor a number.
-        is_long = isinstance(length, int) and length > self.blockwise_threshold
-        return blockwise() if is_long else whole()
+def _fused(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
+    visible = rules.visible()
+    has_key = ops.any(visible, axis=-1, keepdims=True)
+    shape = (*ops.shape(visible)[:2], ops.shape(queries)[2], ops.shape(keys)[2])
+    mask = ops.broadcast_to(ops.logical_or(visible, ops.logical_not(has_key)), shape)
+    return _fused_kernel(queries, keys, values, rules, mask=mask) * ops.cast(has_key, queries.dtype)
 
-    def with_scores(self, queries: Tensor, memory: KeysValues) -> tuple[Tensor, Tensor]:
-        return self._attend(self.queries, queries, *memory, *self._bias_weights())
 
-    def with_kept_mask(self, masks: dict, queries: Tensor, memory: KeysValues) -> Tensor:
-        """As calling this, but always whole. Layers with the same places share their `masks`."""
-        key = (self.causal, self.window, id(self.bias), queries.shape[1])
-        if key not in masks:
-            masks[key] = self._mask(self.queries, queries.shape[1], *self._bias_weights())
-        return self._attend_under(masks[key], self.queries, queries, *memory)[0]
+def _fused_kernel(
+    queries: Tensor, keys: Tensor, values: Tensor, rules: Rules, **limits: Tensor
+) -> Tensor:
+    if rules.group_size > 1:  # with a single key head, PyTorch would keep all scores
+        keys, values = (ops.repeat(each, rules.group_size, axis=1) for each in (keys, values))
+    by_token = (ops.transpose(each, (0, 2, 1, 3)) for each in (queries, keys, values))
+    attended = ops.dot_product_attention(*by_token, scale=rules.scale, **limits)
+    return ops.transpose(attended, (0, 2, 1, 3))
 
-    def _bias_weights(self) -> list[Tensor]:
-        return [] if self.bias is None else list(map(as_argument, self.bias.weights))
 
-    def is_whole_and_plain(self, queries: Tensor, keys: Tensor) -> bool:
-        is_whole = is_short(queries.shape[2], self.blockwise_threshold)
-        return is_whole and not self._fuses(queries, keys)
+def _may_be_long(queries: Tensor, rules: Rules) -> bool:
+    """True if the queries may be past the threshold, and can be taken a block at a time."""
+    threshold, length = rules.blockwise_threshold, ops.shape(queries)[2]
+    is_quadratic = rules.attention_mask is not None or rules.attention_bias is not None
+    if threshold is None or rules.is_plain or is_quadratic:
+        return False
+    # JAX infers shapes with a length that is neither a tensor nor a number.
+    if not (length > threshold if isinstance(length, int) else ops.is_tensor(length)):
+        return False
+    return not any(any(trial_of(m, queries.shape[1], of_logits=True)) for m in rules.modifiers)
 
-    def _fuses(self, queries: Tensor, keys: Tensor) -> bool:
-        """Keras's function has no dropout, and would round a position bias to 16 bits."""
-        return not self.dropout and self.bias is None and has_fused_attention(queries, keys)
 
-    def _needs_no_mask(self) -> bool:
-        limits = (self.keys.padding_mask, self.keys.segment_ids, self.window, self.attention_mask)
-        return all(each is None for each in limits) and (
-            self.queries is self.keys or not self.causal
+def _blockwise(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
+    """Some queries at a time. The gradient recomputes each block's scores, and keeps none."""
+    batch, heads, length, head_dim = ops.shape(queries)
+    size = min(
+        rules.blockwise_threshold or 0, _LARGEST_BLOCK_ON_GPU if has_gpu() else _LARGEST_BLOCK
+    )
+
+    def one_block(start: Tensor) -> Tensor:
+        # The last block repeats the last query; those outputs are cut off below.
+        index = ops.minimum(start + ops.arange(size, dtype="int32"), length - 1)
+        own = dataclasses.replace(
+            rules, queries=rules.queries.take(index), blockwise_threshold=None
         )
 
-    def _values(self, places: Places, queries: Tensor, *rest: Tensor) -> Tensor:
-        visible = self._visible(places) if self._fuses(queries, rest[0]) else None
-        if visible is None:
-            return self._attend(places, queries, *rest)[0]
-        has_key = ops.any(visible, axis=-1, keepdims=True)
-        shape = (*ops.shape(visible)[:2], ops.shape(queries)[2], ops.shape(rest[0])[2])
-        mask = ops.broadcast_to(ops.logical_or(visible, ops.logical_not(has_key)), shape)
-        return self._fused(queries, *rest, mask=mask) * ops.cast(has_key, queries.dtype)
+        def attended(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            return attend(ops.take(queries, index, axis=2), keys, values, own)[0]
 
-    def _fused(self, queries: Tensor, *memory: Tensor, **limits: Any) -> Tensor:
-        if self.group_size > 1:  # with a single key head, PyTorch would keep all scores
-            memory = tuple(ops.repeat(each, self.group_size, axis=1) for each in memory)
-        by_token = (ops.transpose(each, (0, 2, 1, 3)) for each in (queries, *memory))
-        attended = ops.dot_product_attention(*by_token, scale=self.scale, **limits)
-        return ops.transpose(attended, (0, 2, 1, 3))
+        if rules.training is False:
+            return attended(queries, keys, values)
+        return recomputed(rules.modifiers, attended, queries=queries, keys=keys, values=values)
 
-    def _attend(
-        self, places: Places, queries: Tensor, keys: Tensor, values: Tensor, *bias_weights: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        mask = self._mask(places, queries.shape[1], *bias_weights)
-        return self._attend_under(mask, places, queries, keys, values)
-
-    def _attend_under(
-        self, mask: AdditiveMask, places: Places, queries: Tensor, keys: Tensor, values: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        scores = attention_scores(queries, keys, self.scale, mask, self.group_size)
-        return _product(self._drop_out(scores, places), values, self.group_size), scores
-
-    def _visible(self, places: Places) -> Tensor:
-        return may_attend(
-            places,
-            self.keys,
-            causal=self.causal,
-            window=self.window,
-            attention_mask=self.attention_mask,
-        )
-
-    def _mask(self, places: Places, heads: int, *bias_weights: Tensor) -> AdditiveMask:
-        visible, bias = self._visible(places), None
-        if self.bias is not None:
-            distances = offsets(places.positions, self.keys.positions)
-            bias = self.bias._bias(distances, heads, self.causal, *bias_weights)
-        if visible is None:
-            return AdditiveMask(bias, None)
-        values = (ops.cast(visible, "float32") - 1) * 1e30
-        has_key = ops.cast(ops.any(visible, axis=-1, keepdims=True), "float32")
-        return AdditiveMask(values if bias is None else values + bias, has_key)
-
-    def _drop_out(self, scores: Tensor, places: Places) -> Tensor:
-        """Each score's fate is a hash of its place, so blocks and recomputation all agree."""
-        if not self.dropout:
-            return scores
-        batch, heads = ops.shape(scores)[:2]
-        head = ops.reshape(ops.arange(batch * heads, dtype="int32"), (batch, heads, 1, 1))
-        query = hashing.combine(head, by_query(places.index))
-        return drop_out(scores, self.dropout, self.seed, query, by_key(self.keys.index))
-
-    def _blockwise(self, size: int, queries: Tensor, memory: KeysValues) -> Tensor:
-        """`size` queries at a time. The gradient recomputes each block's scores, and keeps none."""
-        batch, heads, length, head_dim = ops.shape(queries)
-        inputs = (queries, *memory, *self._bias_weights())
-
-        def one_block(start: Tensor) -> Tensor:
-            # The last block repeats the last query; those outputs are cut off below.
-            index = ops.minimum(start + ops.arange(size, dtype="int32"), length - 1)
-            places = self.queries.take(index)
-
-            def attend(queries: Tensor, *rest: Tensor) -> Tensor:
-                return self._values(places, ops.take(queries, index, axis=2), *rest)
-
-            return (attend if self.inference else keras.remat(attend))(*inputs)
-
-        count = (length + size - 1) // size
-        starts = ops.arange(count, dtype="int32") * size
-        if self.inference:
-            blocks = map_for_inference(
-                one_block, starts, (batch, heads, size, head_dim), queries.dtype
-            )
-        else:
-            blocks = ops.map(one_block, starts)
-        joined = ops.transpose(blocks, (1, 2, 0, 3, 4))
-        return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]
+    count = (length + size - 1) // size
+    starts = ops.arange(count, dtype="int32") * size
+    if rules.training is False:
+        blocks = map_for_inference(one_block, starts, (batch, heads, size, head_dim), queries.dtype)
+    else:
+        blocks = ops.map(one_block, starts)
+    joined = ops.transpose(blocks, (1, 2, 0, 3, 4))
+    return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]

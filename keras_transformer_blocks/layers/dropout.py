@@ -38,3 +38,11 @@ class Dropout(keras.layers.Dropout):
         rows = ops.reshape(ops.arange(math.prod(outer), dtype="int32"), (*outer, 1))
         columns = ops.arange(width, dtype="int32")
         return drop_out(inputs, rate, new_seed(self.seed_generator), rows, columns)
+
+
+class DropPath(Dropout):
+    """Drops whole rows of the batch: stochastic depth (Huang et al. 2016)."""
+
+    def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
+        ones = ops.ones((ops.shape(inputs)[0], *[1] * (len(inputs.shape) - 1)), inputs.dtype)
+        return inputs * super().call(ones, training) if training else inputs

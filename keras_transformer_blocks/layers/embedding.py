@@ -1,12 +1,18 @@
 """Token ids to vectors."""
 
-from collections.abc import MutableMapping
+import functools
+from collections.abc import Callable, MutableMapping
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import is_ragged, known_values
+from keras_transformer_blocks.backend.tensors import (
+    as_int32,
+    is_ragged,
+    known_values,
+    without_wrapping,
+)
 from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
@@ -53,7 +59,7 @@ class TokenEmbedding(keras.layers.Layer):
                     "padding_id", "Ragged ids are padded, so TokenEmbedding needs a `padding_id`."
                 )
             inputs = inputs.to_tensor(self.padding_id)
-        return super().__call__(inputs, *args, **kwargs)
+        return super().__call__(without_wrapping(inputs), *args, **kwargs)
 
     def build(self, input_shape: Shape | None = None) -> None:
         self.embeddings = self.add_weight(
@@ -64,13 +70,29 @@ class TokenEmbedding(keras.layers.Layer):
             autocast=False,  # casting the rows that are used is cheaper than casting the table
         )
 
-    def call(self, inputs: Tensor) -> Tensor:
-        ids = ops.cast(inputs, "int32")
-        check_ids(ids, self.vocabulary_size)
+    def call(self, inputs: Tensor, *, checked_: bool = False) -> Tensor:
+        ids = as_int32(inputs)
+        if not checked_:  # which would wait for a GPU
+            check_ids(ids, self.vocabulary_size)
         vectors = rows_or_nan(
             self.embeddings, ids, self.hidden_dim**0.5 if self.scale_embeddings else 1.0
         )
         return ops.cast(vectors, self.compute_dtype)
+
+    def projector(self) -> Callable[[Tensor], Tensor]:
+        """A function from vectors `(..., hidden_dim)` to tied logits: `x @ embeddingsᵀ`.
+
+        It holds the table transposed, which is faster, so make it once for all steps of a search.
+
+        Example:
+            >>> embedding = ktb.layers.TokenEmbedding(100, 16)
+            >>> vectors = embedding(np.array([[5, 6, 7]]))
+            >>> embedding.projector()(vectors).shape
+            TensorShape([1, 3, 100])
+        """
+        # A table in blocks would be a little faster with oneDNN, but three times as slow without.
+        dtype = self.compute_dtype
+        return functools.partial(ops.matmul, x2=ops.transpose(ops.cast(self.embeddings, dtype)))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> Tensor:
         return None if self.padding_id is None else ops.not_equal(inputs, self.padding_id)

@@ -11,20 +11,15 @@ from keras_transformer_blocks.layers.activations import (
     get_activation,
     serialize_activation,
 )
-from keras_transformer_blocks.layers.base import (
-    SequenceLayer,
-    Shape,
-    Tensor,
-    serializable,
-    takes_keras_masks,
-)
-from keras_transformer_blocks.layers.dense import Projection, scaled_dense
+from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
+from keras_transformer_blocks.layers.dense import ProjectingLayer
 from keras_transformer_blocks.layers.dropout import Dropout
-from keras_transformer_blocks.layers.padding import clean_padding
+from keras_transformer_blocks.layers.sequence_layer import Checked, sequence_call
+from keras_transformer_blocks.layers.trial import position_wise
 
 
 @serializable
-class FeedForward(SequenceLayer):
+class FeedForward(ProjectingLayer):
     """`FFN(x) = max(0, x W1 + b1) W2 + b2`, at each position alone.
 
     Args:
@@ -33,8 +28,7 @@ class FeedForward(SequenceLayer):
             `(silu(x W1 + b1) * (x V + c)) W2 + b2`, or the same with GELU. "gelu_approximate"
             and "geglu_approximate" use GELU's tanh form.
         dropout: Rate of dropout after the activation.
-        use_bias: Whether the biases exist.
-        initializer_gain: Scales the first weights. Deep stacks set it.
+        use_bias, kernel_initializer, kernel_regularizer, initializer_gain: As in attention.
 
     Call: `(batch, ..., features)` to the same shape. `padding_mask` is as in attention.
 
@@ -43,60 +37,44 @@ class FeedForward(SequenceLayer):
         TensorShape([2, 5, 16])
     """
 
+    _takes_any_rank = True
+
     def __init__(
-        self,
-        intermediate_dim: int,
-        *,
-        activation: Activation = "relu",
-        dropout: float = 0.0,
-        use_bias: bool = True,
-        initializer_gain: float = 1.0,
-        **kwargs: Any,
+        self, intermediate_dim: int, *, activation: Activation = "relu", **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.intermediate_dim = checks.check_count("intermediate_dim", intermediate_dim)
         self.activation = get_activation(activation)
-        self.dropout = checks.check_rate("dropout", dropout)
-        self.use_bias = use_bias
-        self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
 
     def build(self, input_shape: Shape) -> None:
-        self._width = checks.check_features(self, input_shape)
-        inner_shape, gain = (*input_shape[:-1], self.intermediate_dim), self.initializer_gain
-        gated = isinstance(self.activation, str)
+        width = self._width = self._check_shape(input_shape)
+        inner, gated = self.intermediate_dim, isinstance(self.activation, str)
         activation = GATED_ACTIVATIONS[self.activation] if gated else self.activation
-        self.intermediate_dense = scaled_dense(
-            self, "intermediate", self._width, self.intermediate_dim, gain, activation
+        self.intermediate_dense = self._projection(
+            "intermediate", width, inner, scaled=True, activation=activation
         )
         if isinstance(activation, keras.Layer) and not activation.built:
-            activation.build(inner_shape)
-        self.linear_dense = (
-            scaled_dense(self, "linear", self._width, self.intermediate_dim) if gated else None
-        )
-        self.output_dense = scaled_dense(self, "output", self.intermediate_dim, self._width, gain)
-        self.intermediate_dropout = Dropout(self.dropout, dtype=self.dtype_policy)
+            activation.build((*input_shape[:-1], inner))
+        self.linear_dense = self._projection("linear", width, inner) if gated else None
+        self.output_dense = self._projection("output", inner, width, scaled=True)
+        self.intermediate_dropout = Dropout(self.dropout, dtype=self.dtype_policy, name="dropout")
 
-    def _projections(self) -> list[Projection]:
-        gate = [] if self.linear_dense is None else [self.linear_dense]
-        return [self.intermediate_dense, *gate, self.output_dense]
-
-    @takes_keras_masks
+    @position_wise
+    @sequence_call
     def call(
-        self, inputs: Tensor, *, training: bool | None = None, padding_mask: Tensor = None
+        self,
+        inputs: Tensor,
+        *,
+        training: bool | None = None,
+        padding_mask: Tensor = None,
+        checked_: Checked | None = None,
     ) -> Tensor:
-        checks.check_features(self, inputs.shape, self._width)
-        inputs = clean_padding(inputs, padding_mask)
         hidden = self.intermediate_dense(inputs)
         if self.linear_dense is not None:
             hidden = hidden * self.linear_dense(inputs)
         return self.output_dense(self.intermediate_dropout(hidden, training=training))
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "intermediate_dim": self.intermediate_dim,
-            "activation": serialize_activation(self.activation),
-            "dropout": self.dropout,
-            "use_bias": self.use_bias,
-            "initializer_gain": self.initializer_gain,
-        }
+    def _arguments(self) -> dict[str, Any]:
+        activation = serialize_activation(self.activation)
+        own = {"intermediate_dim": self.intermediate_dim, "activation": activation}
+        return super()._arguments() | own

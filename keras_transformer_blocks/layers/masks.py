@@ -1,4 +1,4 @@
-"""The one function that decides which positions may attend to which."""
+"""Masks: which positions may attend to which, and keeping the hidden ones out of everything."""
 
 import functools
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_transformer_blocks.backend.devices import for_device
-from keras_transformer_blocks.backend.tensors import dtype_of, known_values
+from keras_transformer_blocks.backend.tensors import asserted_or_nan, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.layers import checks, position_values
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
 
 
@@ -20,26 +20,25 @@ class Places(NamedTuple):
     segment_ids: Tensor = None
     padding_mask: Tensor = None
 
-    @classmethod
-    def of(
-        cls,
-        sequence: Tensor,
-        positions: Tensor = None,
-        segment_ids: Tensor = None,
-        padding_mask: Tensor = None,
-    ) -> "Places":
-        index, values = position_values.index_of(positions), position_values.values_of(positions)
-        if index is None:
-            index = ops.arange(ops.shape(sequence)[1], dtype="int32")[None]
-        return cls(index, index if values is None else values, segment_ids, padding_mask)
-
     def take(self, index: Tensor) -> "Places":
         return Places(*(None if part is None else ops.take(part, index, axis=1) for part in self))
 
 
-def count_positions(padding_mask: Tensor) -> Tensor:
-    """0, 1, 2, ... over the real tokens, on whichever side the padding is."""
+def columns(sequence: Tensor) -> Tensor:
+    """0, 1, 2, ... as (1, length)."""
+    return ops.expand_dims(ops.arange(ops.shape(sequence)[1], dtype="int32"), 0)
+
+
+def count_real(padding_mask: Tensor) -> Tensor:
+    """0, 1, 2, ... over the real tokens, wherever the padding is."""
     return ops.maximum(ops.cumsum(ops.cast(padding_mask, "int32"), axis=1) - 1, 0)
+
+
+def count_from_first_real(sequence: Tensor, padding_mask: Tensor) -> Tensor:
+    """0, 1, 2, ... from each row's first real step. A masked step after it counts as time."""
+    if padding_mask is None:
+        return columns(sequence)
+    return count_real(ops.cumsum(ops.cast(padding_mask, "int32"), axis=1) > 0)
 
 
 # These two, and the rest of a forward pass, add no axis by indexing, which LiteRT cannot convert.
@@ -66,7 +65,7 @@ def may_attend(
     """
     masks = []
     if keys.padding_mask is not None:
-        masks.append(by_key(ops.cast(keys.padding_mask, "bool")))
+        masks.append(by_key(keys.padding_mask))
     if keys.segment_ids is not None:
         masks.append(ops.equal(by_query(queries.segment_ids), by_key(keys.segment_ids)))
     if causal or window is not None:
@@ -74,25 +73,12 @@ def may_attend(
         masks += [behind >= 0] if causal else []
         masks += [] if window is None else [ops.abs(behind) < window]
     if attention_mask is not None:
-        _check_not_additive(attention_mask)
-        masks.append(_with_four_axes(ops.cast(attention_mask, "bool"), queries.index, keys.index))
+        masks.append(_with_four_axes(attention_mask, (queries.index.shape[1], keys.index.shape[1])))
     return functools.reduce(ops.logical_and, masks) if masks else None
 
 
-def _check_not_additive(mask: Tensor) -> None:
-    values = None if dtype_of(mask) == "bool" else known_values(mask)
-    if values is not None and (values < 0).any():
-        raise invalid(
-            "attention_mask",
-            "has negative values, so it seems meant to be added to the scores. "
-            "Give True (or 1) where a query may attend: `attention_mask == 0`.",
-        )
-
-
-def _with_four_axes(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
-    lengths = (queries.shape[1], keys.shape[1])
-    found = tuple(None if size == 1 else size for size in mask.shape[-2:])
-    if len(mask.shape) > 4 or not checks.shapes_match(found, lengths):
+def _with_four_axes(mask: Tensor, lengths: tuple[int | None, ...]) -> Tensor:
+    if not 2 <= len(mask.shape) <= 4 or not checks.broadcasts(mask.shape[-2:], lengths):
         raise invalid(
             "attention_mask",
             "must be (queries, keys), (batch, queries, keys) or (batch, heads, "
@@ -102,3 +88,37 @@ def _with_four_axes(mask: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
     if len(mask.shape) == 2:
         return ops.expand_dims(mask, (0, 1))
     return ops.expand_dims(mask, 1) if len(mask.shape) == 3 else mask
+
+
+def as_bool(name: str, mask: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mask, and `x`. Read as booleans, an additive mask would hide just what it should show.
+
+    So one with values other than 0 and 1 is refused. Where a graph cannot raise, `x` becomes NaN.
+    """
+    if dtype_of(mask) == "bool":
+        return mask, x
+    is_binary = ops.all(ops.logical_or(ops.equal(mask, 0), ops.equal(mask, 1)))
+    message = (
+        f"`{name}` must hold True (or 1) where a query may attend, and False (or 0) elsewhere. "
+        "Numbers to add to the logits, such as negative values, go in `attention_bias`."
+    )
+    return ops.cast(mask, "bool"), asserted_or_nan(x, is_binary, message)
+
+
+def zero_padding(x: Tensor, padding_mask: Tensor) -> Tensor:
+    """`x`, with zeros where the mask over its first axes is false. Integers stay as they are."""
+    if padding_mask is None or not is_float(x):
+        return x
+    if not checks.broadcasts(padding_mask.shape, x.shape[: len(padding_mask.shape)]):
+        return x  # a layer that uses the mask names this mistake
+    for _ in range(len(x.shape) - len(padding_mask.shape)):
+        padding_mask = ops.expand_dims(padding_mask, -1)
+    return ops.where(padding_mask, x, 0.0)
+
+
+def without_hidden_keys(x: Tensor, attention_mask: Tensor) -> Tensor:
+    """Zeros for NaN and infinity in keys that no query may see. Those may be real queries."""
+    if attention_mask is None:
+        return x
+    seen = ops.any(_with_four_axes(attention_mask, (None, x.shape[1])), axis=(1, 2))
+    return ops.where(ops.logical_or(ops.expand_dims(seen, -1), ops.isfinite(x)), x, 0.0)

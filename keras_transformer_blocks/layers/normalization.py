@@ -7,6 +7,10 @@ from keras import ops
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor
+from keras_transformer_blocks.layers.parts import as_part, copy_part
+from keras_transformer_blocks.layers.trial import position_wise
+
+NORMALIZATIONS = ("layer", "rms")
 
 
 class Norm(keras.layers.Layer):
@@ -20,6 +24,7 @@ class Norm(keras.layers.Layer):
     def build(self, input_shape: Shape) -> None:
         self.gamma = self.add_weight((input_shape[-1],), "ones", name="gamma", autocast=False)
 
+    @position_wise
     def call(self, inputs: Tensor) -> Tensor:
         checks.check_features(self, inputs.shape, self.gamma.shape[0])
         x = ops.cast(inputs, keras.backend.result_type(inputs.dtype, "float32"))
@@ -65,5 +70,8 @@ def _mean(x: Tensor) -> Tensor:
     return ops.mean(x, axis=-1, keepdims=True)
 
 
-def new_norm(normalization: str, epsilon: float, dtype: Any, name: str) -> Norm:
+def new_norm(normalization: Any, epsilon: float, dtype: Any, name: str) -> keras.Layer:
+    """One of the `NORMALIZATIONS`, or a copy of a layer."""
+    if isinstance(as_part("normalization", normalization, *NORMALIZATIONS), keras.Layer):
+        return copy_part(normalization, dtype=dtype, name=name)
     return (RMSNorm if normalization == "rms" else LayerNorm)(epsilon, dtype=dtype, name=name)

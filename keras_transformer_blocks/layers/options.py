@@ -2,7 +2,10 @@
 
 import dataclasses
 import inspect
+from collections.abc import Collection
 from typing import Any
+
+import keras
 
 from keras_transformer_blocks.errors import check_known_options, invalid
 from keras_transformer_blocks.layers import checks, position_option
@@ -11,19 +14,32 @@ from keras_transformer_blocks.layers.activations import (
     get_activation,
     serialize_activation,
 )
+from keras_transformer_blocks.layers.composite import serialized
+from keras_transformer_blocks.layers.normalization import NORMALIZATIONS
+from keras_transformer_blocks.layers.parts import as_part
 
-NORMALIZATIONS = ("layer", "rms")
 DROPOUTS = ("dropout", "attention_dropout", "activation_dropout")
 
-# Of stacks alone
-STACK_OPTIONS: dict[str, Any] = dict.fromkeys(
-    ("attention_position", "global_every", "global_max_wavelength")
+# Which options make which part. A block passes them on under these names, but for the dropouts.
+OF_PROJECTIONS = ("use_bias", "kernel_initializer", "kernel_regularizer")
+_OF_HEADS = ("num_heads", "head_dim", "num_key_value_heads", "attention_scale", "qk_norm")
+OF_ATTENTION = (*_OF_HEADS, "blockwise_threshold", "epsilon", "attention_dropout", *OF_PROJECTIONS)
+OF_SELF_ATTENTION = (
+    "position",
+    "max_wavelength",
+    "sliding_window",
+    "logit_modifier",
+    *OF_ATTENTION,
 )
+OF_FEED_FORWARD = ("intermediate_dim", "activation", "activation_dropout", *OF_PROJECTIONS)
+OF_ADD_NORM = ("norm_placement", "dropout", "epsilon", "layer_scale", "drop_path")
+OF_STACKS = ("attention_position", "global_every", "global_max_wavelength")
+
 # A config has these only where they are set, so that it equals that of a stored checkpoint.
-_SELDOM_SET = {**STACK_OPTIONS, "normalize_first": True}
+_SELDOM_SET = {"normalize_first", "kernel_initializer", "kernel_regularizer", "qk_norm", *OF_STACKS}
+_SELDOM_SET |= {"logit_modifier", "layer_scale", "drop_path"}
 _IN_ATTENTION = ("rotary", "alibi", "relative")
 
-_PACKAGE = __name__.partition(".")[0]
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "input_shape")
 
 
@@ -31,8 +47,8 @@ _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regulari
 class BlockOptions:
     """See `EncoderBlock` for what each option means."""
 
-    num_heads: int
-    intermediate_dim: int
+    num_heads: int | None = None
+    intermediate_dim: int | None = None
     head_dim: int | None = None
     num_key_value_heads: int | None = None
     attention_scale: float | None = None
@@ -46,7 +62,7 @@ class BlockOptions:
     activation: Activation = "relu"
     use_bias: bool = True
     norm_placement: str = "post"
-    normalization: str = "layer"
+    normalization: Any = "layer"
     epsilon: float = 1e-5
     num_residuals: float | None = None
     recompute: bool = False
@@ -55,10 +71,16 @@ class BlockOptions:
     attention_position: str | None = None
     global_every: int | None = None
     global_max_wavelength: float | None = None
+    qk_norm: str | None = None
+    logit_modifier: Any = None
+    kernel_initializer: Any = None
+    kernel_regularizer: Any = None
+    layer_scale: float | None = None
+    drop_path: float = 0.0
 
     def __post_init__(self) -> None:
         # The sublayers check the rest, but would report each of these as `dropout`.
-        for name in DROPOUTS:
+        for name in (*DROPOUTS, "drop_path"):
             checks.check_rate(name, getattr(self, name))
         checks.check_count("max_length", self.max_length)
         checks.check_positive("max_wavelength", self.max_wavelength)
@@ -75,32 +97,50 @@ class BlockOptions:
                 raise invalid("global_max_wavelength", 'needs `global_every`, and "rotary".')
 
     @classmethod
-    def split(
-        cls, owner: type, num_heads: int, intermediate_dim: int, kwargs: dict[str, Any]
-    ) -> tuple["BlockOptions", dict[str, Any]]:
+    def split(cls, owner: type, **kwargs: Any) -> tuple["BlockOptions", dict[str, Any]]:
         """Divide the keyword arguments of `owner` into block options and Keras's own."""
         names = [field.name for field in dataclasses.fields(cls)]
-        ours = [kind for kind in owner.__mro__ if kind.__module__.startswith(_PACKAGE)]
         own = [
             parameter.name
-            for kind in ours
-            for parameter in inspect.signature(kind).parameters.values()
-            if parameter.kind is parameter.KEYWORD_ONLY or parameter.annotation is int
+            for kind in owner.__mro__
+            if issubclass(kind, keras.Layer)
+            for parameter in inspect.signature(kind.__init__).parameters.values()
+            if parameter.kind <= parameter.KEYWORD_ONLY and parameter.name not in ("self", "args")
         ]
-        known = dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])
-        check_known_options(owner.__name__, kwargs, known)
-        options = {name: value for name, value in kwargs.items() if name in names}
-        options["activation"] = get_activation(options.get("activation", cls.activation))
-        options["position"] = position_option.check(options.get("position"))
-        rest = {name: value for name, value in kwargs.items() if name not in names}
-        return cls(num_heads, intermediate_dim, **options), rest
+        check_known_options(
+            owner.__name__, kwargs, dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])
+        )
+        options = {name: kwargs.pop(name) for name in names if name in kwargs}
+        for name, read in _READERS.items():
+            options[name] = read(options.get(name, getattr(cls, name)))
+        return cls(**options), kwargs
 
-    def as_kwargs(self, **changes: Any) -> dict[str, Any]:
-        return {**vars(self), **changes}
+    def pick(self, *names: str) -> dict[str, Any]:
+        """These options as a part's arguments, or all of them."""
+        return {name: getattr(self, name) for name in names or vars(self)}
+
+    def check_used(self, used: Collection[str], reason: str) -> None:
+        """Refuse an option that is set, but is not among those that a part is made with."""
+        for name, value in self.pick().items():
+            usual = getattr(BlockOptions, name)
+            if name not in used and value not in (usual, _READERS.get(name, str)(usual)):
+                raise invalid(name, f"would not be used, because {reason}.")
 
     def get_config(self) -> dict[str, Any]:
-        config = self.as_kwargs(
-            activation=serialize_activation(self.activation),
-            position=position_option.serialize(self.position),
-        )
-        return {n: v for n, v in config.items() if n not in _SELDOM_SET or v != _SELDOM_SET[n]}
+        is_set = [
+            name for name in _SELDOM_SET if getattr(self, name) != getattr(BlockOptions, name)
+        ]
+        names = [name for name in vars(self) if name not in _SELDOM_SET or name in is_set]
+        names.remove("activation")
+        return serialized(self, *names) | {"activation": serialize_activation(self.activation)}
+
+
+# From what a caller or a config gives, to the value that the options hold
+_READERS: dict[str, Any] = {
+    "activation": get_activation,
+    "position": position_option.check,
+    "normalization": lambda value: as_part("normalization", value, *NORMALIZATIONS),
+    "logit_modifier": lambda value: as_part("logit_modifier", value, None),
+    "kernel_initializer": keras.initializers.get,
+    "kernel_regularizer": keras.regularizers.get,
+}

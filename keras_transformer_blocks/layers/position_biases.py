@@ -8,17 +8,18 @@ from keras import ops
 
 from keras_transformer_blocks.backend.devices import for_device
 from keras_transformer_blocks.backend.loops import gather
-from keras_transformer_blocks.backend.tensors import dtype_of
+from keras_transformer_blocks.backend.tensors import as_int32, dtype_of, is_float
 from keras_transformer_blocks.errors import UsageError
-from keras_transformer_blocks.layers import checks, position_values
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
+from keras_transformer_blocks.layers.trial import position_wise
 
 
 class PositionBias(keras.layers.Layer):
     """Adds to each logit a number that depends on the head and on `key - query` position."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return super().__call__(*args, **position_values.protected(self, kwargs))
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"autocast": False, **kwargs})  # 16 bits would round the positions
 
     def build(self, input_shape: Shape) -> None:
         self._check_logits(input_shape)
@@ -31,13 +32,11 @@ class PositionBias(keras.layers.Layer):
             )
         return shape[1]
 
-    def _bias(self, offsets: Tensor, heads: int, causal: bool, *weights: Tensor) -> Tensor:
-        """(batch, queries, keys) to float32 (batch, heads, queries, keys).
-
-        The weights come as arguments, so that a recomputed block of attention has their gradient.
-        """
+    def _bias(self, offsets: Tensor, heads: int, causal: bool) -> Tensor:
+        """(batch, queries, keys) to float32 (batch, heads, queries, keys)."""
         raise NotImplementedError
 
+    @position_wise
     def call(
         self,
         inputs: Tensor,
@@ -52,18 +51,18 @@ class PositionBias(keras.layers.Layer):
             query_positions = ops.arange(queries, dtype="int32")[None]
         if key_positions is None:
             key_positions = ops.arange(keys, dtype="int32")[None]
-        bias = self._bias(offsets(query_positions, key_positions), heads, causal, *self.weights)
-        return ops.add(inputs, ops.cast(bias, inputs.dtype))
+        at, at_keys = (
+            for_device(ops.cast(each, "float32") if is_float(each) else as_int32(each))
+            for each in (query_positions, key_positions)
+        )
+        offsets = ops.subtract(ops.expand_dims(at_keys, 1), ops.expand_dims(at, 2))
+        return ops.add(inputs, ops.cast(self._bias(offsets, heads, causal), inputs.dtype))
+
+    def compute_output_spec(self, inputs: Tensor, **_: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs.shape, inputs.dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return tuple(input_shape)
-
-
-def offsets(query_positions: Tensor, key_positions: Tensor) -> Tensor:
-    queries, keys = (
-        for_device(position_values.values_of(each)) for each in (query_positions, key_positions)
-    )
-    return ops.subtract(ops.expand_dims(keys, 1), ops.expand_dims(queries, 2))
 
 
 @serializable
@@ -79,7 +78,7 @@ class ALiBiBias(PositionBias):
         array([-1. , -0.5,  0. ], dtype=float32)
     """
 
-    def _bias(self, offsets: Tensor, heads: int, causal: bool, *weights: Tensor) -> Tensor:
+    def _bias(self, offsets: Tensor, heads: int, causal: bool) -> Tensor:
         slopes = _slopes(heads).astype("float32")[:, None, None]
         return ops.multiply(ops.expand_dims(ops.cast(ops.abs(offsets), "float32"), 1), -slopes)
 
@@ -123,8 +122,8 @@ class RelativePositionBias(PositionBias):
             autocast=False,
         )
 
-    def _bias(self, offsets: Tensor, heads: int, causal: bool, *weights: Tensor) -> Tensor:
-        (table,) = weights
+    def _bias(self, offsets: Tensor, heads: int, causal: bool) -> Tensor:
+        table = self.embeddings
         if heads != table.shape[1]:
             raise UsageError(f"This bias was built for {table.shape[1]} heads; got {heads}.")
         reach = self.max_distance

@@ -54,22 +54,3 @@ def get(position: Any, dtype: Any, max_wavelength: float, max_length: int = 512)
 def _check_agrees(position: Any, name: str, value: float, default: float) -> None:
     if value not in (default, getattr(position, name, value)):
         raise invalid("position", f"is a layer, so give `{name}` to its constructor instead.")
-
-
-def serialize(position: Any) -> Any:
-    config = keras.saving.serialize_keras_object(position)
-    if isinstance(position, LearnedPositionalEncoding | RelativePositionBias):
-        # Its weights are stored once, so layers that share it must get one object when loaded.
-        config["shared_object_id"] = id(position)
-    return config
-
-
-def copy(position: Any, dtype: Any) -> Any:
-    """The same scheme with weights of its own, in the precision of the model that uses it."""
-    if not isinstance(position, keras.Layer):
-        return position
-    own = type(position).from_config({**position.get_config(), "dtype": dtype})
-    if position.weights:
-        own.build_from_config(position.get_build_config())
-        own.set_weights(position.get_weights())
-    return own

@@ -1,17 +1,20 @@
 """Positions that act on the embeddings, or on queries and keys, from explicit numbers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_transformer_blocks.backend.tensors import as_int32
 from keras_transformer_blocks.errors import UsageError, mistake
-from keras_transformer_blocks.layers import checks, position_values
-from keras_transformer_blocks.layers.base import SequenceLayer, Shape, Tensor, serializable
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
+from keras_transformer_blocks.layers.composite import serialized
 from keras_transformer_blocks.layers.embedding import rows_or_nan
-from keras_transformer_blocks.layers.masks import Places
+from keras_transformer_blocks.layers.masks import count_from_first_real
+from keras_transformer_blocks.layers.sequence_layer import SequenceLayer, sequence_call
+from keras_transformer_blocks.layers.trial import position_wise
 
 _PAIRINGS = ("halves", "interleaved")
 
@@ -36,12 +39,45 @@ def sinusoids(positions: Tensor, width: int, max_wavelength: float, pairing: str
     return ops.reshape(pairs, (*ops.shape(positions), width + width % 2))[..., :width]
 
 
-def _positions_of(inputs: Tensor, positions: Tensor) -> Tensor:
-    checks.check_per_token("positions", position_values.values_of(positions), inputs)
-    return Places.of(inputs, positions).positions
+class PositionalEncoding(SequenceLayer):
+    """A position scheme that changes a sequence."""
+
+    def __init__(self, *, skip_leading_padding: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.skip_leading_padding = skip_leading_padding
+
+    def _encode(self, inputs: Tensor, positions: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @position_wise
+    @sequence_call
+    def call(
+        self, inputs: Tensor, *, positions: Tensor = None, padding_mask: Tensor = None
+    ) -> Tensor:
+        self._check_shape(inputs.shape, self._width)
+        if positions is None:
+            checks.check_per_token("padding_mask", padding_mask, inputs)
+            mask = padding_mask if self.skip_leading_padding else None
+            check_length(inputs.shape[1], getattr(self, "max_length", None))
+            positions = count_from_first_real(inputs, mask)
+        checks.check_per_token("positions", positions, inputs)
+        return self._encode(inputs, positions)
+
+    def build(self, input_shape: Shape) -> None:
+        self._check_shape(input_shape)
+
+    def _arguments(self) -> dict[str, Any]:
+        return serialized(self, "skip_leading_padding")
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        """A config from before `skip_leading_padding` counts from column 0, as it was trained."""
+        layer = super().from_config(config)
+        layer.skip_leading_padding = config.get("skip_leading_padding", False)
+        return layer
 
 
-class AddedPositions(SequenceLayer):
+class AddedPositions(PositionalEncoding):
     """A position scheme that adds a vector to each embedding."""
 
 
@@ -52,10 +88,12 @@ class SinusoidalPositionalEncoding(AddedPositions):
     Args:
         pairing: "interleaved" is the paper's order. "halves" puts all sines first, as Marian does.
         max_wavelength: The 10000 of the formula.
+        skip_leading_padding: Count from each row's first real step. False counts from column 0.
 
     Call:
         inputs: `(batch, length, features)`; the output has the same shape.
-        positions: `(batch, length)`, whole or not. By default 0, 1, 2, ... in every row.
+        positions: `(batch, length)`, whole or not. By default 0, 1, 2, ...
+        padding_mask: `(batch, length)`. By default the mask that `inputs` carries.
 
     Example:
         >>> ktb.layers.SinusoidalPositionalEncoding()(np.zeros((1, 2, 4)))[0, 1].numpy().round(2)
@@ -69,18 +107,12 @@ class SinusoidalPositionalEncoding(AddedPositions):
         self.pairing = checks.check_choice("pairing", pairing, _PAIRINGS)
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
 
-    def build(self, input_shape: Shape) -> None:
-        checks.check_sequence(self, input_shape)
-
-    def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
-        width = checks.check_sequence(self, inputs.shape)
-        positions = _positions_of(inputs, positions)
-        encoding = sinusoids(positions, width, self.max_wavelength, self.pairing)
+    def _encode(self, inputs: Tensor, positions: Tensor) -> Tensor:
+        encoding = sinusoids(positions, inputs.shape[-1], self.max_wavelength, self.pairing)
         return ops.add(inputs, ops.cast(encoding, self.compute_dtype))
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"pairing": self.pairing, "max_wavelength": self.max_wavelength}
-        return {**super().get_config(), **own}
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | serialized(self, "pairing", "max_wavelength")
 
 
 @serializable
@@ -90,6 +122,7 @@ class LearnedPositionalEncoding(AddedPositions):
     Args:
         max_length: Rows of the table. A later position raises an error; under XLA, which cannot
             raise, its output is NaN.
+        skip_leading_padding: As in `SinusoidalPositionalEncoding`.
 
     Call: As `SinusoidalPositionalEncoding`, from `(batch, length, features)` to the same shape.
     `positions` must be whole numbers.
@@ -111,23 +144,19 @@ class LearnedPositionalEncoding(AddedPositions):
             initializer=keras.initializers.RandomNormal(stddev=self._width**-0.5),
         )
 
-    def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
-        checks.check_sequence(self, inputs.shape, self._width)
-        if positions is None:
-            check_length(inputs.shape[1], self.max_length)
-        positions = _positions_of(inputs, positions)
+    def _encode(self, inputs: Tensor, positions: Tensor) -> Tensor:
         inputs = checks.if_whole(inputs, positions, "A learned table needs whole `positions`")
         positions = checks.checked_indices(
-            ops.cast(positions, "int32"), self.max_length, lambda p: _too_long(p, self.max_length)
+            as_int32(positions), self.max_length, lambda p: _too_long(p, self.max_length)
         )
         return ops.add(inputs, ops.cast(rows_or_nan(self.embeddings, positions), inputs.dtype))
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "max_length": self.max_length}
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | serialized(self, "max_length")
 
 
-def check_length(length: int | None, max_length: int) -> None:
-    if isinstance(length, int) and length > max_length:
+def check_length(length: int | None, max_length: int | None) -> None:
+    if isinstance(length, int) and max_length is not None and length > max_length:
         raise UsageError(_too_long(length - 1, max_length))
 
 
@@ -139,7 +168,7 @@ def _too_long(position: object, max_length: int) -> str:
 
 
 @serializable
-class RotaryPositionalEncoding(SequenceLayer):
+class RotaryPositionalEncoding(PositionalEncoding):
     """Turns each pair of features by an angle that grows with the position (Su et al. 2021).
 
     Applied to queries and keys, it makes their product depend only on their distance.
@@ -147,12 +176,12 @@ class RotaryPositionalEncoding(SequenceLayer):
     Args:
         pairing: "halves" pairs feature `i` with `i + width/2`, as Hugging Face's Llama does.
             "interleaved" pairs `2i` with `2i + 1`, as the paper does.
-        max_wavelength: As in `SinusoidalPositionalEncoding`.
+        max_wavelength, skip_leading_padding: As in `SinusoidalPositionalEncoding`.
 
     Call:
         inputs: `(batch, length, width)` or `(batch, length, heads, width)`, with an even width.
             The output has the same shape.
-        positions: `(batch, length)`, whole or not. By default 0, 1, 2, ... in every row.
+        positions, padding_mask: As in `SinusoidalPositionalEncoding`.
 
     Example:
         >>> ktb.layers.RotaryPositionalEncoding()(np.array([[[1.0, 0], [1, 0]]])).numpy().round(2)
@@ -167,10 +196,7 @@ class RotaryPositionalEncoding(SequenceLayer):
         self.pairing = checks.check_choice("pairing", pairing, _PAIRINGS)
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
 
-    def build(self, input_shape: Shape) -> None:
-        self._check_width(input_shape)
-
-    def _check_width(self, shape: Shape) -> int:
+    def _check_shape(self, shape: Shape, width: int | None = None, argument: str = "inputs") -> int:
         width = checks.check_sequence(self, (*shape[:2], shape[3]) if len(shape) == 4 else shape)
         if width % 2:
             raise mistake(
@@ -180,26 +206,16 @@ class RotaryPositionalEncoding(SequenceLayer):
             )
         return width
 
-    def call(self, inputs: Tensor, *, positions: Tensor = None) -> Tensor:
-        return self._rotation(inputs, positions)(inputs)
+    def _encode(self, inputs: Tensor, positions: Tensor) -> Tensor:
+        theta = angles(positions, inputs.shape[-1], self.max_wavelength)
+        theta = ops.expand_dims(theta, 2) if len(inputs.shape) == 4 else theta
+        cos, sin = ops.cast(ops.cos(theta), inputs.dtype), ops.cast(ops.sin(theta), inputs.dtype)
+        if self.pairing == "halves":
+            x, y = ops.split(inputs, 2, axis=-1)
+            return ops.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1)
+        x, y = inputs[..., 0::2], inputs[..., 1::2]
+        pairs = ops.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
+        return ops.reshape(pairs, ops.shape(inputs))
 
-    def _rotation(self, like: Tensor, positions: Tensor) -> Callable[[Tensor], Tensor]:
-        """For all tensors of this width and these positions."""
-        width = self._check_width(tuple(like.shape))
-        theta = angles(_positions_of(like, positions), width, self.max_wavelength)
-        theta = ops.expand_dims(theta, 2) if len(like.shape) == 4 else theta
-        cos, sin = ops.cast(ops.cos(theta), like.dtype), ops.cast(ops.sin(theta), like.dtype)
-
-        def rotate(inputs: Tensor) -> Tensor:
-            if self.pairing == "halves":
-                x, y = ops.split(inputs, 2, axis=-1)
-                return ops.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1)
-            x, y = inputs[..., 0::2], inputs[..., 1::2]
-            pairs = ops.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
-            return ops.reshape(pairs, ops.shape(inputs))
-
-        return rotate
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"pairing": self.pairing, "max_wavelength": self.max_wavelength}
-        return {**super().get_config(), **own}
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | serialized(self, "pairing", "max_wavelength")

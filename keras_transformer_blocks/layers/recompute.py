@@ -1,34 +1,51 @@
-"""Computing a layer's activations again for the gradient, instead of keeping them."""
+"""Computing activations again for the gradient, instead of keeping them."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 from keras import ops
 
-from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.backend.tensors import Tensor, is_float
 
 
-def as_argument(weight: keras.Variable) -> Tensor:
-    """For `keras.remat`. Given the variable itself, eager TensorFlow counts its gradient twice."""
-    return ops.copy(ops.convert_to_tensor(weight))
-
-
-def recomputed(layer: keras.Layer, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-    """`function(*inputs)`, which uses the variables of `layer` and each of its dropouts once.
+def recomputed(
+    layers: Sequence[keras.Layer], function: Callable[..., Tensor], **arguments: Any
+) -> Tensor:
+    """`function(**arguments)`, which runs `layers`, with their losses and their changes of state.
 
     A bare `keras.remat` would draw new dropout masks in the second pass, and give wrong gradients.
-    Here both passes read the seeds as they were beforehand.
+    Here both passes read the variables as they were beforehand.
     """
-    weights, others = layer.trainable_variables, layer.non_trainable_variables
-    fixed = [(variable, ops.copy(variable.value)) for variable in others]
+    names = [name for name, each in arguments.items() if ops.is_tensor(each) and is_float(each)]
+    weights = [each for layer in layers for each in layer.trainable_variables]
+    others = [
+        v for each in layers for v in (*each.non_trainable_variables, *each.metrics_variables)
+    ]
+    before = [ops.copy(variable.value) for variable in others]
+    changed: list[int] = []
+    losses: list[Tensor] = []
 
-    def pure(*tensors: Tensor) -> Tensor:
-        given = zip(weights, tensors[len(inputs) :], strict=True)
-        with keras.StatelessScope([*given, *fixed]):
-            return function(*tensors[: len(inputs)])
+    def pure(*tensors: Tensor) -> tuple[Tensor, ...]:
+        state = zip([*weights, *others], [*tensors[len(names) :], *before], strict=True)
+        with keras.StatelessScope(list(state), collect_losses=True) as scope:
+            old = list(map(scope.get_current_value, others))
+            outputs = function(**arguments | dict(zip(names, tensors, strict=False)))
+        new = list(map(scope.get_current_value, others))
+        changed[:] = [index for index, each in enumerate(new) if each is not old[index]]
+        # As floats, since a gradient is asked of every output. A seed changes by a small count.
+        changes = (ops.stop_gradient(ops.cast(new[i] - old[i], "float32")) for i in changed)
+        losses[:] = scope.losses
+        return outputs, *changes, *(ops.cast(ops.sum(each), "float32") for each in losses)
 
-    outputs = keras.remat(pure)(*inputs, *map(as_argument, weights))
-    for variable, value in fixed:
-        if "seed_generator" in variable.path:  # its state is (seed, number of draws)
-            variable.assign(value + ops.convert_to_tensor([0, 1], variable.dtype))
+    # Given a variable itself, eager TensorFlow would count its gradient twice.
+    values = (ops.copy(ops.convert_to_tensor(each)) for each in weights)
+    outputs, *rest = keras.remat(pure)(*(arguments[name] for name in names), *values)
+    for index, change in zip(changed, rest, strict=False):
+        others[index].assign(before[index] + ops.cast(change, before[index].dtype))
+    for loss, inner in zip(rest[len(changed) :], losses, strict=True):
+        layers[0].add_loss(loss)
+        # Keras knows a layer's losses by their `id`, which a later loss must not inherit.
+        weakref.finalize(loss, id, inner)
     return outputs

@@ -5,41 +5,59 @@ from typing import Any, ClassVar, TypeVar
 import keras
 from keras import ops
 
+from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
-from keras_transformer_blocks.backend.tensors import Tensor, is_float
-from keras_transformer_blocks.errors import UsageError, mistake
-from keras_transformer_blocks.layers import checks, position_option
-from keras_transformer_blocks.layers.dense import Projection
+from keras_transformer_blocks.backend.tensors import (
+    Tensor,
+    as_int32,
+    known_values,
+    padded,
+    without_wrapping,
+)
+from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.add_norm import AddNorm
+from keras_transformer_blocks.layers.base import parameters_of, walk
+from keras_transformer_blocks.layers.composite import Composite, serialized
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
+from keras_transformer_blocks.layers.masks import count_real, zero_padding
 from keras_transformer_blocks.layers.options import BlockOptions
-from keras_transformer_blocks.models.composed import ComposedModel, backbone_of, head_of, is_built
-from keras_transformer_blocks.models.heads import output_bias_layer
+from keras_transformer_blocks.layers.parts import (
+    as_part,
+    build_part,
+    call_for_scores,
+    copy_part,
+    takes_context,
+)
+from keras_transformer_blocks.layers.positions import check_length
+from keras_transformer_blocks.layers.sequence_layer import Checked
+from keras_transformer_blocks.layers.stacks import Stack
+from keras_transformer_blocks.models import lora
+from keras_transformer_blocks.models.fitting import FittedModel, Pass, is_built
+from keras_transformer_blocks.models.inputs import Side
 from keras_transformer_blocks.models.presets import PRESETS
-from keras_transformer_blocks.training.objective import Compiled
 from keras_transformer_blocks.training.optimizers import Pace, default_optimizer
-from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
 
-_OF_HEAD = ("kernel", "bias", "gamma", "beta")  # and no scale of a quantized layer
 Model = TypeVar("Model", bound="BaseModel")
+IdInput = tuple[str, Tensor, int]  # its name, its ids and the size of their vocabulary
 
 
-class BaseModel(ComposedModel):
+class BaseModel(Composite, FittedModel):
     """Token ids go through `embedding` and one or two stacks.
 
     `.keras` files store weights under the attribute names of the layers, so those may not change.
     Each must sort before `layers`; Keras would store a later one by its place in that list.
     """
 
+    _stack_names: ClassVar[tuple[str, ...]]
+    pooling: str | None = None  # if it is set, there is one output a row
     _preset_changes: ClassVar[dict[str, dict[str, Any]]] = {}
 
     def __init__(
         self,
-        vocabulary_size: int,
-        hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        sizes: tuple[Any, ...],
+        stacks: dict[str, Any],
         *,
         scale_embeddings: bool = False,
         normalize_input: bool = False,
@@ -47,19 +65,34 @@ class BaseModel(ComposedModel):
         fine_tuning_rate: float | None = None,
         **options: Any,
     ) -> None:
+        """`sizes` are every model's first five arguments. A stack that is None is to be made."""
         reuse_cpu_memory()
-        options.setdefault("position", "sinusoidal")
-        block_options, kwargs = BlockOptions.split(type(self), num_heads, intermediate_dim, options)
+        vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim = sizes
+        makes_a_stack = any(stack is None for stack in stacks.values())
+        if makes_a_stack:
+            options.setdefault("position", "sinusoidal")
+        options |= {"num_heads": num_heads, "intermediate_dim": intermediate_dim}
+        block_options, kwargs = BlockOptions.split(type(self), **options)
         super().__init__(**kwargs)
-        self.options = block_options
+        self.options, self.num_layers, self.normalize_input = (
+            block_options,
+            num_layers,
+            normalize_input,
+        )
+        self._given = tuple(name for name, stack in stacks.items() if stack is not None)
+        if not makes_a_stack:
+            reason = f"`{'` and `'.join(stacks)}` is used as it was given"
+            block_options.check_used((), reason)
+            if num_layers is not None or normalize_input:
+                name = "normalize_input" if normalize_input else "num_layers"
+                raise invalid(name, f"would not be used, because {reason}.")
         self.vocabulary_size = checks.check_count("vocabulary_size", vocabulary_size)
         self.hidden_dim = checks.check_count("hidden_dim", hidden_dim)
-        self.num_layers = checks.check_count("num_layers", num_layers)
         self.scale_embeddings = scale_embeddings
-        self.normalize_input = normalize_input
         self.fine_tuning_rate = checks.check_optional_positive("fine_tuning_rate", fine_tuning_rate)
         self.lora_rank: int | None = None
-        self.padding_id = self._check_special_id("padding_id", padding_id, vocabulary_size)
+        self.padding_id = checks.check_count("padding_id", padding_id, minimum=0)
+        checks.check_special_ids(vocabulary_size, padding_id=padding_id)
         self.embedding = self._new_embedding(vocabulary_size, "embedding")
 
     @classmethod
@@ -79,14 +112,6 @@ class BaseModel(ComposedModel):
         arguments = {**PRESETS.get(preset, {}), **cls._preset_changes.get(preset, {}), **overrides}
         return cls(vocabulary_size=vocabulary_size, **arguments)
 
-    @staticmethod
-    def _check_special_id(name: str, value: int, vocabulary_size: int) -> int:
-        if checks.check_count(name, value, minimum=0) >= vocabulary_size:
-            raise mistake(
-                name, f"`{name}={value}` is outside a vocabulary of {vocabulary_size} ids."
-            )
-        return int(value)
-
     def _new_embedding(self, vocabulary_size: int, name: str) -> TokenEmbedding:
         embedding = TokenEmbedding(
             vocabulary_size,
@@ -99,47 +124,101 @@ class BaseModel(ComposedModel):
         embedding(keras.KerasTensor((None, None), "int32"))
         return embedding
 
-    def _new_stack(self, kind: type, num_layers: int, name: str, **changes: Any) -> Any:
-        position = position_option.copy(self.options.position, self.dtype_policy)
-        return kind(
-            num_layers,
-            **self.options.as_kwargs(position=position, **changes),
-            input_dropout=self.options.dropout,
-            normalize_input=self.normalize_input,
-            dtype=self.dtype_policy,
-            name=name,
-        )
+    def _stack(self, name: str, given: Any, kind: type[Stack], **changes: Any) -> keras.Layer:
+        """The stack that was given, or else one of this `kind`, made from the options."""
+        if given is not None:
+            return as_part(name, given)
+        own = {"num_layers": self.num_layers, "normalize_input": self.normalize_input}
+        own |= {"position": copy_part(self.options.position, dtype=self.dtype_policy)}
+        own |= {"input_dropout": self.options.dropout, "dtype": self.dtype_policy, "name": name}
+        return kind(**self.options.pick() | own | changes)
 
-    def _built_stack(self, stack: Any, *context_dim: int) -> Any:
+    def _build_stack(self, name: str, context_dim: int | None = None) -> None:
         """Where every size is known, `summary()` has shapes from the start."""
-        widths = (self.hidden_dim, *context_dim)
-        stack(*(keras.KerasTensor((None, None, width), self.compute_dtype) for width in widths))
+        stack, context = getattr(self, name), context_dim and (None, None, context_dim)
+        if takes_context(stack) != bool(context):
+            how = (
+                "must take a `context`"
+                if context
+                else "may not take a context: give its blocks `cross_attention=False`"
+            )
+            raise invalid(name, f"of a {type(self).__name__} {how}.")
+        build_part(name, stack, self.compute_dtype, (None, None, self.hidden_dim), context or None)
         # Not `build()`, which would stop a subclass from adding layers after the constructor.
         self.built = True
-        return stack
 
-    def _add_output(
-        self, size: int, tie_embeddings: bool, start_id: int, end_id: int, output_bias: bool = False
-    ) -> None:
-        """For a model that writes tokens."""
-        self.output_vocabulary_size = size
-        self.tie_embeddings = tie_embeddings
-        self.start_id = self._check_special_id("start_id", start_id, size)
-        self.end_id = self._check_special_id("end_id", end_id, size)
-        self.head = None if tie_embeddings else self._new_embedding(size, "output_embedding")
-        self.output_bias, self.head_bias = output_bias, output_bias_layer(output_bias, size)
+    @property
+    def stacks(self) -> list[Any]:
+        """The last is the one whose outputs the head reads."""
+        return [getattr(self, name) for name in self._stack_names]
 
-    def _vocabulary_objective(self, compiled: Compiled, label_smoothing: float) -> TokenObjective:
-        # A model that was trained without smoothing would spend a short run on learning it.
-        smoothing = label_smoothing if self.fine_tuning_rate is None else 0.0
-        labels = TokenLabels(head_of(self).size, self.padding_id)
-        return TokenObjective(compiled, labels, smoothing, ("accuracy", "perplexity"))
+    @property
+    def position_limit(self) -> int | None:
+        """The length of the last stack's learned position table, or None."""
+        return position_limit_of(self.stacks[-1])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*map(self._padded, args[:1]), *args[1:], **kwargs)
+
+    def _padded(self, inputs: Any) -> Any:
+        """Without ragged ids, and without any that JAX would wrap round."""
+        return keras.tree.map_structure(without_wrapping, padded(inputs, self.padding_id))
+
+    def _read(
+        self,
+        stack: keras.Layer,
+        vectors: Tensor,
+        side: Side,
+        training: bool | None,
+        how: Pass,
+        **context: Tensor,
+    ) -> Tensor:
+        """A stack's outputs. Padding takes no position, and no place in a sliding window."""
+        # With known ids, the table checks the positions themselves.
+        if side.positions is None and (how.longest or known_values(side.real) is None):
+            check_length(side.ids.shape[1], position_limit_of(stack))
+        if context:
+            context["context"] = zero_padding(context["context"], context["context_padding_mask"])
+            context["context"] = ops.cast(context["context"], self.compute_dtype)
+        outputs, scores = call_for_scores(
+            stack,
+            vectors,
+            padding_mask=side.real,
+            segment_ids=side.segment_ids,
+            positions=count_real(side.real) if side.positions is None else as_int32(side.positions),
+            training=training,
+            return_attention_scores=how.scores is not None or None,
+            checked_=Checked(how.longest, skips_padding=True),
+            **context,
+        )
+        if how.scores is not None:
+            how.scores.append(scores)
+        return ops.cast(outputs, self.compute_dtype)
+
+    def _id_inputs(self, inputs: Any) -> list[IdInput]:
+        side = self._side(inputs)
+        return [(side.name, side.ids, self.vocabulary_size)]
+
+    def _suits_xla(self) -> bool:
+        """A user's part may hold any op, so it gets XLA only where Keras would use it."""
+        is_plain = not self._given and self.options.logit_modifier is None
+        return is_plain or (has_gpu() and all(each.supports_jit for each in walk(self)))
+
+    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
+        return None if self.pooling else self._side(inputs).real
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        return keras.Operation.compute_output_spec(self, *args, **kwargs)  # which traces `call`
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        ids = keras.tree.map_shape_structure(lambda s: keras.KerasTensor(s, "int32"), input_shape)
+        return self.compute_output_spec(ids).shape
 
     def _default_optimizer(self) -> keras.Optimizer:
         return default_optimizer(pace_of(self))
 
     def enable_lora(self, rank: int) -> None:
-        """Freeze the weights, and give each projection in the blocks an adapter of this rank.
+        """Freeze the weights, and give each `Dense` in the stacks an adapter of this rank.
 
         A classifier's head stays trainable. Call `compile()` afterwards.
 
@@ -156,14 +235,18 @@ class BaseModel(ComposedModel):
             raise UsageError(
                 "This model has no weights yet. Call it on a batch before `enable_lora`."
             )
-        new = [weight for layer in head_of(self).new_layers for weight in layer.weights]
-        head = {id(weight) for weight in new if weight.name in _OF_HEAD and is_float(weight)}
-        for weight in self.weights:
-            weight.trainable = id(weight) in head
-        for projection in projections_of(self):
-            projection.enable_lora(rank)
+        lora.add_adapters(self, rank, spared=self._new_layers())
         self.lora_rank = rank
         self._forget_graphs()
+
+    def _new_layers(self) -> list[Any]:
+        """Those that no pretraining fills, and so train beside LoRA's adapters."""
+        return []
+
+    def make_train_function(self, force: bool = False) -> Any:
+        if self.lora_rank is not None and self.train_function is None:
+            lora.wake_adapters(self)
+        return super().make_train_function(force)
 
     def quantize(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.quantize`, for the projections. Embeddings and norms stay as they are."""
@@ -194,10 +277,20 @@ class BaseModel(ComposedModel):
             >>> model.attention_scores(np.array([[5, 6, 7]]))["masked"].shape
             TensorShape([1, 2, 4, 3, 3])
         """
-        backbone = backbone_of(self)
-        inputs = keras.tree.map_structure(ops.convert_to_tensor, backbone.padded(inputs))
-        kinds = backbone.attention_scores(inputs)
+        scores: list[Any] = []
+        features_of(self, inputs, scores=scores)
+        if any(each is None for each in keras.tree.flatten(scores)):
+            raise UsageError("A part of this model does not take `return_attention_scores`.")
+        kinds = {}
+        for name, stack, own in zip(self._stack_names, self.stacks, scores, strict=True):
+            if takes_context(stack):
+                kinds["masked"], kinds["cross"] = zip(*own, strict=True)
+            else:
+                kinds["masked" if name == "decoder" else name] = own
         return {kind: ops.cast(ops.stack(list(each), 1), "float32") for kind, each in kinds.items()}
+
+    def _input_specs(self) -> Any:
+        return id_spec("ids")
 
     def export(
         self,
@@ -209,49 +302,55 @@ class BaseModel(ComposedModel):
     ) -> None:
         """As `keras.Model.export`, by default for int32 ids of any batch and length."""
         if input_signature is None:
-            input_signature = [backbone_of(self).input_specs()]
+            input_signature = [self._input_specs()]
         super().export(filepath, format, verbose, input_signature, **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
-        dtype = keras.dtype_policies.serialize(self.dtype_policy)
-        own = {"name": self.name, "trainable": self.trainable, "dtype": dtype}
-        adapters = {} if self.lora_rank is None else {"lora_rank": self.lora_rank}
-        return {**own, **shared_config(self), **adapters}
+    def _arguments(self) -> dict[str, Any]:
+        return shared_config(self) | (
+            {} if self.lora_rank is None else serialized(self, "lora_rank")
+        )
 
     @classmethod
     def from_config(cls: type[Model], config: dict[str, Any]) -> Model:
-        model = cls(**{name: value for name, value in config.items() if name != "lora_rank"})
+        model = super().from_config({n: v for n, v in config.items() if n != "lora_rank"})
         if config.get("lora_rank") is not None:
             model.enable_lora(config["lora_rank"])
         return model
 
 
+def features_of(model: BaseModel, inputs: Any, **asked: Any) -> Tensor:
+    """What the head would read in inference, whatever `call` a subclass has."""
+    calls = (vars(kind)["call"] for kind in type(model).__mro__ if "call" in vars(kind))
+    call = next(each for each in calls if "pass_" in parameters_of(each))
+    inputs = keras.tree.map_structure(ops.convert_to_tensor, model._padded(inputs))
+    return call(model, inputs, False, pass_=Pass(features_only=True, **asked))
+
+
 def shared_config(model: BaseModel) -> dict[str, Any]:
     """The arguments that every kind of model takes, and those of every encoder-only one."""
-    types = getattr(model, "num_token_types", None)
-    return {
-        **({"num_token_types": types} if types else {}),
-        "vocabulary_size": model.vocabulary_size,
-        "hidden_dim": model.hidden_dim,
-        "num_layers": model.num_layers,
-        "scale_embeddings": model.scale_embeddings,
-        "normalize_input": model.normalize_input,
-        "padding_id": model.padding_id,
-        "fine_tuning_rate": model.fine_tuning_rate,
-        **model.options.get_config(),
-    }
+    types = ["num_token_types"] if getattr(model, "num_token_types", None) else []
+    names = ("vocabulary_size", "hidden_dim", "num_layers", "scale_embeddings", "normalize_input")
+    own = serialized(model, *types, *names, "padding_id", "fine_tuning_rate", *model._given)
+    return own | model.options.get_config()
+
+
+def id_spec(name: str) -> keras.InputSpec:
+    return keras.InputSpec(shape=(None, None), dtype="int32", name=name)
+
+
+def position_limit_of(stack: keras.Layer) -> int | None:
+    return getattr(getattr(stack, "added_positions", None), "max_length", None)
 
 
 def pace_of(model: BaseModel) -> Pace:
-    if model.fine_tuning_rate is None:
-        return Pace.from_scratch(model.hidden_dim, model.options.norm_placement)
-    return Pace.for_fine_tuning(model.fine_tuning_rate, with_lora=model.lora_rank is not None)
-
-
-def projections_of(model: BaseModel) -> list[Projection]:
-    """Those in the blocks."""
-    return [each for stack in backbone_of(model).stacks for each in stack._projections()]
+    if model.fine_tuning_rate is not None:
+        return Pace.for_fine_tuning(model.fine_tuning_rate, with_lora=model.lora_rank is not None)
+    placements = {each.norm_placement for each in walk(*model.stacks) if isinstance(each, AddNorm)}
+    return Pace.from_scratch(model.hidden_dim, "pre" if placements == {"pre"} else "post")
 
 
 def dropouts_of(model: BaseModel) -> list[Dropout]:
-    return [each for stack in backbone_of(model).stacks for each in stack._dropouts()]
+    """Those on each stack's input and on each sublayer's output."""
+    layers = list(walk(*model.stacks))
+    on_inputs = [each.dropout_layer for each in layers if isinstance(each, Stack)]
+    return on_inputs + [each.sublayer_dropout for each in layers if isinstance(each, AddNorm)]

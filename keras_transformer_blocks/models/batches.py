@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import Tensor, padded
+from keras_transformer_blocks.backend.tensors import Tensor, padded, without_wrapping
 from keras_transformer_blocks.errors import invalid, mistake
 
 
@@ -19,7 +19,7 @@ class Preparation(NamedTuple):
     class_weights: np.ndarray | None
 
     def of_arrays(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        x, y = self.pad_inputs(x), padded(y, self.ignored_label)
+        x, y = self.pad_inputs(x), without_wrapping(padded(y, self.ignored_label))
         if self.class_weights is None:
             return x, y, padded(sample_weight, 0)
         if sample_weight is not None:

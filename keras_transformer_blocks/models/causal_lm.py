@@ -2,25 +2,26 @@
 
 from typing import Any, ClassVar
 
+import keras
+from keras import ops
+
+from keras_transformer_blocks.decoding.request import NO_TOKEN
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.layers.base import serializable
+from keras_transformer_blocks.layers.base import Tensor, serializable
 from keras_transformer_blocks.layers.stacks import Decoder
-from keras_transformer_blocks.models import generation
-from keras_transformer_blocks.models.backbones import DecoderOnly
-from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.heads import VocabularyHead
+from keras_transformer_blocks.models.fitting import USUAL, Pass
+from keras_transformer_blocks.models.generation import GeneratingModel, padded_in_front
+from keras_transformer_blocks.models.inputs import Side, single_side
 from keras_transformer_blocks.models.presets import CAUSAL_LM_CHANGES
-from keras_transformer_blocks.models.token_stack import TokenStack
-from keras_transformer_blocks.training.objective import Compiled, Objective
 
 
 @serializable
-class CausalLM(BaseModel):
+class CausalLM(GeneratingModel):
     """A decoder-only language model, from token ids to the logits of each next token.
 
     Args:
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, tie_embeddings,
-            start_id, end_id, **options: As in `Transformer`. `generate()` continues an empty
+            decoder, start_id, end_id, **options: As in `Transformer`. `generate()` continues an empty
             prompt from `start_id`, and adds no start id to any other.
 
     Call: ids `(batch, length)`, padded on either side, to float32 logits `(batch, length,
@@ -36,38 +37,43 @@ class CausalLM(BaseModel):
     """
 
     _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CAUSAL_LM_CHANGES
+    _label_smoothing = 0.0
 
     def __init__(
         self,
         vocabulary_size: int,
         hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
         *,
-        tie_embeddings: bool = True,
-        start_id: int = 2,
-        end_id: int = 3,
+        decoder: keras.Layer | None = None,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
-        if start_id == self.padding_id:
+        super().__init__(size, {"decoder": decoder}, **options)
+        if self.start_id == self.padding_id:
             raise invalid("start_id", "must differ from `padding_id`, which attention hides.")
-        decoder = self._new_stack(Decoder, num_layers, "decoder", cross_attention=False)
-        self.decoder = self._built_stack(decoder)
-        self._add_output(vocabulary_size, tie_embeddings, start_id, end_id)
+        self.decoder = self._stack("decoder", decoder, Decoder, cross_attention=False)
+        self._build_stack("decoder")
+        self._add_output(vocabulary_size)
 
-    def _compose_backbone(self) -> DecoderOnly:
-        return DecoderOnly(TokenStack(self.embedding, self.decoder, self.padding_id), self.start_id)
+    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+        side = self._side(inputs)
+        vectors = self.embedding(side.ids, checked_=bool(pass_.longest))
+        features = self._read(self.decoder, vectors, side, training, pass_)
+        return features if pass_.features_only else self._logits(features)
 
-    def _compose_head(self) -> VocabularyHead:
-        return VocabularyHead((self.embedding if self.head is None else self.head).embeddings)
+    def _side(self, inputs: Any) -> Side:
+        return single_side(inputs, self.padding_id)
 
-    def _new_objective(self, compiled: Compiled) -> Objective:
-        return self._vocabulary_objective(compiled, label_smoothing=0.0)
+    def _prompts(self, source: Tensor) -> Tensor:
+        real = ops.not_equal(source, self.padding_id)
+        start = ops.where(ops.any(real, axis=1, keepdims=True), NO_TOKEN, self.start_id)
+        return padded_in_front(ops.concatenate([start, ops.where(real, source, NO_TOKEN)], axis=1))
 
-    generate = generation.generate
+    def _context(self, source: Tensor, how: Pass) -> dict[str, Tensor]:
+        return {}
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **generation.output_config(self)}
+    def _call_inputs(self, inputs: Any, ids: Tensor) -> Tensor:
+        return ids

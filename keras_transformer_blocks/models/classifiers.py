@@ -1,8 +1,9 @@
 """An encoder with a class for each row, or for each token."""
 
+import dataclasses
+import functools
 from typing import Any, ClassVar
 
-import keras
 from keras import ops
 
 from keras_transformer_blocks.choices import PROBLEMS
@@ -10,58 +11,94 @@ from keras_transformer_blocks.errors import invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
-from keras_transformer_blocks.layers.dense import Projection
+from keras_transformer_blocks.layers.dense import new_projection
 from keras_transformer_blocks.layers.dropout import Dropout
-from keras_transformer_blocks.layers.normalization import new_norm
+from keras_transformer_blocks.layers.pooling import POOLINGS
 from keras_transformer_blocks.models import heads
-from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
+from keras_transformer_blocks.models.fitting import USUAL, Pass
 from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES
+from keras_transformer_blocks.training.adversary import worst_shift
 from keras_transformer_blocks.training.objective import Compiled, Objective
 from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
 
 IGNORED_LABEL = -1
+_LOSS_AND_METRIC = {
+    "single_label": ("sparse_categorical_crossentropy", "accuracy"),
+    "multi_label": ("binary_crossentropy", "accuracy"),
+    "regression": ("mean_squared_error", "mae"),
+}
 
 
-def _add_head(
-    model: EncoderOnly, num_classes: int, head_activation: Activation, normalize_head: bool
-) -> None:
-    """Dropout and a linear `head`."""
-    model.num_classes = checks.check_count("num_classes", num_classes)
-    model.head_hidden = heads.hidden_layer(model.hidden_dim, head_activation, "float32")
-    model.head_norm = None
-    if normalize_head:
-        options = model.options
-        model.head_norm = new_norm(options.normalization, options.epsilon, "float32", "head_norm")
-        model.head_norm.build((None, model.hidden_dim))
-    model.head_dropout = Dropout(model.options.dropout, dtype="float32")
-    model.head = Projection(model.num_classes, dtype="float32", name="head")
-    model.head.build((None, model.hidden_dim))
+class Classifier(EncoderOnly):
+    """The encoder, any pooling, and a linear `head`, which computes in float32."""
 
+    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CLASSIFIER_CHANGES
 
-def _head_config(model: EncoderOnly) -> dict[str, Any]:
-    activation = heads.activation_config(model.head_hidden)
-    norm = {} if model.head_norm is None else {"normalize_head": True}
-    return {"num_classes": model.num_classes, "head_activation": activation, **norm}
+    def __init__(
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
+        *,
+        num_classes: int = 2,
+        head_activation: Activation = None,
+        normalize_head: bool = False,
+        **options: Any,
+    ) -> None:
+        size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
+        super().__init__(size, **options)
+        self.num_classes = checks.check_count("num_classes", num_classes)
+        self.head_hidden = heads.hidden_layer(self, head_activation, "float32")
+        self.head_norm = heads.norm_layer(self, "float32") if normalize_head else None
+        self.head_dropout = Dropout(self.options.dropout, dtype="float32", name="head_dropout")
+        self.head = new_projection(self.options, "head", (hidden_dim, num_classes), dtype="float32")
 
+    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+        side = self._side(inputs)
+        x = self._pooled(self._encoded(side, training, pass_), side)
+        x = x if self.head_hidden is None else self.head_hidden(x)
+        if self.head_norm is not None:  # a user's may take only the rank that it was built for
+            x = ops.reshape(self.head_norm(ops.reshape(x, (-1, 1, self.hidden_dim))), ops.shape(x))
+        return self.head(self.head_dropout(x, training=training))
 
-def _default_loss_and_metric(problem: str) -> tuple[str, Any]:
-    if problem == "multi_label":  # the metric gets logits
-        return "binary_crossentropy", keras.metrics.BinaryAccuracy("accuracy", threshold=0.0)
-    if problem == "regression":
-        return "mean_squared_error", "mae"
-    return "sparse_categorical_crossentropy", "accuracy"
+    def _adversarial_logits(self, inputs: Any, labels: Tensor, how: Pass) -> Tensor:
+        """The logits under an adversary's shift, which takes the place of dropout."""
+
+        def logits(shift: Tensor) -> Tensor:
+            return self(inputs, training=False, pass_=dataclasses.replace(how, shift=shift))
+
+        side, objective = self._side(inputs), self._compiled
+        loss, vectors = (
+            functools.partial(objective.loss, labels),
+            self.embedding(side.ids, checked_=True),
+        )
+        return logits(
+            worst_shift(
+                logits, loss, vectors, side.real, objective.step.adversary or 0, self.weights
+            )
+        )
+
+    def _new_layers(self) -> list[Any]:
+        return [each for each in (self.head, self.head_hidden, self.head_norm) if each is not None]
+
+    def _arguments(self) -> dict[str, Any]:
+        activation = heads.activation_config(self.head_hidden)
+        own = {"num_classes": self.num_classes, "head_activation": activation}
+        return super()._arguments() | own | ({"normalize_head": True} if self.head_norm else {})
 
 
 @serializable
-class SequenceClassifier(EncoderOnly):
+class SequenceClassifier(Classifier):
     """Token ids to the logits of each row's class.
 
     Args:
-        vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, **options: As in
-            `Transformer`.
+        vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, encoder, **options:
+            As in `Transformer`.
         num_classes: Default 2.
-        pooling: "mean" (default), "max" or "first", over the real tokens.
+        pooling: "mean" (default), "max", "first" or "last", over the real tokens.
         head_activation: Puts a dense layer with this activation before the output.
         normalize_head: Puts a norm before the output.
         problem: Sets the default loss: "single_label" (default), "multi_label" or "regression".
@@ -78,33 +115,22 @@ class SequenceClassifier(EncoderOnly):
         TensorShape([1, 3])
     """
 
-    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CLASSIFIER_CHANGES
-
     def __init__(
         self,
         vocabulary_size: int,
         hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
         *,
-        num_classes: int = 2,
         pooling: str = "mean",
-        head_activation: Activation = None,
-        normalize_head: bool = False,
         problem: str = "single_label",
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
-        _add_head(self, num_classes, head_activation, normalize_head)
         self.problem = checks.check_choice("problem", problem, PROBLEMS)
-        self.pooling = checks.check_choice("pooling", pooling, heads.POOLINGS)
-
-    def _compose_head(self) -> heads.ClassHead:
-        return heads.ClassHead(
-            self.head_hidden, self.head_dropout, self.head, self.pooling, self.head_norm
-        )
+        self.pooling = checks.check_choice("pooling", pooling, POOLINGS)
 
     def _new_objective(self, compiled: Compiled) -> Objective:
         if compiled.loss is None:
@@ -114,18 +140,18 @@ class SequenceClassifier(EncoderOnly):
                     "With `num_classes=1` there is no default loss. For two classes use 2, set "
                     '`problem="regression"`, or give `compile()` a loss for one logit.',
                 )
-            loss, metric = _default_loss_and_metric(self.problem)
+            loss, metric = _LOSS_AND_METRIC[self.problem]
             metrics = [metric] if compiled.metrics is None else compiled.metrics
             compiled = compiled._replace(loss=loss, metrics=metrics)
-        return Objective(compiled, self.num_classes)
+        return Objective(compiled, self.num_classes, self.problem)
 
-    def get_config(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Any]:
         problem = {} if self.problem == "single_label" else {"problem": self.problem}
-        return {**super().get_config(), **_head_config(self), "pooling": self.pooling, **problem}
+        return super()._arguments() | {"pooling": self.pooling, **problem}
 
 
 @serializable
-class TokenClassifier(EncoderOnly):
+class TokenClassifier(Classifier):
     """Token ids to the logits of each token's class.
 
     It is constructed like `SequenceClassifier`, without `pooling` and `problem`.
@@ -140,35 +166,12 @@ class TokenClassifier(EncoderOnly):
         TensorShape([1, 3, 5])
     """
 
-    _preset_changes: ClassVar[dict[str, dict[str, Any]]] = CLASSIFIER_CHANGES
-
-    def __init__(
-        self,
-        vocabulary_size: int,
-        hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
-        *,
-        num_classes: int = 2,
-        head_activation: Activation = None,
-        normalize_head: bool = False,
-        **options: Any,
-    ) -> None:
-        size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
-        _add_head(self, num_classes, head_activation, normalize_head)
-
-    def _compose_head(self) -> heads.ClassHead:
-        return heads.ClassHead(self.head_hidden, self.head_dropout, self.head, norm=self.head_norm)
-
     def _new_objective(self, compiled: Compiled) -> Objective:
         labels = TokenLabels(self.num_classes, IGNORED_LABEL, self._counted_labels)
         return TokenObjective(compiled, labels, 0.0, ("accuracy",))
 
     def _counted_labels(self, inputs: Any, labels: Tensor) -> Tensor:
-        backbone = backbone_of(self)
-        real = backbone.tokens.is_real(backbone.side(inputs))
+        real = self._side(inputs).real
         if not checks.shapes_match(labels.shape, real.shape):
             raise invalid(
                 "labels",
@@ -176,6 +179,3 @@ class TokenClassifier(EncoderOnly):
                 f"got {tuple(labels.shape)}.",
             )
         return ops.where(real, labels, IGNORED_LABEL)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **_head_config(self)}

@@ -5,23 +5,21 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.layers.base import walk
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.options import DROPOUTS
-from keras_transformer_blocks.models.base import (
-    BaseModel,
-    Model,
-    pace_of,
-    projections_of,
-    shared_config,
-)
+from keras_transformer_blocks.models.base import BaseModel, Model, pace_of, shared_config
 
 # Options that trained weights do not depend on.
 _FREE_OPTIONS = (
     "dtype",
     "fine_tuning_rate",
     *DROPOUTS,
+    "drop_path",
+    "kernel_regularizer",
     "sliding_window",
     "recompute",
     "blockwise_threshold",
@@ -49,53 +47,45 @@ def copy_model(model: Model, **changes: Any) -> Model:
     """The same function, uncompiled and without adapters, under options that keep the shapes."""
     config = model.get_config()
     config.pop("lora_rank", None)
+    if "dtype" in changes:  # of given parts too
+        config = _with_dtype(config, changes["dtype"])
     copy = type(model).from_config({**config, **changes})
-    if _shapes(copy) != _shapes(model):
+    try:
+        copy_weights(model, copy)
+    except ValueError:
         changed = [name for name, value in changes.items() if config.get(name) != value]
-        raise _refusal({name: config.get(name) for name in changed if name not in _FREE_OPTIONS})
-    copy_weights(model, copy)
+        raise _refusal({n: config.get(n) for n in changed if n not in _FREE_OPTIONS}) from None
     return copy
+
+
+def _with_dtype(config: Any, dtype: Any) -> Any:
+    if isinstance(config, dict):
+        own = {"dtype": dtype} if {"dtype", "trainable"} <= config.keys() else {}
+        return {name: _with_dtype(value, dtype) for name, value in config.items()} | own
+    return [_with_dtype(each, dtype) for each in config] if isinstance(config, list) else config
 
 
 def with_more_ids(model: Model, size: int, new_ids: Sequence[int], like: int) -> Model:
     """A copy with one vocabulary of `size`, in which the `new_ids` have the weights of `like`."""
     copy = type(model).from_config({**model.get_config(), "vocabulary_size": size})
-    for old, new in zip(_projections(model), _projections(copy), strict=True):
-        new.load_own_variables(old.merged_variables())
-    tables = [copy.embedding, copy.head, copy.head_bias]
-    by_id = {id(weight) for layer in tables if layer is not None for weight in layer.weights}
     rows = np.arange(size)
     rows[list(new_ids)] = like
-    for old, new in zip(_others(model), _others(copy), strict=True):
-        new.assign(old.numpy()[rows] if id(new) in by_id else old)
+    copy_weights(model, copy, dict.fromkeys([copy.embedding, copy.head, copy.head_bias], rows))
     return copy
 
 
-def copy_weights(source: BaseModel, target: BaseModel, *parts: str) -> None:
-    """All of them, or those of the layers with these attribute names."""
-    pairs = zip(_projections(source, parts), _projections(target, parts), strict=True)
-    for old, new in pairs:
-        new.load_own_variables(old.merged_variables())
-    for old, new in zip(_others(source, parts), _others(target, parts), strict=True):
-        new.assign(old)
-
-
-def _projections(model: BaseModel, parts: tuple[str, ...] = ()) -> list[Projection]:
-    in_head = [] if parts else [layer for layer in model.layers if isinstance(layer, Projection)]
-    return [*projections_of(model), *in_head]
-
-
-def _others(model: BaseModel, parts: tuple[str, ...] = ()) -> list[keras.Variable]:
-    """The weights outside the projections, which neither LoRA nor quantization changes."""
-    skipped = {id(weight) for each in _projections(model, parts) for weight in each.weights}
-    layers = [getattr(model, name) for name in parts] or [model]
-    return [weight for layer in layers for weight in layer.weights if id(weight) not in skipped]
-
-
-def _shapes(model: BaseModel) -> list[Any]:
-    ours = [layer.name for layer in model.layers if layer.name.endswith("embedding")]
-    units = [each.units for each in _projections(model)]
-    return [ours, units, [tuple(weight.shape) for weight in _others(model)]]
+def copy_weights(source: keras.Layer, target: keras.Layer, rows: Any = ()) -> None:
+    """Layer by layer. `rows` may map a layer of `target` to the rows of the old weights it gets."""
+    with_weights = ([each for each in walk(root) if each.weights] for root in (source, target))
+    for old, new in zip(*with_weights, strict=True):
+        stored: dict[str, Any] = {}
+        if isinstance(old, Projection):
+            stored = old.merged_variables()
+        else:
+            old.save_own_variables(stored)
+        if new in rows:
+            stored = {name: ops.convert_to_numpy(each)[rows[new]] for name, each in stored.items()}
+        new.load_own_variables(stored)
 
 
 def _refusal(trained_with: Mapping[str, Any]) -> UsageError:

@@ -9,28 +9,26 @@ from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of
 from keras_transformer_blocks.decoding.options import takes_search_options
-from keras_transformer_blocks.errors import UsageError, invalid
-from keras_transformer_blocks.layers.base import serializable
+from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.layers.base import carried_mask, serializable
+from keras_transformer_blocks.layers.composite import serialized
+from keras_transformer_blocks.layers.parts import as_part
 from keras_transformer_blocks.layers.stacks import Decoder
-from keras_transformer_blocks.models import generation
-from keras_transformer_blocks.models.backbones import AnythingToTokens
-from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.composed import is_built
-from keras_transformer_blocks.models.heads import VocabularyHead
-from keras_transformer_blocks.models.inputs import inputs_and_target
-from keras_transformer_blocks.models.token_stack import TokenStack
-from keras_transformer_blocks.training.objective import Compiled, Objective
+from keras_transformer_blocks.models.base import id_spec
+from keras_transformer_blocks.models.fitting import USUAL, Pass, is_built
+from keras_transformer_blocks.models.generation import GeneratingModel
+from keras_transformer_blocks.models.inputs import Side, inputs_and_target
 
 
 @serializable
-class EncoderDecoder(BaseModel):
+class EncoderDecoder(GeneratingModel):
     """Your own encoder, of sound, images or anything else, and a decoder that writes tokens.
 
     Args:
         encoder: A Keras layer or model that gives `(batch, length, features)`, of any length and
             width. If its output carries a mask, the decoder uses it. Positions are its own affair.
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, tie_embeddings,
-            output_bias, start_id, end_id, **options: As in `Transformer`, for the decoder.
+            decoder, output_bias, start_id, end_id, **options: As in `Transformer`.
 
     Call: `(inputs, target_ids)` to float32 logits `(batch, target_length, vocabulary_size)`.
     `inputs` go to the encoder, and `target_ids` begin with the start id. Unless the encoder has a
@@ -51,51 +49,89 @@ class EncoderDecoder(BaseModel):
         encoder: keras.Layer,
         vocabulary_size: int,
         hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
         *,
-        tie_embeddings: bool = True,
+        decoder: keras.Layer | None = None,
         output_bias: bool = False,
-        start_id: int = 2,
-        end_id: int = 3,
+        _first_inputs: str | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(encoder, keras.Layer):
-            raise invalid("encoder", f"must be a Keras layer or model; got {encoder!r}.")
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         # The encoder casts its inputs to its own precision, which may be higher.
-        super().__init__(*size, **{"autocast": False, **options})
-        self.encoder = encoder
-        self.decoder = self._new_stack(Decoder, num_layers, "decoder")
-        self._add_output(vocabulary_size, tie_embeddings, start_id, end_id, output_bias)
-        self._first_inputs: str | None = None  # from which `from_config` builds the model
+        super().__init__(size, {"decoder": decoder}, **{"autocast": False, **options})
+        self.encoder = encoder = as_part("encoder", encoder)
+        self.decoder = self._stack("decoder", decoder, Decoder)
+        self._add_output(vocabulary_size, output_bias)
+        self._first_inputs = _first_inputs  # from which a loaded model is built
         outputs = getattr(encoder, "outputs", None) or []
+        if _first_inputs is not None:
+            # Keras would build the encoder later, and one without a `build` never.
+            outputs = [encoder(keras.saving.deserialize_keras_object(json.loads(_first_inputs)))]
         if len(outputs) == 1 and len(outputs[0].shape) == 3 and outputs[0].shape[2]:
-            self._built_stack(self.decoder, outputs[0].shape[2])
+            self._build_stack("decoder", outputs[0].shape[2])
             is_sequential = isinstance(encoder, keras.Sequential)
-            self._first_inputs = _described(encoder.inputs[0] if is_sequential else encoder.input)
+            self._first_inputs = _first_inputs or _described(
+                encoder.inputs[0] if is_sequential else encoder.input
+            )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_built(self):
-            inputs, _ = inputs_and_target(args[0] if args else kwargs.get("inputs"))
-            self._first_inputs = _described(inputs)
+            given = args[0] if args else kwargs.get("inputs")
+            self._first_inputs = _described(inputs_and_target(given, self.padding_id, -1)[0])
         return super().__call__(*args, **kwargs)
+
+    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+        inputs, target = inputs_and_target(inputs, self.padding_id, self.start_id)
+        context, vectors = self._encoded(inputs, training), self.embedding(target.ids)
+        features = self._read(self.decoder, vectors, target, training, pass_, **context)
+        return features if pass_.features_only else self._logits(features)
+
+    def _encoded(self, inputs: Any, training: bool | None) -> dict[str, Tensor]:
+        context = self.encoder(inputs, training=training)
+        if len(getattr(context, "shape", ())) != 3:
+            found = keras.tree.map_structure(lambda t: tuple(getattr(t, "shape", ())), context)
+            raise UsageError(
+                f"The encoder must give one tensor, (batch, length, features); got {found}. "
+                "`keras.layers.Reshape((-1, features))` makes that of a vector or a feature map."
+            )
+        mask = carried_mask(context)
+        mask = ops.ones(ops.shape(context)[:2], "bool") if mask is None else ops.cast(mask, "bool")
+        return {"context": context, "context_padding_mask": mask}
+
+    def _source(self, inputs: Any) -> dict[str, Tensor]:
+        # Outside the compiled search, which is traced for any length. An encoder may need one.
+        return self._encoded(inputs, training=False)
+
+    def _context(self, source: dict[str, Tensor], how: Pass) -> dict[str, Tensor]:
+        return dict(source)
+
+    def _side(self, inputs: Any) -> Side:
+        return inputs_and_target(inputs, self.padding_id, self.start_id)[1]
+
+    def _suits_xla(self) -> bool:
+        return False  # the encoder may hold any op
+
+    def _padded(self, inputs: Any) -> Any:
+        """The encoder knows best how to pad its own inputs."""
+        if isinstance(inputs, tuple | list) and len(inputs) == 2:
+            return inputs[0], super()._padded(inputs[1])
+        return inputs
+
+    def _input_specs(self) -> Any:
+        tensors = getattr(self.encoder, "inputs", None) or []
+        if len(tensors) != 1:
+            raise UsageError(
+                "The encoder does not say what its input is. Give `input_signature=[(inputs, "
+                "target_ids)]`, each a `keras.InputSpec` with a shape and a dtype."
+            )
+        spec = keras.InputSpec(shape=tensors[0].shape, dtype=tensors[0].dtype, name="inputs")
+        return spec, id_spec("target_ids")
 
     def enable_lora(self, rank: int) -> None:
         super().enable_lora(rank)
         self.encoder.trainable = False  # which also stops a batch norm's statistics
-
-    def _compose_backbone(self) -> AnythingToTokens:
-        target = TokenStack(self.embedding, self.decoder, self.padding_id, self.start_id)
-        return AnythingToTokens(target, self.start_id, self.encoder)
-
-    def _compose_head(self) -> VocabularyHead:
-        table = (self.embedding if self.head is None else self.head).embeddings
-        return VocabularyHead(table, self.head_bias)
-
-    def _new_objective(self, compiled: Compiled) -> Objective:
-        return self._vocabulary_objective(compiled, label_smoothing=0.1)
 
     @takes_search_options
     def generate(self, inputs: Any, **options: Any) -> dict[str, Tensor]:
@@ -107,34 +143,20 @@ class EncoderDecoder(BaseModel):
         if not is_built(self):
             rows = ops.shape(keras.tree.flatten(inputs)[0])[0]
             self((inputs, ops.full((rows, 1), self.start_id, "int32")), training=False)
-        return generation.generate(self, inputs, **options)
+        return super().generate(inputs, **options)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            **generation.output_config(self),
-            "encoder": keras.saving.serialize_keras_object(self.encoder),
-            "output_bias": self.output_bias,
-            "first_inputs": self._first_inputs,
-        }
+    def _arguments(self) -> dict[str, Any]:
+        own = serialized(self, "encoder", "output_bias") | {"first_inputs": self._first_inputs}
+        return super()._arguments() | own
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "EncoderDecoder":
-        own = {**config, "encoder": keras.saving.deserialize_keras_object(config["encoder"])}
-        first_inputs, lora_rank = own.pop("first_inputs"), own.pop("lora_rank", None)
-        model = cls(**own)
-        model._first_inputs = first_inputs
-        if first_inputs is not None:
-            # Keras would build the encoder later, and one without a `build` never.
-            context = model.encoder(keras.saving.deserialize_keras_object(json.loads(first_inputs)))
-            if not is_built(model):
-                model._built_stack(model.decoder, context.shape[-1])
-        if lora_rank is not None:
-            model.enable_lora(lora_rank)
-        return model
+        return super().from_config(
+            {f"_{n}" if n == "first_inputs" else n: v for n, v in config.items()}
+        )
 
     def get_build_config(self) -> None:
-        """`from_config` builds it. Keras's record of a call has no dtypes."""
+        """The constructor builds it. Keras's record of a call has no dtypes."""
 
 
 def _described(inputs: Any) -> str:

@@ -2,20 +2,25 @@
 
 from typing import Any, ClassVar, TypeVar
 
+import keras
+from keras import ops
+
 from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.activations import Activation
-from keras_transformer_blocks.layers.base import serializable
+from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.composite import serialized
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
-from keras_transformer_blocks.layers.normalization import new_norm
+from keras_transformer_blocks.layers.parts import call_part
+from keras_transformer_blocks.layers.pooling import POOLINGS, pool
 from keras_transformer_blocks.layers.stacks import Encoder
 from keras_transformer_blocks.models import heads
-from keras_transformer_blocks.models.backbones import Backbone
-from keras_transformer_blocks.models.base import BaseModel, shared_config
+from keras_transformer_blocks.models.base import BaseModel, IdInput, shared_config
 from keras_transformer_blocks.models.copying import check_weights_carry_over, copy_weights
+from keras_transformer_blocks.models.fitting import USUAL, Pass
+from keras_transformer_blocks.models.inputs import Side, single_side
 from keras_transformer_blocks.models.presets import ENCODER_CHANGES
-from keras_transformer_blocks.models.token_stack import TokenStack
-from keras_transformer_blocks.training.contrastive import ContrastiveLoss
+from keras_transformer_blocks.training.contrastive import ContrastiveLoss, unit_vectors
 from keras_transformer_blocks.training.objective import Compiled, Objective
 
 Model = TypeVar("Model", bound="EncoderOnly")
@@ -35,28 +40,26 @@ class EncoderOnly(BaseModel):
     """
 
     _preset_changes: ClassVar[dict[str, dict[str, Any]]] = ENCODER_CHANGES
+    _stack_names = ("encoder",)
 
     def __init__(
         self,
-        vocabulary_size: int,
-        hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        sizes: tuple[Any, ...],
         *,
+        encoder: keras.Layer | None = None,
         num_token_types: int | None = None,
         **options: Any,
     ) -> None:
-        size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
+        super().__init__(sizes, {"encoder": encoder}, **options)
         self.num_token_types = checks.check_optional_count("num_token_types", num_token_types)
         self.embedding_of_types = None
         if self.num_token_types is not None:
             own: dict[str, Any] = {"scale_embeddings": self.scale_embeddings, "padding_id": None}
             own |= {"dtype": self.dtype_policy, "name": "type_embedding"}
-            self.embedding_of_types = _TypeEmbedding(self.num_token_types, hidden_dim, **own)
+            self.embedding_of_types = _TypeEmbedding(self.num_token_types, self.hidden_dim, **own)
             self.embedding_of_types.build()
-        self.encoder = self._built_stack(self._new_stack(Encoder, num_layers, "encoder"))
+        self.encoder = self._stack("encoder", encoder, Encoder)
+        self._build_stack("encoder")
 
     @classmethod
     def from_encoder(cls: type[Model], start: "EncoderOnly", **arguments: Any) -> Model:
@@ -76,14 +79,40 @@ class EncoderOnly(BaseModel):
                 f"trained for fill-mask; got {type(start).__name__}."
             )
         check_weights_carry_over(start, arguments)
-        model = cls(**{**shared_config(start), **arguments})
-        types = ["embedding_of_types"] if start.num_token_types else []
-        copy_weights(start, model, "embedding", "encoder", *types)
+        own = {
+            name: value
+            for name, value in start.get_config().items()
+            if name in shared_config(start)
+        }
+        model = cls.from_config(own | arguments)
+        for name in ("embedding", "encoder", *["embedding_of_types"] * bool(start.num_token_types)):
+            copy_weights(getattr(start, name), getattr(model, name))
         return model
 
-    def _compose_backbone(self) -> Backbone:
-        types = self.embedding_of_types
-        return Backbone(TokenStack(self.embedding, self.encoder, self.padding_id, types=types))
+    def _encoded(self, side: Side, training: bool | None, how: Pass) -> Tensor:
+        """A vector for each token."""
+        vectors = self.embedding(side.ids, checked_=bool(how.longest))
+        if self.embedding_of_types is not None:
+            types = ops.zeros_like(side.ids) if side.token_types is None else side.token_types
+            vectors = vectors + self.embedding_of_types(types, checked_=bool(how.longest))
+        vectors = vectors if how.shift is None else vectors + how.shift
+        return self._read(self.encoder, vectors, side, training, how)
+
+    def _pooled(self, features: Tensor, side: Side) -> Tensor:
+        """In float32. With `pooling`, one vector a row."""
+        if self.pooling is None:
+            return ops.cast(features, "float32")
+        if side.segment_ids is not None:
+            raise UsageError("Pooling gives one vector a row, so the rows cannot be packed.")
+        return pool(features, side.real, self.pooling)
+
+    def _side(self, inputs: Any) -> Side:
+        return single_side(inputs, self.padding_id, has_types=bool(self.num_token_types))
+
+    def _id_inputs(self, inputs: Any) -> list[IdInput]:
+        types = self._side(inputs).token_types
+        own = [] if types is None else [("token_types", types, self.num_token_types or 0)]
+        return super()._id_inputs(inputs) + own
 
 
 @serializable
@@ -91,9 +120,9 @@ class TextEncoder(EncoderOnly):
     """Token ids to a vector for each token or, with pooling, for each row.
 
     Args:
-        vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, **options: As in
-            `Transformer`.
-        pooling: "mean", "max" or "first", over the real tokens. By default none.
+        vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, encoder, **options:
+            As in `Transformer`.
+        pooling: "mean", "max", "first" or "last", over the real tokens. By default none.
         unit_length: Scale each vector to length 1.
 
     Call: ids `(batch, length)` to float32 `(batch, length, hidden_dim)`, or with pooling
@@ -109,23 +138,25 @@ class TextEncoder(EncoderOnly):
         self,
         vocabulary_size: int,
         hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
         *,
         pooling: str | None = None,
         unit_length: bool = False,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
+        super().__init__(size, **options)
         self.pooling = (
-            None if pooling is None else checks.check_choice("pooling", pooling, heads.POOLINGS)
+            None if pooling is None else checks.check_choice("pooling", pooling, POOLINGS)
         )
         self.unit_length = unit_length
 
-    def _compose_head(self) -> heads.VectorHead:
-        return heads.VectorHead(self.pooling, self.unit_length)
+    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+        side = self._side(inputs)
+        vectors = self._pooled(self._encoded(side, training, pass_), side)
+        return unit_vectors(vectors) if self.unit_length else vectors
 
     def _new_objective(self, compiled: Compiled) -> Objective:
         if compiled.loss is not None:
@@ -136,17 +167,17 @@ class TextEncoder(EncoderOnly):
             )
         return Objective(compiled._replace(loss=ContrastiveLoss()))
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "pooling": self.pooling, "unit_length": self.unit_length}
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | serialized(self, "pooling", "unit_length")
 
 
 @serializable
-class MaskedLM(EncoderOnly):
+class MaskedLM(heads.VocabularyHead, EncoderOnly):
     """An encoder that says which token belongs at each position, through its tied embedding.
 
     Args:
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, output_bias,
-            **options: As in `Transformer`.
+            encoder, **options: As in `Transformer`.
         head_activation: Puts a dense layer with this activation, and a norm, before the output.
 
     Call: ids `(batch, length)`, or packed as for `CausalLM`, to float32 logits `(batch, length,
@@ -162,35 +193,27 @@ class MaskedLM(EncoderOnly):
         self,
         vocabulary_size: int,
         hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
         *,
         head_activation: Activation = None,
         output_bias: bool = False,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
-        self.head_hidden = heads.hidden_layer(self.hidden_dim, head_activation, self.dtype_policy)
+        super().__init__(size, **options)
+        self.head_hidden = heads.hidden_layer(self, head_activation, self.dtype_policy)
         if self.head_hidden is not None:
-            self.head_norm = new_norm(
-                self.options.normalization, self.options.epsilon, self.dtype_policy, "head_norm"
-            )
-            self.head_norm.build((None, None, self.hidden_dim))
-        self.output_bias = output_bias
-        self.head_bias = heads.output_bias_layer(output_bias, self.vocabulary_size)
+            self.head_norm = heads.norm_layer(self, self.dtype_policy)
+        self._add_bias(output_bias, self.vocabulary_size)
 
-    def _compose_head(self) -> heads.VocabularyHead:
-        before = () if self.head_hidden is None else (self.head_hidden, self.head_norm)
-        return heads.VocabularyHead(self.embedding.embeddings, self.head_bias, before=before)
+    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+        features = self._encoded(self._side(inputs), training, pass_)
+        if self.head_hidden is not None:
+            features = call_part(self.head_norm, self.head_hidden(features), training=training)
+        return features if pass_.features_only else self._logits(features)
 
-    def _new_objective(self, compiled: Compiled) -> Objective:
-        return self._vocabulary_objective(compiled, label_smoothing=0.0)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "head_activation": heads.activation_config(self.head_hidden),
-            "output_bias": self.output_bias,
-        }
+    def _arguments(self) -> dict[str, Any]:
+        activation = {"head_activation": heads.activation_config(self.head_hidden)}
+        return super()._arguments() | activation | serialized(self, "output_bias")

@@ -7,10 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import padded
+from keras_transformer_blocks.backend.tensors import as_int32, padded
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Tensor
+from keras_transformer_blocks.layers.masks import columns
 
 _PACKED = ("ids", "segment_ids", "positions")
 _PLAIN_KEYS = {"source_ids", "target_ids"}
@@ -18,15 +19,31 @@ _PACKING_KEYS = {"source_segment_ids", "source_positions", "target_segment_ids",
 
 
 class Side(NamedTuple):
-    """One input of ids, such as the source. Each field is (batch, length); packing adds two."""
+    """One input of ids, such as the source. Each tensor is (batch, length); packing adds two."""
 
+    name: str
     ids: Tensor
+    real: Tensor  # False at padding, which may be anywhere in a row
     segment_ids: Tensor = None
     positions: Tensor = None
     token_types: Tensor = None  # which text of a pair each token belongs to
 
 
-def single_side(inputs: Any, has_types: bool) -> Side:
+def side_of(
+    name: str, ids: Tensor, padding_id: int, start_id: int | None = None, **more: Tensor
+) -> Side:
+    """A target has a `start_id`. T5's is the padding id, and is real all the same."""
+    check_id_matrix(name, ids)
+    for field, values in more.items():
+        checks.check_per_token(field, values, ids)
+    real = ops.not_equal(ids, padding_id)
+    if start_id == padding_id:
+        segments, is_first = more.get("segment_ids"), ops.equal(columns(ids), 0)
+        real = ops.logical_or(real, is_first) if segments is None else ops.not_equal(segments, 0)
+    return Side(name, ids, real, **more)
+
+
+def single_side(inputs: Any, padding_id: int, has_types: bool = False) -> Side:
     if isinstance(inputs, tuple | list) and len(inputs) == 1:
         inputs = inputs[0]
     if isinstance(inputs, tuple | list):
@@ -39,13 +56,11 @@ def single_side(inputs: Any, has_types: bool) -> Side:
             f"This model takes ids or, for packed rows, a dict with the keys {list(_PACKED)}; "
             f"got {sorted(inputs)}."
         )
-    side = Side(**inputs) if isinstance(inputs, Mapping) else Side(inputs)
-    check_id_matrix("ids", side.ids)
-    checks.check_per_token("token_types", side.token_types, side.ids)
-    return side
+    fields = inputs if isinstance(inputs, Mapping) else {"ids": inputs}
+    return side_of("ids", padding_id=padding_id, **fields)
 
 
-def source_and_target(inputs: Any) -> tuple[Side, Side]:
+def source_and_target(inputs: Any, padding_id: int, start_id: int) -> tuple[Side, Side]:
     if isinstance(inputs, tuple | list) and len(inputs) == 2:
         inputs = {"source_ids": inputs[0], "target_ids": inputs[1]}
     if not isinstance(inputs, Mapping):
@@ -58,7 +73,12 @@ def source_and_target(inputs: Any) -> tuple[Side, Side]:
             f"Transformer takes the keys {sorted(_PLAIN_KEYS)} and, for packed rows, all of "
             f"{sorted(_PACKING_KEYS)}; got {sorted(inputs)}."
         )
-    source, target = _side(inputs, "source"), _side(inputs, "target")
+
+    def side(name: str, start_id: int | None) -> Side:
+        fields = {field: inputs.get(f"{name}_{field}") for field in _PACKED}
+        return side_of(f"{name}_ids", padding_id=padding_id, start_id=start_id, **fields)
+
+    source, target = side("source", None), side("target", start_id)
     if not checks.shapes_match(source.ids.shape[:1], target.ids.shape[:1]):
         raise UsageError(
             "`source_ids` and `target_ids` must have the same number of rows; "
@@ -67,14 +87,13 @@ def source_and_target(inputs: Any) -> tuple[Side, Side]:
     return source, target
 
 
-def inputs_and_target(inputs: Any) -> tuple[Any, Side]:
+def inputs_and_target(inputs: Any, padding_id: int, start_id: int) -> tuple[Any, Side]:
     if not isinstance(inputs, tuple | list) or len(inputs) != 2 or keras.tree.is_nested(inputs[1]):
         raise UsageError(
             "EncoderDecoder takes a pair, `(inputs, target_ids)`. A dataset for `fit()` yields "
             "`((inputs, target_ids), labels)`."
         )
-    check_id_matrix("target_ids", inputs[1])
-    return inputs[0], Side(inputs[1])
+    return inputs[0], side_of("target_ids", inputs[1], padding_id, start_id)
 
 
 def id_matrix(rows: Any, padding_id: int) -> Tensor:
@@ -87,13 +106,8 @@ def id_matrix(rows: Any, padding_id: int) -> Tensor:
         ]
         if all(row.ndim == 1 for row in rows):
             width = max(map(len, rows), default=0)
-            rows = keras.utils.pad_sequences(rows, width, padding="post", value=padding_id)
-    ids = ops.cast(
-        ops.convert_to_tensor(
-            np.array(rows) if isinstance(rows, list) else padded(rows, padding_id)
-        ),
-        "int32",
-    )
+            rows = keras.utils.pad_sequences(rows, width, "int64", "post", value=padding_id)
+    ids = as_int32(np.array(rows) if isinstance(rows, list) else padded(rows, padding_id))
     check_id_matrix("ids", ids)
     return ids
 
@@ -101,9 +115,3 @@ def id_matrix(rows: Any, padding_id: int) -> Tensor:
 def check_id_matrix(name: str, ids: Tensor) -> None:
     if len(ids.shape) != 2:
         raise invalid(name, f"must have shape (batch, length); got {tuple(ids.shape)}.")
-
-
-def _side(inputs: Mapping[str, Tensor], name: str) -> Side:
-    side = Side(*(inputs.get(f"{name}_{field}") for field in _PACKED))
-    check_id_matrix(f"{name}_ids", side.ids)
-    return side

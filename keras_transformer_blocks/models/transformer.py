@@ -2,22 +2,24 @@
 
 from typing import Any
 
+import keras
+
+from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import serializable
+from keras_transformer_blocks.layers.base import Tensor, serializable
+from keras_transformer_blocks.layers.composite import serialized
 from keras_transformer_blocks.layers.depth import encoder_residuals
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.stacks import Decoder, Encoder
-from keras_transformer_blocks.models import generation
-from keras_transformer_blocks.models.backbones import TokensToTokens
-from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.heads import VocabularyHead
+from keras_transformer_blocks.models.base import IdInput, id_spec
+from keras_transformer_blocks.models.fitting import USUAL, Pass
+from keras_transformer_blocks.models.generation import GeneratingModel
+from keras_transformer_blocks.models.inputs import Side, side_of, source_and_target
 from keras_transformer_blocks.models.presets import TRANSFORMER_CHANGES
-from keras_transformer_blocks.models.token_stack import TokenStack
-from keras_transformer_blocks.training.objective import Compiled, Objective
 
 
 @serializable
-class Transformer(BaseModel):
+class Transformer(GeneratingModel):
     """An encoder-decoder transformer, from token ids to the logits of each next target token.
 
     Args:
@@ -26,6 +28,8 @@ class Transformer(BaseModel):
         num_layers: Number of encoder blocks and, by default, of decoder blocks.
         num_heads, intermediate_dim, **options: As in `ktb.layers.Encoder`. `position` is
             "sinusoidal" by default, and `dropout` also applies to the embeddings.
+        encoder, decoder: A stack, or any Keras layer that keeps its input's shape, in place of the
+            one that the sizes and options would make. The model adds no positions to it.
         target_vocabulary_size: Gives the target a vocabulary and an embedding of its own.
         num_decoder_layers: Number of decoder blocks.
         tie_embeddings: Use the target embedding as the output projection too.
@@ -53,73 +57,81 @@ class Transformer(BaseModel):
     """
 
     _preset_changes = TRANSFORMER_CHANGES
+    _stack_names = ("encoder", "decoder")
+    _new_tokens_by_default = (2, 10)
 
     def __init__(
         self,
         vocabulary_size: int,
         hidden_dim: int,
-        num_layers: int,
-        num_heads: int,
-        intermediate_dim: int,
+        num_layers: int | None = None,
+        num_heads: int | None = None,
+        intermediate_dim: int | None = None,
         *,
+        encoder: keras.Layer | None = None,
+        decoder: keras.Layer | None = None,
         target_vocabulary_size: int | None = None,
         num_decoder_layers: int | None = None,
-        tie_embeddings: bool = True,
         output_bias: bool = False,
         output_scale: float = 1.0,
-        start_id: int = 2,
-        end_id: int = 3,
         **options: Any,
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
-        super().__init__(*size, **options)
+        super().__init__(size, {"encoder": encoder, "decoder": decoder}, **options)
         self.target_vocabulary_size = checks.check_optional_count(
             "target_vocabulary_size", target_vocabulary_size
         )
         self.num_decoder_layers = checks.check_optional_count(
             "num_decoder_layers", num_decoder_layers
         )
+        if decoder is not None and num_decoder_layers is not None:
+            raise invalid("num_decoder_layers", "would not be used, because `decoder` is given.")
         decoder_layers, num_residuals = num_decoder_layers or num_layers, self.options.num_residuals
-        if num_residuals is None and self.options.norm_placement == "deep":
-            num_residuals = encoder_residuals(num_layers, decoder_layers)
+        if num_residuals is None and self.options.norm_placement == "deep" and num_layers:
+            num_residuals = encoder_residuals(num_layers, decoder_layers or num_layers)
         self.decoder_embedding = None
         if target_vocabulary_size is not None:
             self.decoder_embedding = self._new_embedding(
                 target_vocabulary_size, "decoder_embedding"
             )
-        encoder = self._new_stack(Encoder, num_layers, "encoder", num_residuals=num_residuals)
-        self.encoder = self._built_stack(encoder)
-        decoder = self._new_stack(Decoder, decoder_layers, "decoder")
-        self.decoder = self._built_stack(decoder, self.hidden_dim)
+        self.encoder = self._stack("encoder", encoder, Encoder, num_residuals=num_residuals)
+        self._build_stack("encoder")
+        self.decoder = self._stack("decoder", decoder, Decoder, num_layers=decoder_layers)
+        self._build_stack("decoder", self.hidden_dim)
         self.output_scale = checks.check_positive("output_scale", output_scale)
-        self._add_output(
-            target_vocabulary_size or vocabulary_size, tie_embeddings, start_id, end_id, output_bias
-        )
+        self._add_output(target_vocabulary_size or vocabulary_size, output_bias)
 
+    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+        source, target = source_and_target(inputs, self.padding_id, self.start_id)
+        context = self._encoded(source, training, pass_)
+        vectors = self._target_embedding(target.ids, checked_=bool(pass_.longest))
+        features = self._read(self.decoder, vectors, target, training, pass_, **context)
+        return features if pass_.features_only else self._logits(features)
+
+    def _encoded(self, source: Side, training: bool | None, how: Pass) -> dict[str, Tensor]:
+        vectors = self.embedding(source.ids, checked_=bool(how.longest))
+        context = self._read(self.encoder, vectors, source, training, how)
+        packing = {} if source.segment_ids is None else {"context_segment_ids": source.segment_ids}
+        return {"context": context, "context_padding_mask": source.real, **packing}
+
+    @property
     def _target_embedding(self) -> TokenEmbedding:
         return self.embedding if self.decoder_embedding is None else self.decoder_embedding
 
-    def _compose_backbone(self) -> TokensToTokens:
-        target = TokenStack(self._target_embedding(), self.decoder, self.padding_id, self.start_id)
-        return TokensToTokens(
-            target, self.start_id, TokenStack(self.embedding, self.encoder, self.padding_id)
-        )
+    def _context(self, source: Tensor, how: Pass) -> dict[str, Tensor]:
+        return self._encoded(side_of("source_ids", source, self.padding_id), False, how)
 
-    def _compose_head(self) -> VocabularyHead:
-        table = (self._target_embedding() if self.head is None else self.head).embeddings
-        return VocabularyHead(table, self.head_bias, self.output_scale)
+    def _side(self, inputs: Any) -> Side:
+        return source_and_target(inputs, self.padding_id, self.start_id)[1]
 
-    def _new_objective(self, compiled: Compiled) -> Objective:
-        return self._vocabulary_objective(compiled, label_smoothing=0.1)
+    def _id_inputs(self, inputs: Any) -> list[IdInput]:
+        sides = source_and_target(inputs, self.padding_id, self.start_id)
+        sizes = (self.vocabulary_size, self.output_vocabulary_size)
+        return [(side.name, side.ids, size) for side, size in zip(sides, sizes, strict=True)]
 
-    generate = generation.generate
+    def _input_specs(self) -> Any:
+        return id_spec("source_ids"), id_spec("target_ids")
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            **generation.output_config(self),
-            "target_vocabulary_size": self.target_vocabulary_size,
-            "num_decoder_layers": self.num_decoder_layers,
-            "output_bias": self.output_bias,
-            "output_scale": self.output_scale,
-        }
+    def _arguments(self) -> dict[str, Any]:
+        own = ("target_vocabulary_size", "num_decoder_layers", "output_bias", "output_scale")
+        return super()._arguments() | serialized(self, *own)

@@ -8,10 +8,12 @@ from keras import ops
 
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks, position_option
+from keras_transformer_blocks.layers.attention import MaskedSelfAttention, SelfAttention
+from keras_transformer_blocks.layers.base import walk
+from keras_transformer_blocks.layers.parts import copy_part
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.positions import RotaryPositionalEncoding
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.plots.figures import new_figure, number_whole
 
 if TYPE_CHECKING:
@@ -77,18 +79,20 @@ def _scheme(position: Any, hidden_dim: int | None) -> tuple[keras.Layer, int, in
     if isinstance(position, BaseModel):
         if hidden_dim is not None:
             raise invalid("hidden_dim", "is the model's own, so leave it out.")
-        stack = backbone_of(position).stacks[0]
-        attention = stack.blocks[0].self_attention
-        width = position.hidden_dim if attention.position is None else attention._head_dim
-        heads, causal = attention.num_heads, attention._causal
-        position = stack.added_positions or attention.position
+        stack, width = position.stacks[0], position.hidden_dim
+        position = getattr(stack, "added_positions", None)
+        attention = next((each for each in walk(stack) if isinstance(each, SelfAttention)), None)
+        if position is None and attention is not None:
+            position, heads = attention.position, attention.num_heads
+            width = attention.query_dense.units // heads
+            causal = isinstance(attention, MaskedSelfAttention)
     layer = position_option.get(position, "float32", 10000)
     if layer is None:
         raise UsageError("There is no position scheme to draw.")
     if layer.weights:
         width = heads = layer.embeddings.shape[1]
     else:
-        layer = position_option.copy(layer, "float32")  # drawing would fix the caller's sizes
+        layer = copy_part(layer, dtype="float32")  # drawing would fix the caller's sizes
     return layer, width, heads, causal
 
 

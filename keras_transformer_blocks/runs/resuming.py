@@ -141,6 +141,7 @@ def _identity_of(model: keras.Model) -> Any:
 def _identity(config: Any) -> Any:
     """Without what may differ between two makings of one model."""
     if isinstance(config, dict):
-        free = ("name", "dtype", "shared_object_id", "module", "build_config")
+        free = ("name", "dtype", "shared_object_id", "module", "build_config", "part")
+        free += ("skip_leading_padding", "trainable_sublayers")  # which older checkpoints lack
         return {key: _identity(value) for key, value in config.items() if key not in free}
     return list(map(_identity, config)) if isinstance(config, list | tuple) else config

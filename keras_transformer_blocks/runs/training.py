@@ -15,7 +15,7 @@ from keras_transformer_blocks.backend.workers import workers_in
 from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.models.base import dropouts_of, pace_of
-from keras_transformer_blocks.models.composed import can_split_batches
+from keras_transformer_blocks.models.fitting import can_split_batches, stepping_with
 from keras_transformer_blocks.runs import datasets, resuming, token_cache
 from keras_transformer_blocks.runs.autosave import Autosave
 from keras_transformer_blocks.runs.callbacks import RunCallbacks
@@ -26,6 +26,7 @@ from keras_transformer_blocks.runs.long_translation import augmented
 from keras_transformer_blocks.runs.plan import Plan, Recipe, batching_here
 from keras_transformer_blocks.runs.state import RunState
 from keras_transformer_blocks.runs.stored import write_run
+from keras_transformer_blocks.training.objective import StepOptions
 from keras_transformer_blocks.training.progress import ProgressBar, Status
 from keras_transformer_blocks.training.rising_dropout import RisingDropout
 from keras_transformer_blocks.training.schedules import BudgetScheduler
@@ -167,18 +168,13 @@ def _step_options(
     model, tokens = task.model, plan.batch_tokens * plan.accumulate
     if plan.accumulate > 1 and not can_split_batches(model):
         raise invalid("accumulate", "cannot split the loss that this model computes itself.")
-    model.batch_parts, model.longest_row = plan.accumulate, task.max_length
-    model.adversary = plan.adversary
-    try:
+    with stepping_with(model, StepOptions(plan.accumulate, task.max_length, plan.adversary)):
         if task.rising_dropout is None:
             yield batches, []
             return
         rise = task.rising_dropout.rise(batches.per_pass, tokens, schedule.steps)
         with task.rising_dropout.during_fit(rise, schedule) as rising:
             yield augmented(batches, model, plan, rise, schedule), [rising]
-    finally:
-        model.batch_parts, model.longest_row, model.adversary = 1, None, None
-        model.train_function = model.test_function = None  # they were traced with these options
 
 
 def _with_remedy(error: BaseException, plan: Plan, recipe: Recipe) -> Exception:

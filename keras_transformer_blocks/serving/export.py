@@ -1,5 +1,6 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,12 +8,13 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_transformer_blocks import folders
-from keras_transformer_blocks.backend import products
 from keras_transformer_blocks.backend.devices import tracing_for_cpu
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.choices import QUANTIZATIONS
 from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.layers.attention import Attention
 from keras_transformer_blocks.layers.checks import check_choice
+from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.int8 import Int8Products, check_at_load
 from keras_transformer_blocks.serving.limits import Count, within_limits
@@ -40,6 +42,24 @@ def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[
     return names
 
 
+def for_export(
+    model: Any, quantize: str | None, longest: int | None = None
+) -> tuple[Any, Int8Products | None]:
+    """The model to trace, for rows of at most `longest` tokens, and any int8 products in it."""
+    int8 = None if quantize is None else Int8Products()
+
+    def change(layer: keras.Layer) -> dict[str, Any]:
+        own = {} if int8 is None else int8.methods_for(layer)
+        # Short rows need no blockwise attention, which is a third of a graph.
+        if isinstance(layer, Attention) and (longest or math.inf) <= (
+            layer.blockwise_threshold or 0
+        ):
+            own["blockwise_threshold"] = None
+        return own
+
+    return model if int8 is None and longest is None else changed_copy(model, change), int8
+
+
 def check_quantize(quantize: str | None) -> None:
     if quantize is not None:
         check_choice("quantize", quantize, QUANTIZATIONS)
@@ -50,17 +70,19 @@ def export_version(
     signatures: Mapping[str, Signature],
     model: keras.Model,
     resources: Sequence[Any],
-    quantize: str | None = None,
+    int8: Int8Products | None = None,
     checks_ragged: bool = True,
 ) -> Path:
-    """Write the next version under `directory`, whole or not at all, and return its folder."""
+    """Write the next version under `directory`, whole or not at all, and return its folder.
+
+    With `int8`, the signatures run a copy of `model` that has those products.
+    """
     if (directory / "saved_model.pb").exists():
         raise UsageError(
             f"{directory} is itself one version. Export to {directory.parent} instead."
         )
-    int8 = None if quantize is None else Int8Products()
     # A model from a GPU is mostly served without one.
-    with tracing_for_cpu(), products.replacing(int8):
+    with tracing_for_cpu():
         functions = {name: _trace(signature) for name, signature in signatures.items()}
     root, weights = tf.Module(), model.weights
     root.resources = list(resources)

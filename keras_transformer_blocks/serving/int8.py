@@ -4,14 +4,17 @@ Each row of the input is scaled by its own maximum, so rows stay independent.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_transformer_blocks.backend.products import Product
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.layers.dense import Projection
+from keras_transformer_blocks.layers.embedding import TokenEmbedding
 
+Product = Callable[[tf.Tensor], tf.Tensor]
 # Seven bits. Without VNNI, a CPU adds two products with a uint8 in 16 bits, which 8 would overflow.
 _LARGEST_WEIGHT = 63
 _ZERO = 128  # as an input, which is a uint8
@@ -21,15 +24,23 @@ _NODE = "int8_needs_TF_ENABLE_ONEDNN_OPTS_set_to_1"
 
 
 class Int8Products:
-    """For `products.replacing`. With `simulated`, float ops give the same results, on any CPU."""
+    """A model's products. With `simulated`, float ops give the same results, on any CPU."""
 
     def __init__(self, simulated: bool = False) -> None:
         self._simulated = simulated
         self._products: dict[int, Product] = {}
 
-    def __call__(self, weight: keras.Variable, transposed: bool) -> Product | None:
-        if min(weight.shape) < _SMALLEST_SIDE:
-            return None
+    def methods_for(self, layer: keras.Layer) -> dict[str, Any]:
+        """For `changed_copy`: what takes the place of a projection's or an output table's product."""
+        if not layer.built:
+            return {}
+        if isinstance(layer, Projection) and min(layer.base_kernel.shape) >= _SMALLEST_SIDE:
+            return {"times_kernel": lambda x: self._product(layer.base_kernel, False)(x)}
+        if isinstance(layer, TokenEmbedding) and min(layer.embeddings.shape) >= _SMALLEST_SIDE:
+            return {"projector": lambda: self._product(layer.embeddings, True)}
+        return {}
+
+    def _product(self, weight: keras.Variable, transposed: bool) -> Product:
         if id(weight) not in self._products:
             with tf.init_scope():
                 matrix = weight.numpy().astype("float32")

@@ -1,5 +1,6 @@
 """Serving the `generate()` of any model: tensors in, ids out."""
 
+import functools
 import os
 import warnings
 from collections.abc import Mapping
@@ -18,7 +19,12 @@ from keras_transformer_blocks.decoding.options import (
     takes_search_options,
 )
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
-from keras_transformer_blocks.serving.export import Signature, check_quantize, export_version
+from keras_transformer_blocks.serving.export import (
+    Signature,
+    check_quantize,
+    export_version,
+    for_export,
+)
 from keras_transformer_blocks.serving.limits import NEW_TOKENS, for_each_row
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 
@@ -74,7 +80,7 @@ def export_search(
     named = input_spec if is_dict else {"inputs": input_spec}
     specs = {name: _tensor_spec(name, spec) for name, spec in named.items()}
 
-    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def serve(model: Any, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         own = dict(options)
         if "seed" in own:  # the same for every row, so that no result depends on its place
             own["seed"] = tf.fill(tf.shape(next(iter(inputs.values())))[:1], int(own["seed"]))
@@ -83,11 +89,19 @@ def export_search(
 
     example = {name: _example(spec) for name, spec in specs.items()}
     work = {NEW_TOKENS: for_each_row(options["max_new_tokens"])}
-    signature = Signature(serve, example, rows_at_once(options.get("beams", 1)), specs, work=work)
+    signature = Signature(
+        functools.partial(serve, model),
+        example,
+        rows_at_once(options.get("beams", 1)),
+        specs,
+        work=work,
+    )
     if not _runs(signature):
         signature = signature._replace(example={})
+    served, int8 = for_export(model, quantize)
+    signature = signature._replace(function=functools.partial(serve, served))
     return export_version(
-        Path(folder), {"serving_default": signature}, model, _resources(model), quantize
+        Path(folder), {"serving_default": signature}, model, _resources(model), int8
     )
 
 

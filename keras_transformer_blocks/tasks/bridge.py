@@ -16,7 +16,6 @@ from keras_transformer_blocks.backend.loops import has_fixed_shapes
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models.base import BaseModel
-from keras_transformer_blocks.models.composed import backbone_of, head_of
 from keras_transformer_blocks.models.generation import generate_after
 from keras_transformer_blocks.models.inference import compiled_for
 from keras_transformer_blocks.training.loss import cross_entropy
@@ -35,7 +34,7 @@ def outputs(
     if types is not None:
         padded = {"ids": padded, "token_types": types.to_tensor(0, shape=padded.shape).numpy()}
     (rows, length), found = dense.shape, _run(model, _outputs, padded)
-    return tf.constant(found[:rows] if head_of(model).pooling else found[:rows, :length])
+    return tf.constant(found[:rows] if model.pooling else found[:rows, :length])
 
 
 def outputs_at(model: BaseModel, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
@@ -121,6 +120,6 @@ def _in_few_shapes(model: BaseModel, ids: Any) -> np.ndarray:
         return ids
     rows, length = (2 ** max(size - 1, 0).bit_length() for size in ids.shape)
     length = max(length, _SHORTEST)
-    length = max(min(length, backbone_of(model).tokens.position_limit or length), ids.shape[1])
+    length = max(min(length, model.position_limit or length), ids.shape[1])
     after = [(0, rows - ids.shape[0]), (0, length - ids.shape[1])]
     return np.pad(ids, after, constant_values=model.padding_id)

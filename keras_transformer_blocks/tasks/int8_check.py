@@ -4,11 +4,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from keras_transformer_blocks.backend import products
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.models.composed import head_of
-from keras_transformer_blocks.models.heads import VectorHead
+from keras_transformer_blocks.models import TextEncoder, Transformer
+from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.int8 import Int8Products
 
 TEXTS = (
@@ -32,12 +30,11 @@ def warn_if_int8_differs(model: Any, rows: Sequence[list[int]]) -> None:
         inputs = ids, tf.pad(written[:, :-1], [[0, 0], [1, 0]], constant_values=model.start_id)
         is_real = written != model.padding_id
     exact = model(inputs, training=False)
-    with products.replacing(Int8Products(simulated=True)):
-        rounded = model(inputs, training=False)
+    rounded = changed_copy(model, Int8Products(simulated=True).methods_for)(inputs, training=False)
     if exact.shape.rank == 3:
         exact, rounded = exact[is_real], rounded[is_real]
 
-    if isinstance(head_of(model), VectorHead):
+    if isinstance(model, TextEncoder):
         cosines = tf.reduce_sum(tf.nn.l2_normalize(exact, 1) * tf.nn.l2_normalize(rounded, 1), 1)
         cosine = float(tf.reduce_mean(cosines))
         is_close, change = cosine >= 1 - _MOST_TURNED, f"the mean cosine is {cosine:.3f}"

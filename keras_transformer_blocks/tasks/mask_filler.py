@@ -15,7 +15,9 @@ from keras_transformer_blocks.data.spool import Text, lines_of, parts_of
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import MaskedLM
-from keras_transformer_blocks.models.composed import backbone_of, head_of, overrides
+from keras_transformer_blocks.models.base import features_of
+from keras_transformer_blocks.models.fitting import has_own_call
+from keras_transformer_blocks.models.heads import projector_of
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
@@ -102,11 +104,10 @@ class MaskFiller(Task):
         return options
 
     def _logits_at(self, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
-        if overrides(self.model, "call") or not on_tensorflow():
+        if has_own_call(self.model) or not on_tensorflow():
             return bridge.outputs_at(self.model, ids, places)
         dense = ids.to_tensor(self.model.padding_id)
-        states = backbone_of(self.model)(dense, training=False).states
-        return head_of(self.model).projector(states.dtype)(tf.gather_nd(states, places))
+        return projector_of(self.model)(tf.gather_nd(features_of(self.model, dense), places))
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         n_best, text = options["n_best"], stripped(repair_utf8(text))

@@ -4,7 +4,6 @@ import abc
 import copy
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,9 +25,7 @@ from keras_transformer_blocks.errors import (
     spelled,
 )
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.dot_product import lengths_up_to
 from keras_transformer_blocks.models.base import BaseModel, dropouts_of
-from keras_transformer_blocks.models.composed import backbone_of
 from keras_transformer_blocks.models.copying import copy_model, fine_tuning_options
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.runs import datasets
@@ -50,6 +47,7 @@ from keras_transformer_blocks.serving.export import (
     check_quantize,
     checked_names,
     export_version,
+    for_export,
 )
 from keras_transformer_blocks.serving.limits import TOKENS, tokens_up_to
 from keras_transformer_blocks.serving.requests import rows_at_once
@@ -159,7 +157,7 @@ class Task(abc.ABC):
         self.rising_dropout: RisingDropout | None = None
         self.naive_bayes = None
         self.made_with: dict[str, Any] = {}
-        limit = backbone_of(model).tokens.position_limit
+        limit = model.position_limit
         if max_length is None:
             max_length = self._default_max_length()
         self.max_length = checks.check_count("max_length", max_length, tokenizer.frame_size + 1)
@@ -187,7 +185,7 @@ class Task(abc.ABC):
 
     def _default_max_length(self) -> int:
         usual = self._traits.recipe.max_length
-        return min(usual, backbone_of(self.model).tokens.position_limit or usual)
+        return min(usual, self.model.position_limit or usual)
 
     @classmethod
     def from_examples(
@@ -448,19 +446,21 @@ class Task(abc.ABC):
         checked = self._checked_options(options)
         check_quantize(quantize)
         task, tokenizers = self._in_float32(), list(as_run(self).tokenizers.values())
+        served, int8 = copy.copy(task), None
+        if on_tensorflow():
+            longest = 2 * self.max_length if self.max_length <= _SHORT else None
+            served.model, int8 = for_export(task.model, quantize, longest)
         with tracing_for_cpu():
-            every = task._signatures(checked)
+            every = served._signatures(checked)
         wanted = {name: every[name] for name in checked_names(signatures, every)}
         if not on_tensorflow():
             options |= {"quantize": quantize, "signatures": list(wanted)}
             return export_on_tensorflow(task.save, Path(folder), options)
         if quantize is not None:
             int8_check.warn_if_int8_differs(task.model, list(map(task._ids_read, int8_check.TEXTS)))
-        # Short rows need no blockwise attention, which is a third of a graph.
-        with lengths_up_to(2 * self.max_length if self.max_length <= _SHORT else math.inf):
-            return export_version(
-                Path(folder), wanted, task.model, tokenizers, quantize, checks_ragged=False
-            )
+        return export_version(
+            Path(folder), wanted, task.model, tokenizers, int8, checks_ragged=False
+        )
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         run = functools.partial(self._run, **options)

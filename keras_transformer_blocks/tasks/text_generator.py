@@ -15,7 +15,7 @@ from keras_transformer_blocks.data.batches.windows import overlapping_windows, s
 from keras_transformer_blocks.data.spool import parts_of
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.models.generation import default_limits
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
@@ -80,7 +80,7 @@ class TextGenerator(GeneratingTask):
 
     def _default_max_length(self) -> int:
         usual = max(self.model.options.sliding_window or 0, self._traits.recipe.max_length)
-        return backbone_of(self.model).tokens.position_limit or usual
+        return self.model.position_limit or usual
 
     @classmethod
     def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
@@ -136,14 +136,21 @@ class TextGenerator(GeneratingTask):
     def _ids_read(self, text: str) -> list[int]:
         return framing.encode_parts(self.tokenizer, [(text, True)])[0] or [self.model.start_id]
 
+    @property
+    def _slides(self) -> bool:
+        """Whether the model works the same at any place in a text, however long."""
+        options = self.model.options
+        is_local = options.sliding_window is not None and not options.global_every
+        return is_local and self.model.decoder.added_positions is None
+
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
         ending, is_part = framing.enough_of(self.tokenizer, text, self.max_length, from_end=True)
         ids = framing.prompt_ids(self.tokenizer, ending)
-        lengths, backbone = lengths_of(ids), backbone_of(self.model)
-        asked = tf.where(max_new_tokens > 0, max_new_tokens, backbone.default_limits(lengths))
-        if backbone.slides:
+        lengths = lengths_of(ids)
+        asked = tf.where(max_new_tokens > 0, max_new_tokens, default_limits(self.model, lengths))
+        if self._slides:
             kept, limits = tf.minimum(lengths, self.max_length), asked
         else:  # the last new token is never read, so it needs no room
             kept = tf.minimum(

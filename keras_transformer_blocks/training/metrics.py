@@ -11,6 +11,7 @@ from keras_transformer_blocks.backend.strategies import replicas_of
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.training.loss import cross_entropy, label_ids, token_weights
+from keras_transformer_blocks.training.probabilities import metric_for_logits
 
 
 def weighted_sums(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,13 +107,13 @@ def get_metric(identifier: Any, padding_id: int) -> keras.Metric:
         return TokenMean(identifier, cross_entropy, padding_id)
     metric = keras.metrics.get(identifier)
     check_takes_logits(metric)
-    if isinstance(metric, keras.Metric):
+    if isinstance(metric := metric_for_logits(metric, is_binary=False), keras.Metric):
         return metric
     return TokenMean(getattr(metric, "__name__", type(metric).__name__), metric, padding_id)
 
 
 def update_metric(metric: keras.Metric, labels: Tensor, logits: Tensor, weights: Tensor) -> None:
-    if isinstance(metric, keras.metrics.Mean):
+    if isinstance(getattr(metric, "inner", metric), keras.metrics.Mean):
         # Keras's means divide each row by its padded length, so long batches would count less.
         weights = weights * ops.cast(ops.shape(weights)[1], weights.dtype)
     metric.update_state(labels, logits, sample_weight=weights)

@@ -1,5 +1,6 @@
 """What `compile()` was given as loss and metrics, and how a training step applies them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,14 @@ from keras import ops
 from keras_transformer_blocks.backend.strategies import replicas_of
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.training.metrics import check_takes_logits
+from keras_transformer_blocks.training.probabilities import metric_for_logits
 
 _CROSS_ENTROPIES = {
     "sparse_categorical_crossentropy": keras.losses.SparseCategoricalCrossentropy,
     "binary_crossentropy": keras.losses.BinaryCrossentropy,
     "categorical_crossentropy": keras.losses.CategoricalCrossentropy,
+    "binary_focal_crossentropy": keras.losses.BinaryFocalCrossentropy,
+    "categorical_focal_crossentropy": keras.losses.CategoricalFocalCrossentropy,
 }
 
 
@@ -27,23 +31,35 @@ class Compiled(NamedTuple):
     weighted_metrics: Any = None
 
 
+class StepOptions(NamedTuple):
+    """What a task's run asks of each step."""
+
+    accumulation_steps: int = 1  # a step runs its batch in so many parts, and updates once
+    longest_row: int | None = None  # of batches whose ids need no checks
+    adversary: float | None = None  # the size of its shifts
+
+
 class Objective:
     """For one output a row. Pooling has removed the padding, so Keras's own handling serves."""
 
     is_per_token = False
     can_fuse = False
     ignored_label = 0  # pads ragged labels
+    step = StepOptions()
 
-    def __init__(self, compiled: Compiled, num_classes: int | None = None) -> None:
-        def metric(identifier: Any) -> Any:
-            if num_classes == 1 and identifier in ("accuracy", "acc", "binary_accuracy"):
-                return keras.metrics.BinaryAccuracy(identifier, threshold=0.0)  # it gets a logit
-            return identifier
-
+    def __init__(
+        self, compiled: Compiled, num_classes: int | None = None, problem: str | None = None
+    ) -> None:
+        """With the `problem` of a classifier, the outputs are logits."""
         self._num_classes = num_classes
         self.loss = keras.tree.map_structure(get_loss, compiled.loss)
-        metrics = (keras.tree.map_structure(metric, each) for each in compiled[2:])
-        self.for_keras = self.to_store = Compiled(self.loss, compiled.loss_weights, *metrics)
+        self.for_keras = self.to_store = compiled._replace(loss=self.loss)
+        if problem in ("single_label", "multi_label"):
+            is_binary = problem == "multi_label" or num_classes == 1
+            is_binary = is_binary or type(self.loss).__name__.startswith("Binary")
+            for_logits = functools.partial(metric_for_logits, is_binary=is_binary)
+            metrics = (keras.tree.map_structure(for_logits, each) for each in compiled[2:])
+            self.for_keras = Compiled(self.loss, compiled.loss_weights, *metrics)
 
     @property
     def is_mean(self) -> bool:

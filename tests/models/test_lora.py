@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.models.composed import backbone_of
+
 from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import array, assert_close, floats, randomize, small_transformer
 

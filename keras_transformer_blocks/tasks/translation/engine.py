@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.models.generation import default_limits
 from keras_transformer_blocks.tasks import bridge
 from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS
 from keras_transformer_blocks.tasks.translation import context
@@ -63,7 +63,7 @@ class Engine:
     ) -> Found:
         """`counts` are the sentences of each one's row."""
         alone, was_cut = self.source_ids(tags + sources)
-        usual = backbone_of(self.model).default_limits(lengths_of(alone))
+        usual = default_limits(self.model, lengths_of(alone))
         limits = tf.where(max_new_tokens > 0, max_new_tokens, usual)
         # What a row may write beyond the usual is shared among its sentences.
         share = tf.maximum(usual, MOST_SERVED_TOKENS // counts)
@@ -84,7 +84,7 @@ class Engine:
 
     def attention(self, tag: tf.Tensor, source_ids: tf.Tensor, ids: tf.Tensor) -> Attention:
         """Of one translation to its source."""
-        most = backbone_of(self.model).tokens.position_limit
+        most = self.model.position_limit
         ids = ids if most is None else ids[: most - 1]
         target = tf.concat([[self.model.start_id], ids], axis=0)
         return Attention(

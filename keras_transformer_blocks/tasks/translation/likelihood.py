@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.models.composed import backbone_of
+from keras_transformer_blocks.models.generation import default_limits
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge
 from keras_transformer_blocks.tasks.translation import context
@@ -26,8 +26,8 @@ def likelihood(
     model, tokenizer = engine.model, engine.target_tokenizer
     source_ids, source_was_cut = engine.source_ids(source)
     # Long enough for whatever `predict` writes by default.
-    longest = backbone_of(model).default_limits(engine.max_length)
-    longest = min(longest, backbone_of(model).tokens.position_limit or longest)
+    longest = default_limits(model, engine.max_length)
+    longest = min(longest, model.position_limit or longest)
     labels, target_was_cut = tokenize_sentences(tokenizer, target, longest)
     blank = source_ids.row_lengths() + labels.row_lengths() == 2 * engine.tokenizer.frame_size
 

@@ -6,6 +6,7 @@ A regression on the decoder's states finds it. Rows hardly move in a short run, 
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.compiling import for_inference
 from keras_transformer_blocks.data.readers.pairs import Pair
-from keras_transformer_blocks.models.composed import backbone_of, head_of
+from keras_transformer_blocks.models.base import features_of
 from keras_transformer_blocks.models.copying import with_more_ids
 from keras_transformer_blocks.models.inputs import id_matrix
 from keras_transformer_blocks.tasks.translation.engine import Engine
@@ -70,11 +71,12 @@ def with_characters(
         for side, (tokenizer, before) in enumerate(zip(both, (engine.prefix, ""), strict=True))
     ]
     states, labels = _states(model, *rows)
-    for table in {id(t): t for t in (model.embedding.embeddings, head_of(model).table)}.values():
+    output_table = model.output_embedding.embeddings
+    for table in {id(t): t for t in (model.embedding.embeddings, output_table)}.values():
         values = table.numpy()
         noise = np.random.default_rng(0).normal(size=(len(new_ids), values.shape[1]))
         offsets = noise * _NOISE * np.median(values.std(axis=1))
-        if table is head_of(model).table and len(labels):
+        if table is output_table and len(labels):
             offsets += _directions(states, labels[:, None] == new_ids, offsets)
         values[new_ids] += offsets
         table.assign(values)
@@ -100,9 +102,9 @@ def _states(
     for start in range(0, len(pairs), _AT_ONCE):
         batch = [(ids, [model.start_id, *rest[:-1]]) for ids, rest in pairs[start:][:_AT_ONCE]]
         inputs = tuple(id_matrix(list(side), model.padding_id) for side in zip(*batch, strict=True))
-        hidden = for_inference(lambda inputs=inputs: backbone_of(model)(inputs, False))  # type: ignore[misc]
-        states = ops.convert_to_numpy(ops.cast(hidden.states, "float32")) * head_of(model).scale
-        found.append(states[ops.convert_to_numpy(hidden.real)])
+        features = for_inference(functools.partial(features_of, model, inputs))
+        states = ops.convert_to_numpy(ops.cast(features, "float32")) * model.output_scale
+        found += [row[: len(target)] for row, (_, target) in zip(states, batch, strict=True)]
     return np.concatenate(found), np.array(list(itertools.chain(*labels)))
 
 

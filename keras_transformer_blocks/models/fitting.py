@@ -1,7 +1,6 @@
-"""A model of a backbone, a head and an objective, and how those meet `compile()` and `fit()`."""
+"""How a model and its objective meet Keras's `compile()` and `fit()`."""
 
 import contextlib
-import contextvars
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -13,59 +12,35 @@ from keras import ops
 from keras_transformer_blocks.backend.compiling import without_collecting
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.strategies import replica_context, replicas_of
-from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow, values_unknown
+from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.errors import UsageError
-from keras_transformer_blocks.layers.dot_product import lengths_up_to
+from keras_transformer_blocks.layers.base import declared, parameters_of
 from keras_transformer_blocks.models import batches
-from keras_transformer_blocks.models.backbones import Backbone
-from keras_transformer_blocks.models.heads import Head, VocabularyHead
-from keras_transformer_blocks.training.adversary import worst_shift
 from keras_transformer_blocks.training.loss import check_labels
-from keras_transformer_blocks.training.objective import Compiled, Objective
+from keras_transformer_blocks.training.objective import Compiled, Objective, StepOptions
 
 # About 20 blocks. A deeper model's step takes many minutes to compile.
 _MOST_WEIGHTS_FOR_CPU_XLA = 300
-_being_called: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar(
-    "called", default=()
-)
 
 
-class ComposedModel(keras.Model):
-    """`head(backbone(inputs))`, trained by an objective. A subclass supplies those three."""
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """The argument `pass_` of a model's `call`, by which this package asks for more or less."""
+
+    longest: int | None = None  # a bound on the length, from a caller that has checked the ids
+    features_only: bool = False  # stop before the head
+    shift: Tensor = None  # of the embeddings, by an adversary
+    scores: list[Any] | None = None  # to which each stack appends its attention scores
+
+
+USUAL = Pass()
+
+
+class FittedModel(keras.Model):
+    """Trained by an objective. A subclass gives `_new_objective`, and what a step asks of it."""
 
     _objective: Objective | None = None
-    batch_parts = 1  # a step runs its batch in so many, one after another, and updates once
-    longest_row: int | None = None  # while a task feeds it, whose ids need no checks
-    adversary: float | None = None  # the size of its shifts, while a task trains it against one
-
-    def _compose_backbone(self) -> Backbone:
-        raise NotImplementedError
-
-    def _compose_head(self) -> Head:
-        raise NotImplementedError
-
-    def _new_objective(self, compiled: Compiled) -> Objective:
-        raise NotImplementedError
-
-    def _default_optimizer(self) -> keras.Optimizer:
-        raise NotImplementedError
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if args:
-            args = (backbone_of(self).padded(args[0]), *args[1:])
-        token = _being_called.set((*_being_called.get(), id(self)))
-        try:
-            return super().__call__(*args, **kwargs)
-        finally:
-            _being_called.reset(token)
-
-    def call(self, inputs: Any, training: bool | None = None) -> Tensor:
-        return head_of(self)(backbone_of(self)(inputs, training), training)
-
-    def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
-        backbone = backbone_of(self)
-        return None if head_of(self).pooling else backbone.tokens.is_real(backbone.side(inputs))
 
     def compile(
         self,
@@ -148,8 +123,8 @@ class ComposedModel(keras.Model):
         return self._compiled.compute_loss(self, x, y, y_pred, sample_weight, training)
 
     def _check_labels(self, x: Any, y: Tensor) -> None:
-        """TensorFlow checks in its step, and JAX gives NaN."""
-        if keras.backend.backend() == "torch":
+        """TensorFlow checks in its step, and JAX gives NaN. A task has checked its own."""
+        if keras.backend.backend() == "torch" and self._compiled.step.longest_row is None:
             for _, labels, size in self._compiled.id_labels(x, y):
                 check_labels(labels, size)
 
@@ -178,25 +153,9 @@ class ComposedModel(keras.Model):
     def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
         return batches.call_prepared(super().test_on_batch, self._preparation, args, kwargs)
 
-    @contextlib.contextmanager
-    def _as_fed(self) -> Iterator[None]:
-        """What is known of a task's batches spares tracing, and waiting for the device."""
-        if self.longest_row is None:
-            yield
-            return
-        with lengths_up_to(self.longest_row), values_unknown():
-            yield
-
     def train_step(self, *args: Any) -> Any:
-        with self._as_fed():
-            return self._train_step(*args)
-
-    def test_step(self, *args: Any) -> Any:
-        with self._as_fed():
-            return self._test_step(*args)
-
-    def _train_step(self, *args: Any) -> Any:
         sums = functools.partial(self._sums, training=True)
+        parts = self._compiled.step.accumulation_steps
         is_ours = can_split_batches(self) and bool(self.trainable_weights or on_tensorflow())
         if keras.backend.backend() == "jax":
             from keras_transformer_blocks.backend import jax_step
@@ -204,7 +163,7 @@ class ComposedModel(keras.Model):
             state, data = args
             with jax_step.counting(self.optimizer, state[2]):
                 if is_ours:
-                    return jax_step.minimize(self, sums, state, data, self.batch_parts)
+                    return jax_step.minimize(self, sums, state, data, parts)
                 return super().train_step(state, data)
         if on_tensorflow():
             from keras_transformer_blocks.backend.tensorflow_step import minimize, with_xla_if_fixed
@@ -214,16 +173,16 @@ class ComposedModel(keras.Model):
             is_ours = is_ours and is_one_process()
 
         def in_parts(data: Any) -> dict[str, Tensor]:
-            minimize(self, sums, data, self.batch_parts)
+            minimize(self, sums, data, parts)
             return self.get_metrics_result()
 
-        data, step = self._checked(*args), in_parts if is_ours else super().train_step
+        data, step = self._with_checked_ids(*args), in_parts if is_ours else super().train_step
         if not on_tensorflow():
             return step(data)
         with without_collecting():
             return (with_xla_if_fixed(step, data) if self._gains_by_xla() else step)(data)
 
-    def _test_step(self, *args: Any) -> Any:
+    def test_step(self, *args: Any) -> Any:
         if keras.backend.backend() == "jax":
             from keras_transformer_blocks.backend import jax_step
 
@@ -231,7 +190,7 @@ class ComposedModel(keras.Model):
             return (
                 jax_step.evaluate(self, sums, *args) if self._fuses() else super().test_step(*args)
             )
-        data = self._checked(*args)
+        data = self._with_checked_ids(*args)
         if not self._fuses():
             return super().test_step(data)
         self._sums(data, training=False)
@@ -239,9 +198,8 @@ class ComposedModel(keras.Model):
 
     def _gains_by_xla(self) -> bool:
         # A model that pools gets batches of many lengths.
-        if self._jit_compile_argument != "auto" or not (
-            self._compiled.is_per_token and backbone_of(self).suits_xla
-        ):
+        is_wanted = self._jit_compile_argument == "auto" and self._compiled.is_per_token
+        if not (is_wanted and self._suits_xla()):
             return False
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
         return has_gpu() or (
@@ -249,37 +207,23 @@ class ComposedModel(keras.Model):
         )
 
     def _fuses(self) -> bool:
-        own = ("call", "compute_loss", "compute_metrics", "train_step", "test_step")
-        has_table = isinstance(head_of(self), VocabularyHead)
-        return has_table and self._compiled.can_fuse and not overrides(self, *own)
+        own = ("compute_loss", "compute_metrics", "train_step", "test_step")
+        is_plain = not (has_own_call(self) or self.activity_regularizer or overrides(self, *own))
+        return is_plain and hasattr(self, "_factors") and self._compiled.can_fuse
 
     def _sums(self, data: Any, training: bool) -> tuple[Tensor, Tensor]:
         """The summed loss, and the count of what was summed. It also updates the metrics."""
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
-        head, objective = head_of(self), self._compiled
-        if isinstance(head, VocabularyHead) and self._fuses():
-            hidden, table = head.factors(backbone_of(self)(inputs, training).states)
-            return objective.fused_sums(labels, hidden, table, weights, self.losses)
-        if training and self.adversary is not None and not overrides(self, "call"):
-            logits = self._against(self.adversary, inputs, labels)
+        objective, how = self._compiled, Pass(self._compiled.step.longest_row, self._fuses())
+        if training and objective.step.adversary is not None and not has_own_call(self):
+            outputs = self._adversarial_logits(inputs, labels, how)
         else:
-            logits = self(inputs, training=training)
-        return objective.sums(self, inputs, labels, logits, weights)
+            outputs = self(inputs, training=training, **declared(self.call, pass_=how))
+        if how.features_only:
+            return objective.fused_sums(labels, *self._factors(outputs), weights, self.losses)
+        return objective.sums(self, inputs, labels, outputs, weights)
 
-    def _against(self, size: float, inputs: Any, labels: Tensor) -> Tensor:
-        """The logits under an adversary's shift, which takes the place of dropout."""
-        backbone = backbone_of(self)
-        tokens, side = backbone.tokens, backbone.side(inputs)
-
-        def logits(shift: Tensor) -> Tensor:
-            shifted = dataclasses.replace(backbone, tokens=dataclasses.replace(tokens, shift=shift))
-            return head_of(self)(shifted(inputs, False), False)
-
-        loss = functools.partial(self._compiled.loss, labels)
-        vectors, real = tokens.embedding(side.ids), tokens.is_real(side)
-        return logits(worst_shift(logits, loss, vectors, real, size, self.weights))
-
-    def _checked(self, data: Any) -> Any:
+    def _with_checked_ids(self, data: Any) -> Any:
         """A batch, available once its ids are known to be in their vocabularies."""
         if not on_tensorflow():
             self._check_labels(*keras.utils.unpack_x_y_sample_weight(data)[:2])
@@ -292,13 +236,13 @@ class ComposedModel(keras.Model):
             self(inputs, training=False)
         if self.jit_compile:
             return data  # XLA ignores assertions
-        ids = [*backbone_of(self).id_inputs(inputs), *self._compiled.id_labels(inputs, labels)]
+        ids = [*self._id_inputs(inputs), *self._compiled.id_labels(inputs, labels)]
         return after_checking_ids(data, ids)
 
     def _preparation(self, class_weight: Any = None) -> batches.Preparation:
         ignored = 0 if self._objective is None else self._objective.ignored_label
         table = None if class_weight is None else self._compiled.class_weights(class_weight)
-        return batches.Preparation(backbone_of(self).padded, ignored, table)
+        return batches.Preparation(self._padded, ignored, table)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """The one private method of Keras that is overridden here (keras#20585).
@@ -320,29 +264,34 @@ class ComposedModel(keras.Model):
         return {name: ops.expand_dims(value, 0) for name, value in logs.items()}
 
 
-def backbone_of(model: ComposedModel) -> Any:
-    return model._compose_backbone()
+@contextlib.contextmanager
+def stepping_with(model: FittedModel, options: StepOptions) -> Iterator[None]:
+    """While a task trains a compiled model. Its steps are traced anew afterwards."""
+    objective = model._compiled
+    objective.step = options
+    try:
+        yield
+    finally:
+        objective.step = StepOptions()
+        model.train_function = model.test_function = None
 
 
-def head_of(model: ComposedModel) -> Any:
-    return model._compose_head()
-
-
-def is_being_called(model: ComposedModel) -> bool:
-    return id(model) in _being_called.get()
-
-
-def is_built(model: ComposedModel) -> bool:
+def is_built(model: FittedModel) -> bool:
     """Keras sets `model.built` even where a first call fails."""
-    return model.built and all(stack.built for stack in backbone_of(model).stacks)
+    return model.built and all(stack.built for stack in model.stacks)
 
 
-def overrides(model: ComposedModel, *methods: str) -> bool:
+def has_own_call(model: FittedModel) -> bool:
+    """Whether a user's subclass has a `call`, which this package cannot take apart."""
+    return "pass_" not in parameters_of(model.call)
+
+
+def overrides(model: FittedModel, *methods: str) -> bool:
     """Whether a user's subclass has its own version of any of these."""
-    return any(getattr(type(model), name) is not getattr(ComposedModel, name) for name in methods)
+    return any(getattr(type(model), name) is not getattr(FittedModel, name) for name in methods)
 
 
-def can_split_batches(model: ComposedModel) -> bool:
+def can_split_batches(model: FittedModel) -> bool:
     """Whether the loss is a mean that this package can weigh, part by part."""
     objective = model._compiled
     own = ["compute_loss", "train_step", *(["test_step"] if objective.is_per_token else [])]

@@ -1,0 +1,130 @@
+"""Using a part, which may be any Keras layer: taking it, building it, and calling it."""
+
+import warnings
+from typing import Any
+
+import keras
+
+from keras_transformer_blocks.backend.tensors import Tensor
+from keras_transformer_blocks.errors import invalid, mistake
+from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import (
+    Shape,
+    declared,
+    parameters_of,
+    sublayers,
+    walk,
+    with_mask,
+)
+from keras_transformer_blocks.layers.masks import zero_padding
+from keras_transformer_blocks.layers.trial import is_marked_position_wise, trial_of
+
+# What keeps positions apart. A part that mixes positions may not go without these.
+_RESTRICTIONS = ("segment_ids", "attention_mask", "attention_bias")
+
+
+def as_part(name: str, value: Any, *others: Any) -> Any:
+    """The layer that an argument gives, or its config stands for, unless it is among `others`."""
+    if isinstance(value, dict):
+        value = keras.saving.deserialize_keras_object(value)
+    if not isinstance(value, keras.Layer) and value not in others:
+        also = "".join(f", or {each!r}" for each in others)
+        raise invalid(name, f"must be a Keras layer{also}; got {value!r}.")
+    return value
+
+
+def copy_part(part: Any, **changes: Any) -> Any:
+    """A layer like `part`, with weights of its own that start as those of `part`."""
+    if not isinstance(part, keras.Layer):
+        return part
+    copy = type(part).from_config({**part.get_config(), **changes})
+    if part.weights:
+        copy.build_from_config(part.get_build_config())
+        copy.set_weights(part.get_weights())
+    return copy
+
+
+def build_part(
+    name: str, part: keras.Layer, dtype: str, shape: Shape, context_shape: Shape | None = None
+) -> None:
+    """Build `part` by a call on placeholders, and check that it keeps the shape of its input."""
+    if isinstance(part, keras.layers.MultiHeadAttention) and context_shape is None:
+        raise invalid(name, "gets one input. Use `MultiHeadSelfAttention.from_keras(layer)`.")
+    x = keras.KerasTensor(shape, dtype)
+    context = None if context_shape is None else keras.KerasTensor(context_shape, dtype)
+    # Keras builds a layer without a `build` by tracing it, so it gets what a real call has.
+    at = keras.KerasTensor((shape[0], shape[-2] if len(shape) > 2 else None), "int32")
+    at_keys = keras.KerasTensor((shape[0], shape[-1]), "int32")
+    told = (
+        {"positions": at} if len(shape) == 3 else {"query_positions": at, "key_positions": at_keys}
+    )
+    needed = dict.fromkeys(("padding_mask", "context_padding_mask", "training", *_RESTRICTIONS))
+    y = _call(part, x, context, declared(part.call, **needed, **told))
+    if not checks.shapes_match(found := getattr(y, "shape", ()), shape):
+        raise invalid(
+            name,
+            f"must keep the shape of its input, but {type(part).__name__} turns {tuple(shape)} "
+            f"into {tuple(found) or 'several tensors'}.",
+        )
+    for layer in walk(part):  # Keras's constructor freezes a layer, but not its sublayers
+        if not layer.trainable and all(each.trainable for each in sublayers(layer)):
+            layer.trainable = False
+
+
+def call_part(part: keras.Layer, x: Tensor, context: Tensor = None, **arguments: Any) -> Any:
+    """`part(x)` or `part(x, context)`, with those of the `arguments` that its `call` declares.
+
+    A part that does not declare `padding_mask` gets zeros at the padding, and Keras's own mask.
+    """
+    mask = arguments.get("padding_mask")
+    given = accepted(part, arguments)
+    for name in (*_RESTRICTIONS, "context_segment_ids"):
+        if arguments.get(name) is not None and name not in given:
+            _check_may_ignore(name, part, x, context)
+    given["training"] = arguments.get("training")
+    if context is not None and "context_padding_mask" not in given:
+        context = with_mask(context, arguments.get("context_padding_mask"))
+    if mask is None or "padding_mask" in parameters_of(part.call) or is_marked_position_wise(part):
+        return _call(part, x, context, given)
+    with warnings.catch_warnings():  # the caller puts the mask back
+        warnings.filterwarnings("ignore", ".*does not support masking")
+        x = with_mask(zero_padding(x, mask), mask)
+        return _call(part, x, context, given | declared(part.call, mask=mask))
+
+
+def call_for_scores(part: keras.Layer, x: Tensor, **arguments: Any) -> tuple[Tensor, Any]:
+    """As `call_part`, with the attention scores, or None if none are asked for or it has none."""
+    outputs = call_part(part, x, **arguments)
+    name = "return_attention_scores"
+    return outputs if arguments.get(name) and name in parameters_of(part.call) else (outputs, None)
+
+
+def _check_may_ignore(name: str, part: keras.Layer, x: Tensor, context: Tensor = None) -> None:
+    """Refuse a part that would let positions see each other in spite of the argument `name`."""
+    if context is not None or trial_of(part, x.shape[-1]).mixes_positions:
+        raise mistake(
+            name,
+            f"{type(part).__name__} mixes positions, but its `call` does not take `{name}`, so it "
+            f"would ignore them. Declare that argument, or leave `{name}` out.",
+        )
+
+
+def takes_context(part: keras.Layer | None) -> bool:
+    """True if `part` is to be called with a second sequence."""
+    declares = part is not None and "context" in parameters_of(part.call)
+    return getattr(part, "has_cross_attention", declares)
+
+
+def accepted(part: keras.Layer, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that its `call` names, and with `**kwargs` all tensors: Keras allows no mix there."""
+    has_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters_of(part.call).values())
+    if not has_kwargs or isinstance(part, keras.Sequential | keras.Function):  # they drop them
+        return declared(part.call, **arguments)
+    tensors = {name: each for name, each in arguments.items() if hasattr(each, "shape")}
+    return tensors | declared(part.call, **arguments)
+
+
+def _call(part: keras.Layer, x: Tensor, context: Tensor, given: dict[str, Any]) -> Any:
+    if context is None or "context" in parameters_of(part.call):
+        return part(x, **given, **({} if context is None else {"context": context}))
+    return part(x, context, **given)

@@ -1,0 +1,39 @@
+"""A copy of a model that an export may change, and that shares the model's weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+
+def changed_copy(model: keras.Layer, change: Callable[[keras.Layer], dict[str, Any]]) -> Any:
+    """`model` with each layer copied, and given the attributes that `change` returns for it.
+
+    It needs no `get_config`, and leaves the model as it is, also for another thread.
+    """
+    copies: dict[int, Any] = {}
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, keras.Operation):
+            return copies[id(value)] if id(value) in copies else copied_layer(value)
+        if not isinstance(value, list | tuple | dict) or not _holds_a_layer(value):
+            return value
+        if isinstance(value, dict):
+            return {name: copied(each) for name, each in value.items()}
+        return list(map(copied, value))
+
+    def copied_layer(layer: Any) -> Any:
+        copy = copies[id(layer)] = object.__new__(type(layer))
+        vars(copy).update({name: copied(value) for name, value in vars(layer).items()})
+        if isinstance(layer, keras.Function):  # a functional model runs a graph of the old layers
+            vars(copy)["call"] = keras.models.clone_model(layer, clone_function=copied).call
+        vars(copy).update(change(layer))
+        return copy
+
+    return copied(model)
+
+
+def _holds_a_layer(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_a_layer, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, keras.Layer)
