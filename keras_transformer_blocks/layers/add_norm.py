@@ -12,6 +12,7 @@ from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import (
     Shape,
     Tensor,
+    accepted,
     carried_mask,
     serializable,
     with_mask,
@@ -22,7 +23,6 @@ from keras_transformer_blocks.layers.dropout import Dropout, DropPath
 from keras_transformer_blocks.layers.masks import zero_padding
 from keras_transformer_blocks.layers.normalization import NORMALIZATIONS, new_norm
 from keras_transformer_blocks.layers.parts import (
-    accepted,
     as_part,
     build_part,
     call_part,

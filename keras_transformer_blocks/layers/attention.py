@@ -31,8 +31,6 @@ class Attention(ProjectingLayer):
     """The projections around the dot product, which every kind of attention shares."""
 
     _causal = False
-    position: Any = None
-    sliding_window: int | None = None
 
     def __init__(
         self,
@@ -48,6 +46,8 @@ class Attention(ProjectingLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.position: Any = None
+        self.sliding_window: int | None = None
         self.num_heads = checks.check_count("num_heads", num_heads)
         self.head_dim = checks.check_optional_count("head_dim", head_dim)
         self.num_key_value_heads = checks.check_optional_count(

@@ -17,9 +17,11 @@ Shape: TypeAlias = tuple[int | None, ...]
 serializable = keras.saving.register_keras_serializable(package="keras_transformer_blocks")
 
 
-class _MaskReader(keras.layers.Layer):
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
-        return mask
+class _Reader(keras.layers.Layer):
+    """Returns what Keras tells only a layer's `call`."""
+
+    def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Any:
+        return mask, training
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor = None) -> None:
         return None
@@ -39,8 +41,13 @@ def _helper(kind: type[keras.Layer]) -> keras.Layer:
 
 
 def carried_mask(x: Tensor) -> Tensor:
-    """The mask that Keras attached to `x`, or None. Only a layer's `call` is told it."""
-    return _helper(_MaskReader)(x) if ops.is_tensor(x) else None
+    """The mask that Keras attached to `x`, or None."""
+    return _helper(_Reader)(x)[0] if ops.is_tensor(x) else None
+
+
+def outer_training(x: Tensor) -> bool | None:
+    """The `training` of the call that is under way. Keras keeps it out of a `**kwargs`."""
+    return _helper(_Reader)(x)[1]
 
 
 def with_mask(x: Tensor, mask: Tensor) -> Tensor:
@@ -77,6 +84,15 @@ def declared(method: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
         for name, value in arguments.items()
         if name in named and (value is not None or named[name].default is named[name].empty)
     }
+
+
+def accepted(part: keras.Layer, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that its `call` names, and with `**kwargs` all tensors: Keras allows no mix there."""
+    has_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters_of(part.call).values())
+    if not has_kwargs or isinstance(part, keras.Sequential | keras.Function):  # they drop them
+        return declared(part.call, **arguments)
+    tensors = {name: each for name, each in arguments.items() if hasattr(each, "shape")}
+    return tensors | declared(part.call, **arguments)
 
 
 def redefines(layer: keras.Layer, method: str, since: str) -> bool:

@@ -42,20 +42,24 @@ class Composite(keras.layers.Layer):
             if isinstance(each, keras.Layer) and not self.trainable:
                 each.trainable = False
         super().__setattr__(name, value)
-        if name == "built" and self._stored_trainable:
-            self._restore_trainable(self._stored_trainable)
+        if name == "built" and value:
+            for layer in walk(self):  # Keras's constructor freezes a layer, but not its sublayers
+                if not layer.trainable and all(each.trainable for each in sublayers(layer)):
+                    for each in sublayers(layer):
+                        each.trainable = False
+            self._restore_trainable(self._stored_trainable or {})
 
     def _pass_policy_on(self, policy: Any) -> None:
         own, (_, *inside) = self.dtype_policy.name, walk(self)
         if inside and self.built and policy.name != own:
             raise invalid("dtype_policy", "cannot change once there are weights. Give `dtype=`.")
         for layer in inside:
-            if layer.dtype_policy.name == own and not layer.built:
+            if layer.dtype_policy.name == own and not layer.weights:
                 layer.dtype_policy = policy
 
     def _restore_trainable(self, flags: dict[str, bool]) -> None:
         left = dict(flags)
-        for path, _, layer in _paths(self):
+        for path, _, layer in _paths(self) if left else ():
             if path in left:
                 layer.trainable = left.pop(path)
         self._stored_trainable = None if self.built else left
@@ -115,6 +119,8 @@ def serialize_part(value: Any) -> Any:
         return keras.saving.serialize_keras_object(value)
     # Inside `save`, Keras marks a layer that it meets again, so that any other owner shares it too.
     _, config = (keras.saving.serialize_keras_object(value) for _ in range(2))
+    if type(value).build is keras.Layer.build:  # Keras could not build it, but its owner will
+        config.pop("build_config", None)
     return {**config, "part": _PartNumber.of(0, id(value))}
 
 

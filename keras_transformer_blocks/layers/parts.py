@@ -10,10 +10,9 @@ from keras_transformer_blocks.errors import invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import (
     Shape,
+    accepted,
     declared,
     parameters_of,
-    sublayers,
-    walk,
     with_mask,
 )
 from keras_transformer_blocks.layers.masks import zero_padding
@@ -66,9 +65,6 @@ def build_part(
             f"must keep the shape of its input, but {type(part).__name__} turns {tuple(shape)} "
             f"into {tuple(found) or 'several tensors'}.",
         )
-    for layer in walk(part):  # Keras's constructor freezes a layer, but not its sublayers
-        if not layer.trainable and all(each.trainable for each in sublayers(layer)):
-            layer.trainable = False
 
 
 def call_part(part: keras.Layer, x: Tensor, context: Tensor = None, **arguments: Any) -> Any:
@@ -81,7 +77,8 @@ def call_part(part: keras.Layer, x: Tensor, context: Tensor = None, **arguments:
     for name in (*_RESTRICTIONS, "context_segment_ids"):
         if arguments.get(name) is not None and name not in given:
             _check_may_ignore(name, part, x, context)
-    given["training"] = arguments.get("training")
+    if arguments.get("training") is not None:  # Keras passes it on, also where it is not declared
+        given["training"] = arguments["training"]
     if context is not None and "context_padding_mask" not in given:
         context = with_mask(context, arguments.get("context_padding_mask"))
     if mask is None or "padding_mask" in parameters_of(part.call) or is_marked_position_wise(part):
@@ -113,15 +110,6 @@ def takes_context(part: keras.Layer | None) -> bool:
     """True if `part` is to be called with a second sequence."""
     declares = part is not None and "context" in parameters_of(part.call)
     return getattr(part, "has_cross_attention", declares)
-
-
-def accepted(part: keras.Layer, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those that its `call` names, and with `**kwargs` all tensors: Keras allows no mix there."""
-    has_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters_of(part.call).values())
-    if not has_kwargs or isinstance(part, keras.Sequential | keras.Function):  # they drop them
-        return declared(part.call, **arguments)
-    tensors = {name: each for name, each in arguments.items() if hasattr(each, "shape")}
-    return tensors | declared(part.call, **arguments)
 
 
 def _call(part: keras.Layer, x: Tensor, context: Tensor, given: dict[str, Any]) -> Any:

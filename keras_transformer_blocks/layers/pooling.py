@@ -16,7 +16,8 @@ def pool(x: Tensor, real: Tensor, mode: str) -> Tensor:
     """In float32, from (batch, length, features) and its boolean mask."""
     x = ops.cast(x, "float32")
     if mode == "max":
-        largest = ops.max(ops.where(ops.expand_dims(real, -1), x, -1e30), axis=1, initial=-1e30)
+        x = ops.where(ops.expand_dims(real, -1), x, -1e30)
+        largest = ops.max(ops.pad(x, [(0, 0), (0, 1), (0, 0)], constant_values=-1e30), axis=1)
         return ops.where(ops.any(real, axis=1, keepdims=True), largest, 0.0)
     if mode != "mean":
         count = ops.cumsum(ops.cast(real, "float32"), axis=1)

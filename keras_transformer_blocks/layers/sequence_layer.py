@@ -12,7 +12,13 @@ from keras import ops
 from keras_transformer_blocks.backend.tensors import Tensor, is_float, is_ragged
 from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import Shape, declared, with_mask
+from keras_transformer_blocks.layers.base import (
+    Shape,
+    declared,
+    outer_training,
+    parameters_of,
+    with_mask,
+)
 from keras_transformer_blocks.layers.composite import Composite
 from keras_transformer_blocks.layers.masks import as_bool, without_hidden_keys, zero_padding
 
@@ -53,6 +59,8 @@ def sequence_call(call: Call) -> Call:
             if arguments.get(ours) is None:
                 arguments[ours] = carried
         arguments["inputs"] = ops.cast(arguments["inputs"], self.compute_dtype)
+        if "training" in names and "training" not in parameters_of(self.call):  # a subclass's
+            arguments.setdefault("training", outer_training(arguments["inputs"]))
         if "checked_" not in names or arguments.get("checked_") is not None:
             return call(self, **arguments)
         arguments = self._cleaned(arguments)

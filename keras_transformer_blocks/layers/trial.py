@@ -17,7 +17,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.tensors import is_float
-from keras_transformer_blocks.layers.base import declared, walk
+from keras_transformer_blocks.layers.base import accepted, walk
 
 Call = TypeVar("Call", bound=Callable[..., Any])
 _LENGTH = 67  # more than the reach of a usual convolution
@@ -67,7 +67,10 @@ def _try(part: keras.Layer, width: int, context_width: int | None, of_logits: bo
         own = (rows, slice(None), queries, keys) if of_logits else (rows, queries)
         sequences = (inputs[own], *(each[rows] for each in contexts))
         at, at_keys = (positions[rows, each].astype("int32") for each in (queries, keys))
-        told = declared(part.call, positions=at, query_positions=at, key_positions=at_keys)
+        told = accepted(
+            part,
+            {"query_positions": at, "key_positions": at_keys} if of_logits else {"positions": at},
+        )
         with keras.StatelessScope(state, collect_losses=True) as scope:
             before = list(map(scope.get_current_value, part.variables))
             y = part(*(each.astype("float32") for each in sequences), training=training, **told)
