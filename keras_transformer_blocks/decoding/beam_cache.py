@@ -101,7 +101,8 @@ def _kept(
     beams = ops.shape(visible)[0] // ops.maximum(ops.shape(counts)[0], 1)
     visible = gather_by_row(visible, ops.repeat(kept, beams, axis=0))
     visible = ops.logical_and(visible, ops.repeat(is_kept, beams, axis=0))
-    slots = Slots(*gather_by_row(slots[:2], kept), ops.zeros_like(counts) + needed)
+    index, positions = gather_by_row((slots.index, slots.positions), kept)
+    slots = Slots(index, positions, ops.zeros_like(counts) + needed)
     return gather_by_row(buffers, kept, axis=2), slots, visible
 
 

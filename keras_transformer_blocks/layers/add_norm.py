@@ -89,6 +89,7 @@ class AddNorm(SequenceLayer):
         self.dropout = checks.check_rate("dropout", dropout)
         self.epsilon = checks.check_positive("epsilon", epsilon)
         self.layer_scale = checks.check_optional_number("layer_scale", layer_scale)
+        self.scale: Any = None
         self.drop_path = checks.check_rate("drop_path", drop_path)
         norm = self.normalization = as_part("normalization", normalization, *NORMALIZATIONS, None)
         dtype = self.dtype_policy
@@ -108,7 +109,7 @@ class AddNorm(SequenceLayer):
                 "`add_norm.sublayer_input(x)`. Use that, or `AddNorm(sublayer, ...)(x)`."
             )
         if takes_context(self.sublayer) and len(args) == 2:
-            args, kwargs = args[:1], {**kwargs, "context": args[1]}
+            args, kwargs = args[:1], {**kwargs, "context": args[-1]}
         if self.sublayer is not None and not self.sublayer.built and len(args) == 1:
             # Here, because `build` gets only the shape of the first input.
             self._check_shape(tuple(args[0].shape))

@@ -61,7 +61,8 @@ class Block(SequenceLayer):
             if getattr(own, name) is not None:
                 raise invalid(name, "is for a stack or a model, not for one block.")
         parts = {name: as_part(name, part, True, False) for name, part in parts.items()}
-        self.options, self._names = own, tuple(name for name in parts if parts[name] is not False)
+        self.options = own
+        self._names = tuple(name for name in parts if parts[name] not in [False])
         self._made = tuple(name for name in self._names if not isinstance(parts[name], keras.Layer))
         if not self._names:
             raise UsageError("A block needs at least one sublayer.")
@@ -72,8 +73,10 @@ class Block(SequenceLayer):
         count = len(self._names) if own.num_residuals is None else own.num_residuals
         for name in _OPTIONS_OF:
             part = self._usual(name, count) if name in self._made else parts[name]
-            setattr(self, name, None if part is False else part)
-            setattr(self, f"{name}_norm", None if part is False else self._add_norm(name, count))
+            setattr(self, name, part if name in self._names else None)
+            setattr(
+                self, f"{name}_norm", self._add_norm(name, count) if name in self._names else None
+            )
 
     def _usual(self, name: str, num_residuals: float) -> keras.Layer:
         kinds = {"cross_attention": CrossAttention, "feed_forward": FeedForward}
@@ -185,7 +188,8 @@ class EncoderBlock(Block):
         >>> block = ktb.layers.EncoderBlock(4, 64, dropout=0.1, norm_placement="pre")
         >>> block(np.ones((2, 5, 16))).shape
         TensorShape([2, 5, 16])
-        >>> ktb.layers.EncoderBlock(4, feed_forward=keras.layers.Dense(16))(np.ones((2, 5, 16))).shape
+        >>> block = ktb.layers.EncoderBlock(4, feed_forward=keras.layers.Dense(16))
+        >>> block(np.ones((2, 5, 16))).shape
         TensorShape([2, 5, 16])
     """
 

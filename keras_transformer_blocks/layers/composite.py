@@ -75,7 +75,7 @@ class Composite(keras.layers.Layer):
             config["activity_regularizer"] = keras.regularizers.serialize(self.activity_regularizer)
         config |= self._arguments()
         numbers: dict[int, int] = {}
-        for part in _parts_in(config):
+        for part in parts_in(config):
             identity = part["part"].identity
             part["part"] = _PartNumber.of(numbers.setdefault(identity, len(numbers)), identity)
         flags = {path: own.trainable for path, was, own in _paths(self) if own.trainable != was}
@@ -83,7 +83,7 @@ class Composite(keras.layers.Layer):
 
     @classmethod
     def from_config(cls: type[Kind], config: dict[str, Any]) -> Kind:
-        uses = collections.Counter(part["part"] for part in _parts_in(config))
+        uses = collections.Counter(part["part"] for part in parts_in(config))
         arguments = _with_shared(config, {number: None for number, n in uses.items() if n > 1})
         flags = arguments.pop("trainable_sublayers", {})
         layer = cls(**arguments)
@@ -129,12 +129,13 @@ def serialized(owner: Any, *names: str) -> dict[str, Any]:
     return {name: serialize_part(getattr(owner, name)) for name in names}
 
 
-def _parts_in(config: Any) -> Iterator[dict[str, Any]]:
+def parts_in(config: Any) -> Iterator[dict[str, Any]]:
+    """The config of each given part, at any depth."""
     if isinstance(config, dict):
         yield from [config] if "part" in config and "class_name" in config else []
         config = list(config.values())
     for each in config if isinstance(config, list) else ():
-        yield from _parts_in(each)
+        yield from parts_in(each)
 
 
 def _with_shared(config: Any, shared: dict[int, Any]) -> Any:

@@ -153,7 +153,7 @@ def _gelu(x: Tensor) -> Tensor:
 def new_projection(
     settings: Any, name: str, sizes: tuple[int, int], gain: float = 1.0, **arguments: Any
 ) -> Projection:
-    """A built `Dense` with the initializer and regularizer of `settings`, and weights times `gain`."""
+    """A built `Dense` with the initializer, times `gain`, and the regularizer of `settings`."""
     initializer = keras.initializers.VarianceScaling(gain**2, "fan_avg", "uniform")  # Glorot's
     if (given := settings.kernel_initializer) is not None:
         # A copy, since one initializer gives the same numbers at each call.

@@ -1,7 +1,6 @@
 """The options of a block, declared once for blocks, stacks and models."""
 
 import dataclasses
-import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +13,7 @@ from keras_transformer_blocks.layers.activations import (
     get_activation,
     serialize_activation,
 )
+from keras_transformer_blocks.layers.base import parameters_of
 from keras_transformer_blocks.layers.composite import serialized
 from keras_transformer_blocks.layers.normalization import NORMALIZATIONS
 from keras_transformer_blocks.layers.parts import as_part
@@ -104,7 +104,7 @@ class BlockOptions:
             parameter.name
             for kind in owner.__mro__
             if issubclass(kind, keras.Layer)
-            for parameter in inspect.signature(kind.__init__).parameters.values()
+            for parameter in parameters_of(vars(kind).get("__init__", lambda: None)).values()
             if parameter.kind <= parameter.KEYWORD_ONLY and parameter.name not in ("self", "args")
         ]
         check_known_options(

@@ -135,7 +135,7 @@ class Stack(SequenceLayer):
             build_part("blocks", part, self.compute_dtype, shape, context)
 
     def _masked_keys(self) -> tuple[str, ...]:
-        kinds = {getattr(block, "_masked_keys", tuple)() for block in self.blocks}
+        kinds: set[Any] = {getattr(block, "_masked_keys", tuple)() for block in self.blocks}
         return kinds.pop() if len(kinds) == 1 else ()
 
     def _start(self, x: Tensor, **arguments: Any) -> Tensor:
@@ -150,7 +150,7 @@ class Stack(SequenceLayer):
         names = ("padding_mask", "segment_ids", "positions", "training")
         shared = {name: arguments.get(name) for name in names}
         alone = arguments | dict.fromkeys(("context", *OF_CONTEXT))
-        x, scores, states = self._start(x, **shared), [], []
+        x, scores, states = self._start(x, **shared), list[Any](), list[Any]()
         for block in self.blocks:
             x, own_scores = call_for_scores(
                 block, x, **arguments if takes_context(block) else alone

@@ -173,10 +173,10 @@ def check_can_step(part: keras.Layer) -> None:
         )
 
 
-def check_position_wise(part: keras.Layer, *widths: Any, of_logits: bool = False) -> None:
+def check_position_wise(part: keras.Layer, width: Any, **kind: Any) -> None:
     """Refuse a part that would give something else, position by position, than in one call."""
-    if trial_of(part, *widths, of_logits=of_logits).mixes_positions:
-        remedy = "Let it read only its positions." if of_logits else _GIVE_A_STEP
+    if trial_of(part, width, **kind).mixes_positions:
+        remedy = "Let it read only its positions." if "of_logits" in kind else _GIVE_A_STEP
         raise NoCacheError(f"{type(part).__name__} mixes positions, so there is no cache. {remedy}")
 
 
@@ -195,7 +195,8 @@ def new_entry(part: keras.Layer, new: NewCache, width: int | None = None) -> Any
         return part._new_entry(new)
     if width is None or _has_step(part):
         return own_cache(part, new)
-    check_position_wise(part, width, None if new.context is None else new.context.shape[-1])
+    context_width = None if new.context is None else new.context.shape[-1]
+    check_position_wise(part, width, context_width=context_width)
     return {
         name: each for name, each in new._asdict().items() if "context" in name and each is not None
     }

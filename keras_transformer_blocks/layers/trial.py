@@ -48,6 +48,7 @@ def trial_of(
     """Try a built part once, on sequences of `width` features, or on logits of so many heads."""
     if is_marked_position_wise(part):
         return Trial(False, False)
+    part = vars(part).get("__wrapped__", part)  # an export's copy behaves as its original
     if part not in _trials:
         # A new thread stands outside any graph that is being traced, on every backend.
         with concurrent.futures.ThreadPoolExecutor(1) as thread:

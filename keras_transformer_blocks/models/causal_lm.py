@@ -21,8 +21,8 @@ class CausalLM(GeneratingModel):
 
     Args:
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, tie_embeddings,
-            decoder, start_id, end_id, **options: As in `Transformer`. `generate()` continues an empty
-            prompt from `start_id`, and adds no start id to any other.
+            decoder, start_id, end_id, **options: As in `Transformer`. `generate()` continues an
+            empty prompt from `start_id`, and adds no start id to any other.
 
     Call: ids `(batch, length)`, padded on either side, to float32 logits `(batch, length,
     vocabulary_size)`. Packed rows are a dict of `ids`, `segment_ids` and `positions`. The labels

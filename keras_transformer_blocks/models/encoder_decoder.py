@@ -134,7 +134,7 @@ class EncoderDecoder(GeneratingModel):
         self.encoder.trainable = False  # which also stops a batch norm's statistics
 
     @takes_search_options
-    def generate(self, inputs: Any, **options: Any) -> dict[str, Tensor]:
+    def generate(self, inputs: Any, **options: Any) -> dict[str, Tensor]:  # type: ignore[override]
         """Write a target for each row of the encoder's `inputs`, as `Transformer.generate` does.
 
         `max_new_tokens` is by default 64.

@@ -79,12 +79,8 @@ class EncoderOnly(BaseModel):
                 f"trained for fill-mask; got {type(start).__name__}."
             )
         check_weights_carry_over(start, arguments)
-        own = {
-            name: value
-            for name, value in start.get_config().items()
-            if name in shared_config(start)
-        }
-        model = cls.from_config(own | arguments)
+        config = start.get_config()  # in which shared parts are marked
+        model = cls.from_config({name: config[name] for name in shared_config(start)} | arguments)
         for name in ("embedding", "encoder", *["embedding_of_types"] * bool(start.num_token_types)):
             copy_weights(getattr(start, name), getattr(model, name))
         return model

@@ -220,7 +220,8 @@ class FittedModel(keras.Model):
         else:
             outputs = self(inputs, training=training, **declared(self.call, pass_=how))
         if how.features_only:
-            return objective.fused_sums(labels, *self._factors(outputs), weights, self.losses)
+            hidden, table = self._factors(outputs)
+            return objective.fused_sums(labels, hidden, table, weights, self.losses)
         return objective.sums(self, inputs, labels, outputs, weights)
 
     def _with_checked_ids(self, data: Any) -> Any:

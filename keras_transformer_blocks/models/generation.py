@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
@@ -40,7 +40,7 @@ _SHORT = 1000  # tokens. Inputs up to this length get a smaller graph, which is 
 class GeneratingModel(VocabularyHead):
     """A model with a `decoder`. A subclass says what `_context` that has, for a search's source."""
 
-    _stack_names: tuple[str, ...] = ("decoder",)  # type: ignore[misc]
+    _stack_names: ClassVar[tuple[str, ...]] = ("decoder",)
     _label_smoothing = 0.1
     _new_tokens_by_default = (0, DEFAULT_NEW_TOKENS)  # for each source token, and so many more
 
@@ -75,9 +75,9 @@ class GeneratingModel(VocabularyHead):
     def generate(self, ids: Any, **options: Any) -> dict[str, Tensor]:
         """Write a target for each source, or continue each prompt, with a key-value cache.
 
-        It runs on every backend, and inside a `tf.function`. `max_new_tokens`, and the arguments from
-        `temperature` on, take one value or one for each row. With a part that cannot step,
-        or a subclass's own `call`, it reads all the tokens so far at each step instead.
+        It runs on every backend, and inside a `tf.function`. `max_new_tokens`, and the arguments
+        from `temperature` on, take one value or one for each row. With a part that cannot step, or
+        a subclass's own `call`, there is no cache, and each step reads all the tokens so far.
 
         Args:
             ids: `(batch, length)` with padding, or lists of different lengths.

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.layers.composite import parts_in
 from keras_transformer_blocks.models.base import BaseModel
 
 _LEAST_BYTES_A_WEIGHT, _LEAST_BYTES_A_BLOCK = 0.5, 1000  # in int4; for its arrays' headers
@@ -25,7 +26,7 @@ def check_model_config(stored: dict[str, Any], size: int) -> None:
             f"its model is of the class {stored['class_name']!r:.60}, which is not registered with "
             "Keras as one of these models. Import the module that defines it."
         )
-    if (least := _least_bytes(stored["config"])) > size:
+    if (least := _least_bytes(stored["config"]) + _of_parts(stored["config"])) > size:
         raise UsageError(
             f"its model's config needs over {least:,.0f} bytes of weights, and the file has "
             f"{size:,}."
@@ -45,3 +46,17 @@ def _least_bytes(config: dict[str, Any]) -> float:
     heads = count("num_heads") * count("head_dim") or count("hidden_dim")
     rows += blocks * 2 * (heads + count("intermediate_dim") + count("lora_rank"))
     return rows * count("hidden_dim") * _LEAST_BYTES_A_WEIGHT + blocks * _LEAST_BYTES_A_BLOCK
+
+
+def _of_parts(model: dict[str, Any]) -> float:
+    """The same for the stacks, blocks and sublayers that were given. A shared one counts once."""
+    parts = {part["part"]: part["config"] for part in parts_in(model)}.values()
+    sizes = ("num_heads", "head_dim", "intermediate_dim")
+
+    def least(config: dict[str, Any]) -> float:
+        heads, head_dim, inner = (max(int(config.get(name) or 0), 0) for name in sizes)
+        blocks, hidden_dim = max(int(config.get("num_layers") or 1), 1), int(model["hidden_dim"])
+        rows = blocks * (inner + (heads * head_dim or bool(heads) * hidden_dim))
+        return rows * hidden_dim * _LEAST_BYTES_A_WEIGHT + (blocks - 1) * _LEAST_BYTES_A_BLOCK
+
+    return sum(least(each) for each in parts)

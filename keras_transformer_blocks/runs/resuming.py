@@ -23,6 +23,10 @@ _FIXED_IN_A_RUN = ("optimizer", "batch_tokens", "accumulate", "seed", "class_wei
 _BLOWN_UP = 100  # times a run's first loss
 _ANEW = "Start anew, with `--overwrite` (in Python, `overwrite=True`) and without `--resume`"
 
+# Keys of a config in which the same model may differ. Older checkpoints lack the last three.
+_NO_IDENTITY = {"name", "dtype", "shared_object_id", "module", "build_config"}
+_NO_IDENTITY |= {"part", "skip_leading_padding", "trainable_sublayers"}
+
 
 @contextlib.contextmanager
 def opened(
@@ -141,7 +145,5 @@ def _identity_of(model: keras.Model) -> Any:
 def _identity(config: Any) -> Any:
     """Without what may differ between two makings of one model."""
     if isinstance(config, dict):
-        free = ("name", "dtype", "shared_object_id", "module", "build_config", "part")
-        free += ("skip_leading_padding", "trainable_sublayers")  # which older checkpoints lack
-        return {key: _identity(value) for key, value in config.items() if key not in free}
+        return {key: _identity(value) for key, value in config.items() if key not in _NO_IDENTITY}
     return list(map(_identity, config)) if isinstance(config, list | tuple) else config

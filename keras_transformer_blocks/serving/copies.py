@@ -16,18 +16,22 @@ def changed_copy(model: keras.Layer, change: Callable[[keras.Layer], dict[str, A
     def copied(value: Any) -> Any:
         if isinstance(value, keras.Operation):
             return copies[id(value)] if id(value) in copies else copied_layer(value)
-        if not isinstance(value, list | tuple | dict) or not _holds_a_layer(value):
-            return value
         if isinstance(value, dict):
-            return {name: copied(each) for name, each in value.items()}
-        return list(map(copied, value))
+            return (
+                {name: copied(each) for name, each in value.items()}
+                if _holds_a_layer(value)
+                else value
+            )
+        is_plain_tuple = isinstance(value, tuple) and not hasattr(value, "_fields")
+        is_copied = isinstance(value, list) or (is_plain_tuple and _holds_a_layer(value))
+        return list(map(copied, value)) if is_copied else value
 
     def copied_layer(layer: Any) -> Any:
         copy = copies[id(layer)] = object.__new__(type(layer))
         vars(copy).update({name: copied(value) for name, value in vars(layer).items()})
         if isinstance(layer, keras.Function):  # a functional model runs a graph of the old layers
             vars(copy)["call"] = keras.models.clone_model(layer, clone_function=copied).call
-        vars(copy).update(change(layer))
+        vars(copy).update(change(layer), __wrapped__=layer)
         return copy
 
     return copied(model)

@@ -31,8 +31,8 @@ class Int8Products:
         self._products: dict[int, Product] = {}
 
     def methods_for(self, layer: keras.Layer) -> dict[str, Any]:
-        """For `changed_copy`: what takes the place of a projection's or an output table's product."""
-        if not layer.built:
+        """For `changed_copy`: what replaces a projection's or an output table's product."""
+        if not getattr(layer, "built", False):
             return {}
         if isinstance(layer, Projection) and min(layer.base_kernel.shape) >= _SMALLEST_SIDE:
             return {"times_kernel": lambda x: self._product(layer.base_kernel, False)(x)}

@@ -25,7 +25,7 @@ from keras_transformer_blocks.errors import (
     spelled,
 )
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.models.base import BaseModel, dropouts_of
+from keras_transformer_blocks.models.base import dropouts_of
 from keras_transformer_blocks.models.copying import copy_model, fine_tuning_options
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.runs import datasets
@@ -69,7 +69,7 @@ SomeTask = TypeVar("SomeTask", bound="Task")
 
 @dataclasses.dataclass(frozen=True)
 class Traits:
-    model: type[BaseModel]
+    model: type[Any]  # one of `ktb.models`
     recipe: Recipe
     output: str = "text"  # of `_run`; the one that `predict` gives
     settings: tuple[str, ...] = ()  # constructor arguments, kept as attributes, that a run stores

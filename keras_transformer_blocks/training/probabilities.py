@@ -57,7 +57,7 @@ def metric_for_logits(identifier: Any, is_binary: bool) -> Any:
 def _reads_probabilities(metric: Any) -> bool:
     """Judged by its settings. A threshold of 0, or one outside 0 to 1, is meant for logits."""
     if isinstance(metric, keras.Metric):
-        kinds = [each for each in type(metric).__mro__ if each.__module__.startswith("keras.")]
+        kinds: Any = [each for each in type(metric).__mro__ if each.__module__.startswith("keras.")]
         is_users_own = kinds[0] in (
             keras.Metric,
             keras.metrics.Mean,

@@ -50,8 +50,8 @@ def test_add_norm_gives_its_sublayer_an_explicit_mask(options):
     assert_close(layer(x), unmasked)  # the mask did not stick to `x`
 
 
-def test_pre_norm_warns_if_its_sublayer_read_the_raw_input():
-    with pytest.warns(UserWarning, match="normalizes nothing"):
+def test_pre_norm_is_refused_if_its_sublayer_read_the_raw_input():
+    with pytest.raises(ValueError, match="would normalize nothing"):
         L.AddNorm(norm_placement="pre")(X, X)
 
 

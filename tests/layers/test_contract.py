@@ -40,6 +40,9 @@ ONE_INPUT = {
     ),
     "encoder_block": lambda **k: L.EncoderBlock(2, 12, **BLOCK, **k),
     "decoder_only_block": lambda **k: L.DecoderBlock(2, 12, cross_attention=False, **MODERN, **k),
+    "scaled_encoder": lambda **k: L.Encoder(
+        2, 2, 12, qk_norm="layer", layer_scale=0.5, drop_path=0.01, kernel_regularizer="l2", **k
+    ),
     "encoder": lambda **k: L.Encoder(2, 2, 12, norm_placement="pre", activation="silu", **k),
 }
 TWO_INPUTS = {
@@ -76,7 +79,7 @@ class Subclassed(keras.Model):
         self.embed = EMBEDDING["embedding"](dtype=dtype)
         self.layer = None if case in EMBEDDING else CASES[case](dtype=dtype)
         # Keras 3.12 would drop the mask as it casts the input to another dtype.
-        self.pool = keras.layers.GlobalAveragePooling1D(dtype=dtype)
+        self.pool = L.Pooling(dtype=dtype)
 
     def call(self, inputs):
         x, context = map(self.embed, inputs)
@@ -95,6 +98,7 @@ def test_every_public_layer_has_a_case():
     layers += filter(
         None, [getattr(layer, "position", None) for layer in layers]
     )  # they take logits
+    layers.append(Subclassed("embedding").pool)
     assert {type(layer).__name__ for layer in layers} == set(L.__all__)
 
 

@@ -100,7 +100,7 @@ def test_packed_rows_stay_apart_or_are_refused():
         L.EncoderBlock(2, 8, normalization=keras.layers.GroupNormalization(2)),
         L.Encoder(blocks=[RunningSum()]),
     ):
-        with pytest.raises(ValueError, match="mixes positions.*`segment_ids`"):
+        with pytest.raises(ValueError, match=r"mixes positions.*`segment_ids`"):
             mixing(X, segment_ids=SEGMENTS)
 
 

@@ -162,7 +162,7 @@ def test_a_sliding_window_bounds_the_cache():
 
     def step(ids, cache):
         y, cache = model.decoder.step(model.embedding(ids[:, None]), cache)
-        sizes.append(cache.slots.blocks[0].keys.shape[2])
+        sizes.append(cache.entries[0]["self_attention"].keys.shape[2])
         return y[:, 0, :9], cache
 
     ktb.decoding.search(step, model.decoder.new_cache(1, 40), [5], end_id=None)
@@ -244,16 +244,18 @@ def test_a_subclasss_own_call_decides(kind):
 
 
 @pytest.mark.slow
-def test_a_call_that_wraps_generate_or_gives_no_logits_still_works():
+def test_a_call_that_wraps_generate_or_gives_no_logits_is_refused():
     class Wrapper(ktb.models.CausalLM):
         def call(self, ids):
             return self.generate(ids, max_new_tokens=3)["ids"]
 
-    ids, plain = pad([[5, 6]]), randomize(ktb.models.CausalLM(12, 16, 1, 2, 8))
-    model, expected = randomize(Wrapper(12, 16, 1, 2, 8)), plain.generate(ids, max_new_tokens=3)
-    assert_close(model(ids), expected["ids"])
-    with pytest.warns(UserWarning, match="leaves out the `call` of Wrapper"):
-        assert outputs_of(model.generate(ids, max_new_tokens=3)) == outputs_of(expected)
+    class Greedy(ktb.models.CausalLM):
+        def call(self, ids):
+            return keras.ops.argmax(super().call(ids), axis=-1)
+
+    for kind in (Wrapper, Greedy):
+        with pytest.raises(ValueError, match=f"runs the `call` of {kind.__name__}, which must"):
+            kind(12, 16, 1, 2, 8).generate([[5, 6]])
 
 
 @pytest.mark.slow

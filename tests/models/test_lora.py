@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-
 from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import array, assert_close, floats, randomize, small_transformer
 
@@ -69,4 +68,4 @@ def test_a_classifiers_head_stays_trainable_and_its_encoder_carries_over_merged(
     model.enable_lora(2)
     assert len(randomize(model).trainable_weights) == 2 * 6 + 4
     bare = ktb.models.TextEncoder.from_encoder(model)
-    assert_close(bare(INPUTS[0]), backbone_of(model)(INPUTS[0], training=False).states)
+    assert_close(bare(INPUTS[0]), model.encoder(model.embedding(INPUTS[0])))

@@ -52,18 +52,25 @@ def methods(kind):
             yield name, method
 
 
+def is_public(name):
+    """An internal argument ends in an underscore, since `tf.function` refuses a leading one."""
+    return name != "self" and "_" not in (name[0], name[-1])
+
+
 def parameters(item):
     """As in a `def`. A constructor also has the named arguments that it passes to its bases."""
     if inspect.isclass(item) and not is_ours(item.__init__):
         return "(**kwargs)"
     signature = inspect.signature(inspect.unwrap(item) if inspect.isfunction(item) else item)
-    own = [each for name, each in signature.parameters.items() if name != "self" and name[0] != "_"]
+    own = [each for name, each in signature.parameters.items() if is_public(name)]
     if inspect.isclass(item) and own and own[-1].kind is own[-1].VAR_KEYWORD:
         inherited = {
             name: each
             for base in filter(is_ours, item.__mro__[:0:-1])
             for name, each in inspect.signature(base).parameters.items()
-            if each.kind is each.KEYWORD_ONLY and name not in signature.parameters
+            if each.kind is each.KEYWORD_ONLY
+            and is_public(name)
+            and name not in signature.parameters
         }
         own[-1:-1] = inherited.values()
     bare = [each.replace(annotation=each.empty) for each in own]

@@ -11,7 +11,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs.stored import FORMAT_VERSION
 from keras_transformer_blocks.training.optimizers import has_scaled_muon
-from tests.release.store import PAIRS, STORED, outputs_of_model, outputs_of_task
+from tests.release.store import IDS, PAIRS, STORED, outputs_of_model, outputs_of_task
 from tests.release.surface import ATTRIBUTES
 from tests.serving.client import assert_same_row
 
@@ -32,7 +32,9 @@ def test_a_keras_file_gives_the_same_outputs(path, expected):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # as when an optimizer's state is skipped
         model = keras.saving.load_model(f"{path}.keras")
-    np.testing.assert_allclose(outputs_of_model(model), expected, atol=1e-4)
+    found, expected = np.array(outputs_of_model(model)), np.array(expected)
+    real = IDS != 0 if found.ndim == 3 else ...  # outputs at padded positions mean nothing
+    np.testing.assert_allclose(found[real], expected[real], atol=1e-4)
 
 
 @pytest.mark.parametrize(("path", "expected"), cases("runs"))

@@ -48,9 +48,9 @@ def test_a_new_classifier_learns_against_it_unless_it_was_given_dropout(pairs, l
     for options in ({"dropout": 0.1}, {}):
         task = new(T.TextClassifier, examples, **options)
         watch = keras.callbacks.LambdaCallback(
-            on_train_begin=lambda _, model=task.model: sizes.append(model.adversary)
+            on_train_begin=lambda _, model=task.model: sizes.append(model._compiled.step.adversary)
         )
         history = task.fit(examples, examples, callbacks=[watch], **RUN | {"epochs": 12}).history
-    assert sizes[0] is None and sizes[1] > 0 and task.model.adversary is None
+    assert sizes[0] is None and sizes[1] > 0 and task.model._compiled.step.adversary is None
     assert history["val_loss"][-1] < history["val_loss"][0] / 3
     assert history["val_loss"][-1] < history["loss"][-1]  # which is of the shifted texts
