@@ -68,7 +68,7 @@ class Block(SequenceLayer):
             raise UsageError("A block needs at least one sublayer.")
         used = [*options.OF_ADD_NORM, "normalization", "normalize_first", "num_residuals"]
         used += ["recompute", "max_length", *(n for each in self._made for n in _OPTIONS_OF[each])]
-        own.check_used(used, "the part that it is for was given as a layer, or left out")
+        own.check_used(used, "its part was given as a layer, or left out")
         self.has_cross_attention = "cross_attention" in self._names
         count = len(self._names) if own.num_residuals is None else own.num_residuals
         for name in _OPTIONS_OF:

@@ -46,6 +46,7 @@ class PositionBias(keras.layers.Layer):
         causal: bool = False,
     ) -> Tensor:
         heads = self._check_logits(inputs.shape)
+        inputs = ops.cast(inputs, self._dtype_for(inputs))
         queries, keys = ops.shape(inputs)[2:]
         if query_positions is None:
             query_positions = ops.arange(queries, dtype="int32")[None]
@@ -59,7 +60,10 @@ class PositionBias(keras.layers.Layer):
         return ops.add(inputs, ops.cast(self._bias(offsets, heads, causal), inputs.dtype))
 
     def compute_output_spec(self, inputs: Tensor, **_: Any) -> keras.KerasTensor:
-        return keras.KerasTensor(inputs.shape, inputs.dtype)
+        return keras.KerasTensor(inputs.shape, self._dtype_for(inputs))
+
+    def _dtype_for(self, logits: Tensor) -> str:
+        return "float32" if dtype_of(logits) == "float32" else self.compute_dtype
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return tuple(input_shape)
