@@ -33,6 +33,7 @@ def start(package: Path, *arguments: object) -> subprocess.Popen:
         text=True,
         env={
             "TF_CPP_MIN_LOG_LEVEL": "3",
+            "TF_ENABLE_ONEDNN_OPTS": "1",
             **os.environ,
             "PYTHONPATH": f"{package}{os.pathsep}{ROOT}",
         },
@@ -51,15 +52,19 @@ def in_turns(workers: list[subprocess.Popen], jobs: list) -> list[list[dict]]:
 
 def show(title: str, replies: list[list[dict]]) -> None:
     then, now = (np.mean([reply["seconds"] for reply in side]) for side in replies)
+    old, new = (side[-1]["gigabytes"] for side in replies)
     print(
-        f"{title}: {then:.3f} s then, {now:.3f} s now, {now / then:.3f} times as long", flush=True
+        f"{title}: {then:.3f} s then, {now:.3f} s now, {now / then:.3f} times as long. "
+        f"Peak memory: {old:.2f} GB then, {new:.2f} GB now",
+        flush=True,
     )
 
 
-def exported(packages: list[Path], folder: Path) -> list[Path]:
-    exports = [folder / "then", folder / "now"]
+def exported(packages: list[Path], folder: Path, *quantize: str) -> list[Path]:
+    exports = [folder / "-".join([name, *quantize]) for name in ("then", "now")]
     if not exports[0].exists():
-        for worker in [start(p, "export", e) for p, e in zip(packages, exports, strict=True)]:
+        both = zip(packages, exports, strict=True)
+        for worker in [start(package, "export", export, *quantize) for package, export in both]:
             worker.communicate()
     return exports
 
@@ -68,12 +73,12 @@ def ready(packages: list[Path], data: Path, folder: Path) -> None:
     compare(*(start(ROOT, "ready", each).communicate()[0] for each in exported(packages, folder)))
 
 
-def translation(packages: list[Path], data: Path, folder: Path) -> None:
+def translation(packages: list[Path], data: Path, folder: Path, *quantize: str) -> None:
     sources, references = (
         (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
         for language in ("en", "de")
     )
-    exports = exported(packages, folder)
+    exports = exported(packages, folder, *quantize)
     order = sorted(range(work.ROUNDS * work.ROUND_LINES), key=lambda line: len(sources[line]))
     requests = np.reshape([sources[line] for line in order], (-1, work.REQUEST_ROWS)).tolist()
     with contextlib.ExitStack() as stack:
@@ -86,6 +91,10 @@ def translation(packages: list[Path], data: Path, folder: Path) -> None:
         texts = [text for reply in side for text in reply["texts"]]
         bleu = sacrebleu.corpus_bleu(texts, [[references[line] for line in order]])
         print(f"BLEU {name}: {bleu.score:.2f}")
+
+
+def int8(packages: list[Path], data: Path, folder: Path) -> None:
+    translation(packages, data, folder, "int8")
 
 
 def tiny(packages: list[Path], data: Path, folder: Path) -> None:
@@ -119,7 +128,7 @@ def feeding(packages: list[Path], data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (ready, translation, tiny, waits, feeding)}
+    parts = {each.__name__: each for each in (ready, translation, int8, tiny, waits, feeding)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
     parser.add_argument("data", type=Path)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -14,14 +15,16 @@ def for_each_line(function) -> None:
     for line in sys.stdin:
         started = time.perf_counter()
         texts = function(json.loads(line))
-        print(json.dumps({"seconds": time.perf_counter() - started, "texts": texts}), flush=True)
+        seconds = time.perf_counter() - started
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        print(json.dumps({"seconds": seconds, "texts": texts, "gigabytes": peak}), flush=True)
 
 
-def export(folder: Path) -> None:
+def export(folder: Path, quantize: str | None = None) -> None:
     import keras_transformer_blocks as ktb
 
     task = ktb.pretrained.load(work.T5, prefix=work.PREFIX)
-    task.export(folder / "translator", beams=work.BEAMS, split_sentences="never")
+    task.export(folder / "translator", beams=work.BEAMS, split_sentences="never", quantize=quantize)
 
 
 def ready(folder: Path) -> None:
@@ -129,4 +132,4 @@ def feed(folder: Path) -> None:
 
 if __name__ == "__main__":
     jobs = (export, ready, serve, train, first_steps, first_prediction, feed)
-    {each.__name__: each for each in jobs}[sys.argv[1]](Path(sys.argv[2]))
+    {each.__name__: each for each in jobs}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
