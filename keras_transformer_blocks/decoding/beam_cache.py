@@ -11,7 +11,14 @@ from keras_transformer_blocks.backend import storage
 from keras_transformer_blocks.backend.devices import transposes_slowly
 from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor
-from keras_transformer_blocks.layers.cache import Cache, HeadLayout, KVBuffer, Slots, Step, written
+from keras_transformer_blocks.layers.cache import (
+    Cache,
+    CacheStep,
+    HeadLayout,
+    KVBuffer,
+    Slots,
+    written,
+)
 from keras_transformer_blocks.layers.masks import Places, columns
 
 _CHUNK = 16  # slots. A growing cache takes few sizes, because oneDNN builds kernels for each.
@@ -45,7 +52,7 @@ class BeamCache(Cache):
 
     def advanced(
         self, padding_mask: Tensor, positions: Tensor, window: int | None
-    ) -> tuple[Step, Cache]:
+    ) -> tuple[CacheStep, Cache]:
         (batch, length), rows = ops.shape(positions), ops.shape(self.slots.used)[0]
         beams = batch // rows
         count, index = beams * length, self.past.length[:, None] + columns(positions)
@@ -60,7 +67,9 @@ class BeamCache(Cache):
         mask = mask if positions.shape[1] == 1 else ops.repeat(mask, length, axis=1)
         write = storage.slot_writer(start, count, size, may_use_xla=False)
         layout, keys = _BeamLayout(rows, count, length), Places(slots.index, slots.positions)
-        step = Step(padding_mask, positions, layout, queries, keys, write, mask, has_own_rows=False)
+        step = CacheStep(
+            padding_mask, positions, layout, queries, keys, write, mask, has_own_rows=False
+        )
         return step, cache._replace(slots=slots, past=past)
 
     def _with_room(self, count: Tensor | int, window: int | None) -> "BeamCache":

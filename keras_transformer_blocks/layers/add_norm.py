@@ -180,8 +180,8 @@ class AddNorm(SequenceLayer):
         arguments |= {"return_attention_scores": True} if return_attention_scores else {}
         shared, y = {"padding_mask": padding_mask, "training": training}, sublayer_output
         known = {} if y is not None else accepted(self.sublayer, arguments)
-        for name in arguments.keys() - known.keys():
-            raise invalid(name, "is for a `sublayer` whose `call` takes it.")
+        if unknown := sorted(arguments.keys() - known.keys()):
+            raise invalid(unknown[0], "is for a `sublayer` whose `call` takes it.")
         if self.sublayer is not None:
             arguments |= {**shared, "context_padding_mask": context_padding_mask}
             y = call_part(self.sublayer, self._before(inputs, **shared), context, **arguments)

@@ -1,6 +1,5 @@
 """Multi-head attention: one implementation, and three thin classes over it."""
 
-import dataclasses
 from typing import Any, TypeVar
 
 import keras
@@ -9,7 +8,7 @@ from keras import ops
 from keras_transformer_blocks.errors import invalid, mistake, spelled
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
-from keras_transformer_blocks.layers.cache import ContextKV, HeadLayout, KVBuffer, Step
+from keras_transformer_blocks.layers.cache import CacheStep, ContextKV, HeadLayout, KVBuffer
 from keras_transformer_blocks.layers.composite import serialize_part, serialized
 from keras_transformer_blocks.layers.dense import ProjectingLayer
 from keras_transformer_blocks.layers.dot_product import Rules, attend
@@ -31,6 +30,8 @@ class Attention(ProjectingLayer):
     """The projections around the dot product, which every kind of attention shares."""
 
     _causal = False
+    position: Any
+    sliding_window: int | None
 
     def __init__(
         self,
@@ -46,8 +47,6 @@ class Attention(ProjectingLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.position: Any = None
-        self.sliding_window: int | None = None
         self.num_heads = checks.check_count("num_heads", num_heads)
         self.head_dim = checks.check_optional_count("head_dim", head_dim)
         self.num_key_value_heads = checks.check_optional_count(
@@ -166,9 +165,12 @@ class Attention(ProjectingLayer):
             **own,
         )
 
-    def _step_rules(self, x: Tensor, keys: Places, step: Step, mask: Tensor = None) -> Rules:
-        rules = self._rules(step.queries, keys, step.checked, training=False, attention_mask=mask)
-        return dataclasses.replace(rules, is_plain=x.shape[1] == 1)
+    def _attend_in_step(
+        self, x: Tensor, entry: Any, keys: Places, step: CacheStep, mask: Tensor = None
+    ) -> tuple[Tensor, Any]:
+        own = {"training": False, "attention_mask": mask, "is_plain": x.shape[1] == 1}
+        rules = self._rules(step.queries, keys, step.checked, **own)
+        return self._attend(x, entry.keys, entry.values, step.layout, rules)[0], entry
 
     def _check_modifiers_step(self) -> None:
         for each in self._modifiers():
@@ -310,16 +312,15 @@ class MaskedSelfAttention(SelfAttention, Stepping):
         )
         return KVBuffer(empty, empty)
 
-    def _step(self, x: Tensor, entry: KVBuffer, step: Step) -> tuple[Tensor, KVBuffer]:
+    def _step(self, x: Tensor, entry: KVBuffer, step: CacheStep) -> tuple[Tensor, KVBuffer]:
         sizes = (None, self._key_heads, None, self._head_dim)
         if not isinstance(entry, KVBuffer) or not checks.shapes_match(entry.keys.shape, sizes):
-            raise invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
+            raise self._foreign_cache()
         if self._modifiers():
             x = checks.if_whole(x, step.positions, "A cache keeps whole `positions` for the logits")
         new = self._keys_and_values(x, x, step.layout, step.queries)
         entry = KVBuffer(*map(step.write, entry, new))
-        rules = self._step_rules(x, step.keys, step, step.attention_mask)
-        return self._attend(x, *entry, step.layout, rules)[0], entry
+        return self._attend_in_step(x, entry, step.keys, step, step.attention_mask)
 
 
 @serializable
@@ -344,6 +345,8 @@ class CrossAttention(Attention):
         >>> ktb.layers.CrossAttention(4)(np.ones((2, 4, 16)), np.ones((2, 7, 32))).shape
         TensorShape([2, 4, 16])
     """
+
+    position = sliding_window = None
 
     def build(
         self,
@@ -405,6 +408,6 @@ class CrossAttention(Attention):
         self._check_modifiers_step()
         return self._memory(new.context, new.context)
 
-    def _step(self, x: Tensor, entry: ContextKV, step: Step) -> tuple[Tensor, ContextKV]:
-        rules = self._step_rules(x, self._places(step.context_mask, step.context_mask), step)
-        return self._attend(x, *entry, step.layout, rules)[0], entry
+    def _step(self, x: Tensor, entry: ContextKV, step: CacheStep) -> tuple[Tensor, ContextKV]:
+        keys = self._places(step.context_mask, step.context_mask)
+        return self._attend_in_step(x, entry, keys, step)

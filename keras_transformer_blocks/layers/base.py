@@ -40,14 +40,13 @@ def _helper(kind: type[keras.Layer]) -> keras.Layer:
     return kind(autocast=False, dtype="float32", name="mask")
 
 
+def told_by_keras(x: Tensor) -> tuple[Tensor, bool | None]:
+    """The mask that Keras attached to `x`, and the `training` of the call that is under way."""
+    return _helper(_Reader)(x) if ops.is_tensor(x) else (None, None)
+
+
 def carried_mask(x: Tensor) -> Tensor:
-    """The mask that Keras attached to `x`, or None."""
-    return _helper(_Reader)(x)[0] if ops.is_tensor(x) else None
-
-
-def outer_training(x: Tensor) -> bool | None:
-    """The `training` of the call that is under way. Keras keeps it out of a `**kwargs`."""
-    return _helper(_Reader)(x)[1]
+    return told_by_keras(x)[0]
 
 
 def with_mask(x: Tensor, mask: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from keras_transformer_blocks.layers.attention import (
     MultiHeadSelfAttention,
 )
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
-from keras_transformer_blocks.layers.cache import Step
+from keras_transformer_blocks.layers.cache import CacheStep
 from keras_transformer_blocks.layers.composite import serialize_part
 from keras_transformer_blocks.layers.depth import initializer_gain
 from keras_transformer_blocks.layers.feed_forward import FeedForward
@@ -25,7 +25,7 @@ from keras_transformer_blocks.layers.parts import (
     copy_part,
 )
 from keras_transformer_blocks.layers.recompute import recomputed
-from keras_transformer_blocks.layers.sequence_layer import SequenceLayer, takes
+from keras_transformer_blocks.layers.sequence_layer import Chain, takes
 from keras_transformer_blocks.layers.stepping import (
     NewCache,
     Stepping,
@@ -38,6 +38,7 @@ from keras_transformer_blocks.layers.stepping import (
 _MASKS = ("padding_mask", "attention_mask", "attention_bias", "segment_ids", "positions")
 OF_ENCODERS = (*_MASKS, "return_attention_scores")
 OF_CONTEXT = ("context_padding_mask", "context_segment_ids")
+FOR_EVERY_PART = ("padding_mask", "segment_ids", "positions", "training")
 _ONLY_FOR_ATTENTION = ("attention_mask", "attention_bias")
 
 _OPTIONS_OF = {
@@ -47,11 +48,10 @@ _OPTIONS_OF = {
 }
 
 
-class Block(SequenceLayer):
+class Block(Chain):
     """Up to three sublayers in a row, each inside its AddNorm."""
 
     _usual_self_attention: type[keras.Layer]
-    _zeroes_padding = True
 
     def __init__(self, parts: dict[str, Any], **kwargs: Any) -> None:
         """Each of `parts` is a layer, True for the usual one, or False for none."""
@@ -70,25 +70,22 @@ class Block(SequenceLayer):
         used += ["recompute", "max_length", *(n for each in self._made for n in _OPTIONS_OF[each])]
         own.check_used(used, "its part was given as a layer, or left out")
         self.has_cross_attention = "cross_attention" in self._names
-        count = len(self._names) if own.num_residuals is None else own.num_residuals
+        count = own.num_residuals or len(self._names)
         for name in _OPTIONS_OF:
-            part = self._usual(name, count) if name in self._made else parts[name]
-            setattr(self, name, part if name in self._names else None)
-            setattr(
-                self, f"{name}_norm", self._add_norm(name, count) if name in self._names else None
-            )
+            part = add_norm = None
+            if name in self._names:
+                part = self._usual(name, count) if name in self._made else parts[name]
+                add_norm = self._add_norm(name, count)
+            setattr(self, name, part)
+            setattr(self, f"{name}_norm", add_norm)
 
     def _usual(self, name: str, num_residuals: float) -> keras.Layer:
         kinds = {"cross_attention": CrossAttention, "feed_forward": FeedForward}
         own = self.options.pick(*_OPTIONS_OF[name])
-        own["dropout"] = own.pop(
-            "activation_dropout" if name == "feed_forward" else "attention_dropout"
-        )
-        gain = initializer_gain(
-            self.options.norm_placement, checks.check_positive("num_residuals", num_residuals)
-        )
+        rate = own.pop("activation_dropout" if name == "feed_forward" else "attention_dropout")
+        own["initializer_gain"] = initializer_gain(self.options.norm_placement, num_residuals)
         kind = kinds.get(name, self._usual_self_attention)
-        return kind(**own, initializer_gain=gain, dtype=self.dtype_policy, name=name)
+        return kind(**own, dropout=rate, dtype=self.dtype_policy, name=name)
 
     def _add_norm(self, name: str, num_residuals: float) -> AddNorm:
         is_normalized = self.options.normalize_first or name != self._names[0]
@@ -106,9 +103,7 @@ class Block(SequenceLayer):
             yield name, getattr(self, name), getattr(self, f"{name}_norm")
 
     def _build_sublayers(self, shape: Shape, context_shape: Shape | None = None) -> None:
-        self._width = self._check_shape(shape)
-        if context_shape is not None:
-            self._context_width = self._check_shape(context_shape, None, "context")
+        self._note_widths(shape, context_shape)
         for name, sublayer, add_norm in self._sublayers():
             context = context_shape if name == "cross_attention" else None
             build_part(name, sublayer, self.compute_dtype, shape, context)
@@ -126,9 +121,7 @@ class Block(SequenceLayer):
     def _forward(self, inputs: Tensor, **arguments: Any) -> Tensor:
         """`x = LayerNorm(x + sublayer(x))`, for each sublayer."""
         x, scores = inputs, []
-        for_norm = {
-            name: arguments.get(name) for name in ("padding_mask", "segment_ids", "training")
-        }
+        for_norm = {name: arguments.get(name) for name in FOR_EVERY_PART}
         for name, sublayer, add_norm in self._sublayers():
             own = self._arguments_of(name, arguments)
             y, own_scores = call_for_scores(sublayer, add_norm._before(x, **for_norm), **own)
@@ -251,8 +244,6 @@ class DecoderBlock(Block, Stepping):
         super().__init__(parts, num_heads=num_heads, intermediate_dim=intermediate_dim, **options)
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        self._check_shape(inputs_shape)
-        checks.check_context(self.has_cross_attention, context_shape is not None)
         self._build_sublayers(inputs_shape, context_shape)
 
     @takes(*OF_ENCODERS, *OF_CONTEXT)
@@ -265,16 +256,16 @@ class DecoderBlock(Block, Stepping):
         for name, sublayer, add_norm in self._sublayers():
             if add_norm.norm is not None:
                 check_position_wise(add_norm.norm, self._width)
-            own = new if name == "cross_attention" else NewCache(*new[:3])
+            own = new if name == "cross_attention" else new.without_context()
             entries[name] = new_entry(
                 sublayer, own, None if name == "self_attention" else self._width
             )
         return entries
 
-    def _step(self, x: Tensor, entries: Any, step: Step) -> tuple[Tensor, dict[str, Any]]:
+    def _step(self, x: Tensor, entries: Any, step: CacheStep) -> tuple[Tensor, dict[str, Any]]:
         if not isinstance(entries, dict) or entries.keys() != set(self._names):
-            raise invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
-        following, for_norm = {}, {"padding_mask": step.padding_mask, "training": False}
+            raise self._foreign_cache()
+        following, for_norm = {}, step.for_every_part
         for name, sublayer, add_norm in self._sublayers():
             y, following[name] = step_part(
                 sublayer, add_norm._before(x, **for_norm), entries[name], step

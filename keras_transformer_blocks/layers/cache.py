@@ -68,7 +68,7 @@ class HeadLayout:
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
+class CacheStep:
     """What the outermost layer works out for a step, once, and hands down to its parts."""
 
     padding_mask: Tensor  # of the inputs, as are their `positions`
@@ -80,7 +80,12 @@ class Step:
     attention_mask: Tensor = None
     has_own_rows: bool = True  # no two sequences share a row of the cache
     context_mask: Tensor = None
-    checked: Checked = Checked()  # noqa: RUF009
+    checked: Checked = dataclasses.field(default_factory=Checked)
+
+    @property
+    def for_every_part(self) -> dict[str, Any]:
+        """The arguments of a part that is simply called."""
+        return {"padding_mask": self.padding_mask, "positions": self.positions, "training": False}
 
 
 class Cache(NamedTuple):
@@ -96,7 +101,7 @@ class Cache(NamedTuple):
 
     def advanced(
         self, padding_mask: Tensor, positions: Tensor, window: int | None
-    ) -> tuple[Step, "Cache"]:
+    ) -> tuple[CacheStep, "Cache"]:
         """The step for these `positions`, and the cache after it, whose entries are still the old.
 
         No attention looks back further than `window`, so a subclass may drop what lies before.
@@ -111,7 +116,7 @@ class Cache(NamedTuple):
         # As padding, so that a long prompt is still worked through in blocks.
         keys = Places(slots.index, slots.positions, padding_mask=past.visible)
         write = storage.slot_writer(start, length, ops.shape(slots.index)[1], may_use_xla=True)
-        step = Step(padding_mask, positions, HeadLayout(rows, length), queries, keys, write)
+        step = CacheStep(padding_mask, positions, HeadLayout(rows, length), queries, keys, write)
         return step, self._replace(slots=slots, past=past)
 
 

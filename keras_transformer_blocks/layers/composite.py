@@ -14,6 +14,15 @@ from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.base import sublayers, walk
 
 Kind = TypeVar("Kind", bound="Composite")
+_OPTIONAL_PARTS = {
+    "position",
+    "logit_modifier",
+    "sublayer",
+    "norm",
+    "added_positions",
+    "final_norm",
+}
+_OPTIONAL_PARTS |= {"self_attention", "cross_attention", "feed_forward", "input_norm"}
 _REPLACED = (
     "cannot be replaced, because Keras would go on training and saving the old one. Give yours to "
     "the constructor, as in `Decoder(blocks=[...])` or `EncoderBlock(feed_forward=...)`."
@@ -33,21 +42,21 @@ class Composite(keras.layers.Layer):
     _stored_trainable: Any = None  # from a config, for the sublayers that `build` has yet to make
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = None if name.startswith("_") else getattr(self, name, None)
-        if isinstance(old, keras.Layer | Blocks) and old is not value:
-            raise invalid(name, _REPLACED)
+        self._check_is_no_replacement(name, value)
         if name == "dtype_policy":
             self._pass_policy_on(keras.dtype_policies.get(value))
         for each in value if isinstance(value, Blocks) else [value]:
             if isinstance(each, keras.Layer) and not self.trainable:
                 each.trainable = False
         super().__setattr__(name, value)
-        if name == "built" and value:
-            for layer in walk(self):  # Keras's constructor freezes a layer, but not its sublayers
-                if not layer.trainable and all(each.trainable for each in sublayers(layer)):
-                    for each in sublayers(layer):
-                        each.trainable = False
+        if name == "built" and value:  # Keras has no public hook for the end of `build`
+            _freeze_insides(self)
             self._restore_trainable(self._stored_trainable or {})
+
+    def _check_is_no_replacement(self, name: str, value: Any) -> None:
+        old = value if name.startswith("_") else getattr(self, name, value)
+        if old is not value and (isinstance(old, keras.Layer | Blocks) or name in _OPTIONAL_PARTS):
+            raise invalid(name, _REPLACED)
 
     def _pass_policy_on(self, policy: Any) -> None:
         own, (_, *inside) = self.dtype_policy.name, walk(self)
@@ -91,14 +100,23 @@ class Composite(keras.layers.Layer):
         return layer
 
 
+def _freeze_insides(root: keras.Layer) -> None:
+    """Keras's constructor freezes a user's layer, but none of that layer's sublayers."""
+    for layer in walk(root):
+        if not layer.trainable and all(each.trainable for each in sublayers(layer)):
+            for each in sublayers(layer):
+                each.trainable = False
+
+
 def _paths(parent: keras.Layer, prefix: str = "") -> Iterator[tuple[str, bool, keras.Layer]]:
-    """Each layer inside `parent`, after its path and whether its own parent is trainable."""
-    seen: collections.Counter[str] = collections.Counter()
-    for layer in sublayers(parent):
-        path = prefix + layer.name + "'" * seen[layer.name]  # given parts may have one name
-        seen[layer.name] += 1
-        yield path, parent.trainable, layer
-        yield from _paths(layer, f"{path}/")
+    """Each layer inside `parent`, after its path and whether its own parent is trainable.
+
+    A path counts the layers, since automatic names differ between two copies of a part.
+    """
+    is_listed = isinstance(parent, keras.Sequential | keras.Function)  # in its own config
+    for index, layer in enumerate([] if is_listed else sublayers(parent)):
+        yield f"{prefix}{index}", parent.trainable, layer
+        yield from _paths(layer, f"{prefix}{index}/")
 
 
 class _PartNumber(int):

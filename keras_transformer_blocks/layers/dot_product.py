@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend import hashing
@@ -13,7 +14,7 @@ from keras_transformer_blocks.backend.loops import map_for_inference
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.layers.base import Shape
+from keras_transformer_blocks.layers.base import Shape, parameters_of
 from keras_transformer_blocks.layers.dropout import drop_out
 from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend
 from keras_transformer_blocks.layers.parts import call_part
@@ -79,7 +80,9 @@ class Rules:
         """With the position bias, then the logit modifier, then `attention_bias`."""
         at = {"query_positions": self.queries.positions, "key_positions": self.keys.positions}
         for layer in self.modifiers:
-            changed = call_part(layer, logits, causal=self.causal, training=self.training, **at)
+            # A `**kwargs` gets only tensors, and Keras makes one of a NumPy bool.
+            causal = self.causal if "causal" in parameters_of(layer.call) else np.bool_(self.causal)
+            changed = call_part(layer, logits, causal=causal, training=self.training, **at)
             logits = ops.cast(changed, logits.dtype)
         if self.attention_bias is not None:
             logits = ops.add(logits, self.attention_bias)
@@ -99,7 +102,7 @@ class Rules:
 def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple[Tensor, Tensor]:
     """The formula, in the form that suits. The scores are None unless the rules are plain."""
     if rules.attention_bias is not None:
-        bias = _with_four_axes(rules.attention_bias, (*queries.shape[:3], keys.shape[2]))
+        bias = _checked_bias(rules.attention_bias, (*queries.shape[:3], keys.shape[2]))
         rules = dataclasses.replace(rules, attention_bias=bias)
     # Keras's fused function has no dropout, and would round a bias to 16 bits.
     fuses = not (rules.dropout or rules.modifiers) and rules.attention_bias is None
@@ -119,7 +122,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple
     return scaled_dot_product_attention(queries, keys, values, rules)
 
 
-def _with_four_axes(bias: Tensor, shape: Shape) -> Tensor:
+def _checked_bias(bias: Tensor, shape: Shape) -> Tensor:
     """An `attention_bias`, if it broadcasts to logits of this shape."""
     missing = tuple(range(4 - len(bias.shape)))
     if not is_float(bias) or not checks.broadcasts(bias.shape, shape[len(missing) :]):
@@ -186,7 +189,8 @@ def _may_be_long(queries: Tensor, rules: Rules) -> bool:
     # JAX infers shapes with a length that is neither a tensor nor a number.
     if not (length > threshold if isinstance(length, int) else ops.is_tensor(length)):
         return False
-    return not any(any(trial_of(m, queries.shape[1], of_logits=True)) for m in rules.modifiers)
+    trials = (trial_of(each, queries.shape[1], of_logits=True) for each in rules.modifiers)
+    return not any(each.mixes_positions or each.has_side_effects for each in trials)
 
 
 def _blockwise(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:

@@ -82,6 +82,9 @@ class BlockOptions:
         # The sublayers check the rest, but would report each of these as `dropout`.
         for name in (*DROPOUTS, "drop_path"):
             checks.check_rate(name, getattr(self, name))
+        checks.check_optional_positive("num_residuals", self.num_residuals)
+        if self.epsilon != 1e-5 and not (isinstance(self.normalization, str) or self.qk_norm):
+            raise invalid("epsilon", "would not be used, because `normalization` is a layer.")
         checks.check_count("max_length", self.max_length)
         checks.check_positive("max_wavelength", self.max_wavelength)
         if not self.normalize_first and self.norm_placement != "pre":
@@ -105,7 +108,7 @@ class BlockOptions:
             for kind in owner.__mro__
             if issubclass(kind, keras.Layer)
             for parameter in parameters_of(vars(kind).get("__init__", lambda: None)).values()
-            if parameter.kind <= parameter.KEYWORD_ONLY and parameter.name not in ("self", "args")
+            if parameter.default is not parameter.empty
         ]
         check_known_options(
             owner.__name__, kwargs, dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])

@@ -15,7 +15,7 @@ from keras_transformer_blocks.layers.base import (
     parameters_of,
     with_mask,
 )
-from keras_transformer_blocks.layers.masks import zero_padding
+from keras_transformer_blocks.layers.masks import count_from_first_real, zero_padding
 from keras_transformer_blocks.layers.trial import is_marked_position_wise, trial_of
 
 # What keeps positions apart. A part that mixes positions may not go without these.
@@ -52,11 +52,8 @@ def build_part(
     x = keras.KerasTensor(shape, dtype)
     context = None if context_shape is None else keras.KerasTensor(context_shape, dtype)
     # Keras builds a layer without a `build` by tracing it, so it gets what a real call has.
-    at = keras.KerasTensor((shape[0], shape[-2] if len(shape) > 2 else None), "int32")
-    at_keys = keras.KerasTensor((shape[0], shape[-1]), "int32")
-    told = (
-        {"positions": at} if len(shape) == 3 else {"query_positions": at, "key_positions": at_keys}
-    )
+    at = keras.KerasTensor(shape[:2] if len(shape) == 3 else (None, None), "int32")
+    told = dict.fromkeys(("positions", "query_positions", "key_positions"), at)
     needed = dict.fromkeys(("padding_mask", "context_padding_mask", "training", *_RESTRICTIONS))
     y = _call(part, x, context, declared(part.call, **needed, **told))
     if not checks.shapes_match(found := getattr(y, "shape", ()), shape):
@@ -72,21 +69,26 @@ def call_part(part: keras.Layer, x: Tensor, context: Tensor = None, **arguments:
 
     A part that does not declare `padding_mask` gets zeros at the padding, and Keras's own mask.
     """
-    mask = arguments.get("padding_mask")
+    mask, named = arguments.get("padding_mask"), parameters_of(part.call)
+    is_marked = is_marked_position_wise(part)
+    if "positions" in named and arguments.get("positions") is None and not is_marked:
+        first = mask if getattr(part, "skip_leading_padding", True) else None
+        arguments["positions"] = None if "checked_" in named else count_from_first_real(x, first)
     given = accepted(part, arguments)
     for name in (*_RESTRICTIONS, "context_segment_ids"):
-        if arguments.get(name) is not None and name not in given:
-            _check_may_ignore(name, part, x, context)
+        if arguments.get(name) is not None and name not in named:
+            _check_keeps_apart(name, part, x, context, is_told=name in given)
     if arguments.get("training") is not None:  # Keras passes it on, also where it is not declared
         given["training"] = arguments["training"]
     if context is not None and "context_padding_mask" not in given:
         context = with_mask(context, arguments.get("context_padding_mask"))
-    if mask is None or "padding_mask" in parameters_of(part.call) or is_marked_position_wise(part):
+    if mask is None or "padding_mask" in named or is_marked:
         return _call(part, x, context, given)
     with warnings.catch_warnings():  # the caller puts the mask back
         warnings.filterwarnings("ignore", ".*does not support masking")
         x = with_mask(zero_padding(x, mask), mask)
-        return _call(part, x, context, given | declared(part.call, mask=mask))
+        y = _call(part, x, context, given | declared(part.call, mask=mask))
+    return y if isinstance(y, tuple) else zero_padding(y, mask)  # of zeros it may have made NaN
 
 
 def call_for_scores(part: keras.Layer, x: Tensor, **arguments: Any) -> tuple[Tensor, Any]:
@@ -96,9 +98,16 @@ def call_for_scores(part: keras.Layer, x: Tensor, **arguments: Any) -> tuple[Ten
     return outputs if arguments.get(name) and name in parameters_of(part.call) else (outputs, None)
 
 
-def _check_may_ignore(name: str, part: keras.Layer, x: Tensor, context: Tensor = None) -> None:
-    """Refuse a part that would let positions see each other in spite of the argument `name`."""
-    if context is not None or trial_of(part, x.shape[-1]).mixes_positions:
+def _check_keeps_apart(
+    name: str, part: keras.Layer, x: Tensor, context: Any, is_told: bool
+) -> None:
+    """Refuse a part that would let positions see each other in spite of the argument `name`.
+
+    One that `is_told` of it through `**kwargs` may still drop it, which a trial shows for segments.
+    """
+    if is_told and (name != "segment_ids" or context is not None):
+        return
+    if context is not None or trial_of(part, x.shape[-1], is_packed=is_told).mixes_positions:
         raise mistake(
             name,
             f"{type(part).__name__} mixes positions, but its `call` does not take `{name}`, so it "

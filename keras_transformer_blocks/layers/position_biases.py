@@ -131,7 +131,7 @@ class RelativePositionBias(PositionBias):
         if heads != table.shape[1]:
             raise UsageError(f"This bias was built for {table.shape[1]} heads; got {heads}.")
         reach = self.max_distance
-        buckets = for_device(ops.convert_to_tensor(self._buckets(causal)))
+        buckets = for_device(ops.where(causal, self._buckets(True), self._buckets(False)))
         by_offset = gather(ops.cast(table, "float32"), buckets)
         by_offset = checks.if_whole(by_offset, offsets, "A relative bias needs whole `positions`")
         nearest = ops.cast(ops.clip(offsets, -reach, reach), dtype_of(buckets))

@@ -3,17 +3,19 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers.base import accepted
 from keras_transformer_blocks.layers.position_biases import (
     ALiBiBias,
     PositionBias,
     RelativePositionBias,
 )
 from keras_transformer_blocks.layers.positions import (
-    AddedPositions,
     LearnedPositionalEncoding,
+    PositionalEncoding,
     RotaryPositionalEncoding,
     SinusoidalPositionalEncoding,
 )
@@ -30,11 +32,13 @@ POSITIONS: dict[str, type[keras.Layer]] = {
 def check(position: Any) -> Any:
     if isinstance(position, dict):
         position = keras.saving.deserialize_keras_object(position)
-    if position is None or isinstance(
-        position, AddedPositions | RotaryPositionalEncoding | PositionBias
-    ):
-        return position
-    return checks.check_choice("position", position, POSITIONS)
+    if not isinstance(position, PositionalEncoding | PositionBias):
+        return None if position is None else checks.check_choice("position", position, POSITIONS)
+    needed = ["positions"] if isinstance(position, PositionalEncoding) else ["query_positions"]
+    needed += ["causal"] if isinstance(position, RelativePositionBias) else []
+    if len(accepted(position, dict.fromkeys(needed, np.True_))) < len(needed):
+        raise invalid("position", f"has a `call` that must take, and use, {' and '.join(needed)}.")
+    return position
 
 
 def get(position: Any, dtype: Any, max_wavelength: float, max_length: int = 512) -> Any:

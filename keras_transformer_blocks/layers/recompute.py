@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import Tensor, is_float
+from keras_transformer_blocks.errors import UsageError
 
 
 def recomputed(
@@ -30,8 +31,13 @@ def recomputed(
     def pure(*tensors: Tensor) -> tuple[Tensor, ...]:
         state = zip([*weights, *others], [*tensors[len(names) :], *before], strict=True)
         with keras.StatelessScope(list(state), collect_losses=True) as scope:
-            old = list(map(scope.get_current_value, others))
+            known, old = len(scope.state_mapping), list(map(scope.get_current_value, others))
             outputs = function(**arguments | dict(zip(names, tensors, strict=False)))
+        if len(scope.state_mapping) > known:
+            raise UsageError(
+                "A recomputed part changes a variable that it does not hold, and that change would "
+                "be lost. To draw random numbers, give it a `keras.random.SeedGenerator`."
+            )
         new = list(map(scope.get_current_value, others))
         changed[:] = [index for index, each in enumerate(new) if each is not old[index]]
         # As floats, since a gradient is asked of every output. A seed changes by a small count.

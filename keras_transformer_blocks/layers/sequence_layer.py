@@ -9,14 +9,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer_blocks.backend.tensors import Tensor, is_float, is_ragged
+from keras_transformer_blocks.backend.tensors import Tensor, as_int32, is_float, is_ragged
 from keras_transformer_blocks.errors import UsageError, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import (
     Shape,
+    carried_mask,
     declared,
-    outer_training,
-    parameters_of,
+    told_by_keras,
     with_mask,
 )
 from keras_transformer_blocks.layers.composite import Composite
@@ -34,6 +34,8 @@ _PER_TOKEN = {
     "inputs": ("padding_mask", "segment_ids", "positions"),
     "context": ("context_padding_mask", "context_segment_ids"),
 }
+_CLEANED_BY = dict.fromkeys(("inputs", "positions"), "padding_mask")
+_CLEANED_BY |= dict.fromkeys(("context", "values"), "context_padding_mask")
 _NEED_TRACING = ("return_attention_scores", "return_hidden_states", "attention_bias")
 
 
@@ -58,9 +60,12 @@ def sequence_call(call: Call) -> Call:
             carried = arguments.pop(keras_name, None)
             if arguments.get(ours) is None:
                 arguments[ours] = carried
+        if type(self).call is not with_clean_arguments:  # Keras told only a subclass's `call`
+            mask, training = told_by_keras(arguments["inputs"])
+            told = {"padding_mask": mask, "training": training}
+            told |= {"context_padding_mask": carried_mask(arguments.get("context"))}
+            arguments |= {n: v for n, v in told.items() if n in names and arguments.get(n) is None}
         arguments["inputs"] = ops.cast(arguments["inputs"], self.compute_dtype)
-        if "training" in names and "training" not in parameters_of(self.call):  # a subclass's
-            arguments.setdefault("training", outer_training(arguments["inputs"]))
         if "checked_" not in names or arguments.get("checked_") is not None:
             return call(self, **arguments)
         arguments = self._cleaned(arguments)
@@ -90,7 +95,6 @@ class SequenceLayer(Composite):
     """A layer whose output has the shape and the padding of its first input."""
 
     _takes_any_rank = False
-    _zeroes_padding = False
     _width: int | None = None
     _context_width: int | None = None
 
@@ -113,30 +117,24 @@ class SequenceLayer(Composite):
         """
         given = {name: value for name, value in arguments.items() if value is not None}
         self._check_call(given)
-        for name in sorted(
-            given.keys() & {"padding_mask", "context_padding_mask", "attention_mask"}
-        ):
-            given[name], given["inputs"] = as_bool(name, given[name], given["inputs"])
-        for name in sorted(given.keys() & {"inputs", "context", "values", "positions"}):
-            side = "context_" if name in ("context", "values") else ""
-            dtype = self.compute_dtype
-            if name == "positions":
-                dtype = "float32" if is_float(given[name]) else "int32"
-            given[name] = zero_padding(
-                ops.cast(given[name], dtype), given.get(f"{side}padding_mask")
-            )
+        for name in ("padding_mask", "context_padding_mask", "attention_mask"):
+            if name in given:
+                given[name], given["inputs"] = as_bool(name, given[name], given["inputs"])
+        for name, mask in _CLEANED_BY.items():
+            if name in given:
+                x = given[name]
+                if name == "positions":
+                    x = ops.cast(x, "float32") if is_float(x) else as_int32(x)
+                else:
+                    x = ops.cast(x, self.compute_dtype)
+                given[name] = zero_padding(x, given.get(mask))
         for name in self._masked_keys():
             if name in given:
                 given[name] = without_hidden_keys(given[name], given.get("attention_mask"))
         return {**given, "checked_": Checked()}
 
     def _at_real_positions(self, outputs: Any, padding_mask: Tensor) -> Any:
-        """Where several norms follow each other, a gradient through padding would overflow."""
-        if not self._zeroes_padding or padding_mask is None:
-            return outputs
-        y, *others = outputs if isinstance(outputs, tuple) else (outputs,)
-        y = y * ops.cast(ops.expand_dims(padding_mask, -1), y.dtype)
-        return (y, *others) if others else y
+        return outputs
 
     def _masked_keys(self) -> tuple[str, ...]:
         """The sequences that are the keys of an `attention_mask`."""
@@ -177,6 +175,26 @@ class SequenceLayer(Composite):
         if any(kwargs.get(name) is not None for name in _NEED_TRACING):
             return keras.Operation.compute_output_spec(self, *args, **kwargs)
         return super().compute_output_spec(*args, **kwargs)
+
+
+class Chain(SequenceLayer):
+    """Parts in a row, some of which may read a context: a block or a stack."""
+
+    has_cross_attention: bool
+
+    def _note_widths(self, shape: Shape, context_shape: Shape | None) -> None:
+        self._width = self._check_shape(shape)
+        checks.check_context(self.has_cross_attention, context_shape is not None)
+        if context_shape is not None:
+            self._context_width = self._check_shape(context_shape, None, "context")
+
+    def _at_real_positions(self, outputs: Any, padding_mask: Tensor) -> Any:
+        """Zeros at the padding. Through several norms, a gradient there would overflow."""
+        if padding_mask is None:
+            return outputs
+        y, *others = outputs if isinstance(outputs, tuple) else (outputs,)
+        y = y * ops.cast(ops.expand_dims(padding_mask, -1), y.dtype)
+        return (y, *others) if others else y
 
 
 def _padded(x: Any) -> Any:

@@ -10,12 +10,13 @@ from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks, position_option
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable, sublayers
 from keras_transformer_blocks.layers.blocks import (
+    FOR_EVERY_PART,
     OF_CONTEXT,
     OF_ENCODERS,
     DecoderBlock,
     EncoderBlock,
 )
-from keras_transformer_blocks.layers.cache import Step
+from keras_transformer_blocks.layers.cache import CacheStep
 from keras_transformer_blocks.layers.composite import Blocks, serialize_part, serialized
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.normalization import new_norm
@@ -28,7 +29,7 @@ from keras_transformer_blocks.layers.parts import (
     takes_context,
 )
 from keras_transformer_blocks.layers.positions import AddedPositions
-from keras_transformer_blocks.layers.sequence_layer import SequenceLayer, takes
+from keras_transformer_blocks.layers.sequence_layer import Chain, takes
 from keras_transformer_blocks.layers.stepping import (
     NewCache,
     Stepping,
@@ -38,11 +39,10 @@ from keras_transformer_blocks.layers.stepping import (
 )
 
 
-class Stack(SequenceLayer):
+class Stack(Chain):
     """What both stacks do: add positions, run the blocks, and normalize a pre-norm output."""
 
     _usual_block: type[EncoderBlock | DecoderBlock]
-    _zeroes_padding = True
 
     def __init__(
         self,
@@ -57,11 +57,8 @@ class Stack(SequenceLayer):
     ) -> None:
         options, kwargs = BlockOptions.split(type(self), **kwargs)
         super().__init__(**kwargs)
-        self.options, self.num_layers, self._has_given_blocks = (
-            options,
-            num_layers,
-            blocks is not None,
-        )
+        self.options, self.num_layers = options, num_layers
+        self._has_given_blocks = blocks is not None
         position = self._new_position(options.position, options.max_wavelength)
         self.added_positions = position if isinstance(position, AddedPositions) else None
         if self.added_positions is not None and isinstance(options.position, str):
@@ -126,10 +123,8 @@ class Stack(SequenceLayer):
         return getattr(self.added_positions, "skip_leading_padding", True)
 
     def _build_blocks(self, shape: Shape, context_shape: Shape | None = None) -> None:
-        self._width = self._check_shape(shape)
-        if context_shape is not None:
-            self._context_width = self._check_shape(context_shape, None, "context")
-        parts = [self.added_positions, self.dropout_layer, self.input_norm, self.final_norm]
+        self._note_widths(shape, context_shape)
+        parts = [self.added_positions, self.input_norm, self.final_norm]
         for part in (*(each for each in parts if each is not None), *self.blocks):
             context = context_shape if takes_context(part) else None
             build_part("blocks", part, self.compute_dtype, shape, context)
@@ -141,21 +136,20 @@ class Stack(SequenceLayer):
     def _start(self, x: Tensor, **arguments: Any) -> Tensor:
         x = self._through(self.added_positions, x, **arguments | {"segment_ids": None})
         x = self._through(self.input_norm, x, **arguments)
-        return self.dropout_layer(x, training=arguments["training"])
+        return self._through(self.dropout_layer, x, training=arguments["training"])
 
     def _through(self, part: keras.Layer | None, x: Tensor, **arguments: Any) -> Tensor:
         return x if part is None else ops.cast(call_part(part, x, **arguments), self.compute_dtype)
 
     def _run(self, x: Tensor, return_hidden_states: bool = False, **arguments: Any) -> Tensor:
-        names = ("padding_mask", "segment_ids", "positions", "training")
-        shared = {name: arguments.get(name) for name in names}
-        alone = arguments | dict.fromkeys(("context", *OF_CONTEXT))
-        x, scores, states = self._start(x, **shared), list[Any](), list[Any]()
+        shared = {name: arguments.get(name) for name in FOR_EVERY_PART}
+        without_context = arguments | dict.fromkeys(("context", *OF_CONTEXT))
+        x, scores, states = self._start(x, **shared), [], []
         for block in self.blocks:
-            x, own_scores = call_for_scores(
-                block, x, **arguments if takes_context(block) else alone
-            )
-            scores, states = [*scores, own_scores], [*states, x]
+            own = arguments if takes_context(block) else without_context
+            x, own_scores = call_for_scores(block, x, **own)
+            scores.append(own_scores)
+            states.append(x)
         x = self._through(self.final_norm, x, **shared)
         more = [scores] if arguments.get("return_attention_scores") else []
         more += [states] if return_hidden_states else []
@@ -272,8 +266,6 @@ class Decoder(Stack, Stepping):
             raise invalid("cross_attention", "is False, but one of the `blocks` takes a context.")
 
     def build(self, inputs_shape: Shape, context_shape: Shape | None = None) -> None:
-        self._check_shape(inputs_shape)
-        checks.check_context(self.has_cross_attention, context_shape is not None)
         self._build_blocks(inputs_shape, context_shape)
 
     @takes(*OF_ENCODERS, *OF_CONTEXT, "return_hidden_states")
@@ -285,18 +277,17 @@ class Decoder(Stack, Stepping):
         for part in (self.added_positions, self.input_norm, self.final_norm):
             if part is not None:
                 check_position_wise(part, self._width)
-        alone = NewCache(*new[:3])
+        alone = new.without_context()
         return tuple(new_entry(each, new if takes_context(each) else alone) for each in self.blocks)
 
-    def _step(self, x: Tensor, entries: Any, step: Step) -> tuple[Tensor, tuple[Any, ...]]:
+    def _step(self, x: Tensor, entries: Any, step: CacheStep) -> tuple[Tensor, tuple[Any, ...]]:
         if type(entries) is not tuple or len(entries) != len(self.blocks):
-            raise invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
-        shared = {"padding_mask": step.padding_mask, "positions": step.positions, "training": False}
-        x, following = self._start(x, **shared), []
+            raise self._foreign_cache()
+        x, following = self._start(x, **step.for_every_part), []
         for block, entry in zip(self.blocks, entries, strict=True):
             x, entry = step_part(block, x, entry, step)
             following.append(entry)
-        return self._through(self.final_norm, x, **shared), tuple(following)
+        return self._through(self.final_norm, x, **step.for_every_part), tuple(following)
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | {"cross_attention": self.has_cross_attention}

@@ -2,7 +2,7 @@
 
 A part takes one of three ways through a step:
 
-- It has `_new_entry` and `_step`, as the layers here do, and shares the outer layer's `Step`.
+- It has `_new_entry` and `_step`, as the layers here do, and shares the outer layer's `CacheStep`.
 - It has `new_cache` and `step`, and its own cache is its entry.
 - It has neither, must work on each position alone, and is simply called.
 """
@@ -27,7 +27,7 @@ from keras_transformer_blocks.layers.base import (
     walk,
     with_mask,
 )
-from keras_transformer_blocks.layers.cache import Cache, Past, Slots, Step, next_positions
+from keras_transformer_blocks.layers.cache import Cache, CacheStep, Past, Slots, next_positions
 from keras_transformer_blocks.layers.masks import as_bool, columns, zero_padding
 from keras_transformer_blocks.layers.parts import call_part, takes_context
 from keras_transformer_blocks.layers.sequence_layer import Checked, SequenceLayer
@@ -49,6 +49,9 @@ class NewCache(NamedTuple):
     slots: Any  # to allocate now. A search adds more as it needs them.
     context: Tensor = None
     context_padding_mask: Tensor = None
+
+    def without_context(self) -> "NewCache":
+        return self._replace(context=None, context_padding_mask=None)
 
 
 class Stepping(SequenceLayer):
@@ -136,11 +139,14 @@ class Stepping(SequenceLayer):
         step, cache = cache.advanced(
             mask, positions, max(windows, default=1) if all(windows) else None
         )
-        context_mask = None if isinstance(cache.context_mask, tuple) else cache.context_mask
+        context_mask = cache.context_mask if takes_context(self) else None
         step = dataclasses.replace(step, context_mask=context_mask, checked=checked_ or Checked())
         y, entries = self._step(ops.cast(x, self.compute_dtype), cache.entries, step)
         cache = cache._replace(entries=entries, past=cache.past._replace(next_position=following))
         return with_mask(self._at_real_positions(y, mask), mask), cache
+
+    def _foreign_cache(self) -> UsageError:
+        return invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
 
     def _checked_step(
         self, inputs: Tensor, cache: Cache, padding_mask: Tensor, positions: Tensor
@@ -152,7 +158,7 @@ class Stepping(SequenceLayer):
                 "call is `y, cache = layer.step(x, cache)`.",
             )
         if isinstance(cache.context_mask, tuple) == takes_context(self):
-            raise invalid("cache", f"was made by a layer of other sizes than `{self.name}`.")
+            raise self._foreign_cache()
         x, padding_mask = _with_its_mask(inputs, padding_mask)
         positions = None if positions is None else ops.convert_to_tensor(positions)
         own = self._cleaned({"inputs": x, "padding_mask": padding_mask, "positions": positions})
@@ -215,14 +221,13 @@ def own_cache(part: keras.Layer, new: NewCache) -> Any:
     return part.new_cache(new.rows, new.max_length, **own)
 
 
-def step_part(part: keras.Layer, x: Tensor, entry: Any, step: Step) -> tuple[Tensor, Any]:
+def step_part(part: keras.Layer, x: Tensor, entry: Any, step: CacheStep) -> tuple[Tensor, Any]:
     """A part's outputs in a step, and its next entry."""
     if _shares_step(part):
         return part._step(ops.cast(x, part.compute_dtype), entry, step)
-    own = {"padding_mask": step.padding_mask, "positions": step.positions}
     if not _has_step(part):
-        return call_part(part, x, **entry, **own, training=False, checked_=step.checked), entry
-    return own_step(part, x, entry, step.has_own_rows, **own)
+        return call_part(part, x, **entry, **step.for_every_part, checked_=step.checked), entry
+    return own_step(part, x, entry, step.has_own_rows, **step.for_every_part)
 
 
 def own_step(
@@ -239,7 +244,7 @@ def own_step(
 
     def one_position(column: Tensor, done: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
         at = ops.reshape(ops.convert_to_tensor(column, "int32"), (1,))
-        own = declared(part.step, positions=gather(positions, at, 1))
+        own = declared(part.step, **arguments | {"positions": gather(positions, at, 1)})
         y, new = part.step(gather(x, at, 1), done[1], **own)
         is_here, is_real = ops.equal(columns(x), at)[..., None], gather(mask, at, 1)[:, 0]
 

@@ -29,7 +29,7 @@ class Trial(NamedTuple):
     has_side_effects: bool  # in training, it adds a loss or changes a variable
 
 
-_trials: weakref.WeakKeyDictionary[keras.Layer, Trial] = weakref.WeakKeyDictionary()
+_trials: weakref.WeakKeyDictionary[keras.Layer, dict[Any, Trial]] = weakref.WeakKeyDictionary()
 
 
 def position_wise(call: Call) -> Call:
@@ -42,21 +42,26 @@ def is_marked_position_wise(part: keras.Layer) -> bool:
     return hasattr(part.call, "position_wise")
 
 
-def trial_of(
-    part: keras.Layer, width: int, context_width: int | None = None, of_logits: bool = False
-) -> Trial:
-    """Try a built part once, on sequences of `width` features, or on logits of so many heads."""
+def trial_of(part: keras.Layer, width: int, **kind: Any) -> Trial:
+    """Try a built part once, on sequences of `width` features. `kind` is as in `_try`."""
     if is_marked_position_wise(part):
         return Trial(False, False)
     part = vars(part).get("__wrapped__", part)  # an export's copy behaves as its original
-    if part not in _trials:
+    trials, key = _trials.setdefault(part, {}), tuple(name for name in kind if kind[name])
+    if key not in trials:
         # A new thread stands outside any graph that is being traced, on every backend.
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
-            _trials[part] = thread.submit(_try, part, width, context_width, of_logits).result()
-    return _trials[part]
+            trials[key] = thread.submit(_try, part, width, **kind).result()
+    return trials[key]
 
 
-def _try(part: keras.Layer, width: int, context_width: int | None, of_logits: bool) -> Trial:
+def _try(
+    part: keras.Layer,
+    width: int,
+    context_width: int | None = None,
+    of_logits: bool = False,  # then `width` is the number of heads
+    is_packed: bool = False,  # each position is a segment of its own
+) -> Trial:
     random = np.random.default_rng(0)
     shape = (2, width, _LENGTH, _LENGTH) if of_logits else (2, _LENGTH, width)
     inputs, positions = random.normal(size=shape), np.tile(np.arange(_LENGTH) % 4, (2, 1))
@@ -68,10 +73,9 @@ def _try(part: keras.Layer, width: int, context_width: int | None, of_logits: bo
         own = (rows, slice(None), queries, keys) if of_logits else (rows, queries)
         sequences = (inputs[own], *(each[rows] for each in contexts))
         at, at_keys = (positions[rows, each].astype("int32") for each in (queries, keys))
-        told = accepted(
-            part,
-            {"query_positions": at, "key_positions": at_keys} if of_logits else {"positions": at},
-        )
+        told = {"query_positions": at, "key_positions": at_keys} if of_logits else {"positions": at}
+        told |= {"segment_ids": np.cumsum(np.ones_like(at), 1, "int32")} if is_packed else {}
+        told = accepted(part, told | {"padding_mask": None, "context_padding_mask": None})
         with keras.StatelessScope(state, collect_losses=True) as scope:
             before = list(map(scope.get_current_value, part.variables))
             y = part(*(each.astype("float32") for each in sequences), training=training, **told)

@@ -17,7 +17,7 @@ from keras_transformer_blocks.backend.tensors import (
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.add_norm import AddNorm
-from keras_transformer_blocks.layers.base import parameters_of, walk
+from keras_transformer_blocks.layers.base import walk
 from keras_transformer_blocks.layers.composite import Composite, serialized
 from keras_transformer_blocks.layers.dropout import Dropout
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
@@ -34,7 +34,7 @@ from keras_transformer_blocks.layers.positions import check_length
 from keras_transformer_blocks.layers.sequence_layer import Checked
 from keras_transformer_blocks.layers.stacks import Stack
 from keras_transformer_blocks.models import lora
-from keras_transformer_blocks.models.fitting import FittedModel, Pass, is_built
+from keras_transformer_blocks.models.fitting import FittedModel, Pass, is_built, usual_call
 from keras_transformer_blocks.models.inputs import Side
 from keras_transformer_blocks.models.presets import PRESETS
 from keras_transformer_blocks.training.optimizers import Pace, default_optimizer
@@ -74,11 +74,8 @@ class BaseModel(Composite, FittedModel):
         options |= {"num_heads": num_heads, "intermediate_dim": intermediate_dim}
         block_options, kwargs = BlockOptions.split(type(self), **options)
         super().__init__(**kwargs)
-        self.options, self.num_layers, self.normalize_input = (
-            block_options,
-            num_layers,
-            normalize_input,
-        )
+        self.options, self.num_layers = block_options, num_layers
+        self.normalize_input = normalize_input
         self._given = tuple(name for name, stack in stacks.items() if stack is not None)
         if not makes_a_stack:
             reason = f"`{'` and `'.join(stacks)}` is used as it was given"
@@ -137,12 +134,8 @@ class BaseModel(Composite, FittedModel):
         """Where every size is known, `summary()` has shapes from the start."""
         stack, context = getattr(self, name), context_dim and (None, None, context_dim)
         if takes_context(stack) != bool(context):
-            how = (
-                "must take a `context`"
-                if context
-                else "may not take a context: give its blocks `cross_attention=False`"
-            )
-            raise invalid(name, f"of a {type(self).__name__} {how}.")
+            advice = "may not take a context: give its blocks `cross_attention=False`"
+            raise invalid(name, f"here {'must take a `context`' if context else advice}.")
         build_part(name, stack, self.compute_dtype, (None, None, self.hidden_dim), context or None)
         # Not `build()`, which would stop a subclass from adding layers after the constructor.
         self.built = True
@@ -279,14 +272,15 @@ class BaseModel(Composite, FittedModel):
         """
         scores: list[Any] = []
         features_of(self, inputs, scores=scores)
-        if any(each is None for each in keras.tree.flatten(scores)):
-            raise UsageError("A part of this model does not take `return_attention_scores`.")
-        kinds = {}
+        kinds: dict[str, Any] = {}
         for name, stack, own in zip(self._stack_names, self.stacks, scores, strict=True):
-            if takes_context(stack):
-                kinds["masked"], kinds["cross"] = zip(*own, strict=True)
-            else:
-                kinds["masked" if name == "decoder" else name] = own
+            names = (
+                ("masked", "cross")[: 1 + takes_context(stack)] if name == "decoder" else (name,)
+            )
+            by_block = [each if isinstance(each, tuple) else (each,) for each in own or [None]]
+            if any(sum(map(ops.is_tensor, each)) != len(names) for each in by_block):
+                raise UsageError(f"Not every block of `{name}` gives scores of the kinds {names}.")
+            kinds.update(zip(names, zip(*by_block, strict=True), strict=True))
         return {kind: ops.cast(ops.stack(list(each), 1), "float32") for kind, each in kinds.items()}
 
     def _input_specs(self) -> Any:
@@ -320,10 +314,8 @@ class BaseModel(Composite, FittedModel):
 
 def features_of(model: BaseModel, inputs: Any, **asked: Any) -> Tensor:
     """What the head would read in inference, whatever `call` a subclass has."""
-    calls = (vars(kind)["call"] for kind in type(model).__mro__ if "call" in vars(kind))
-    call = next(each for each in calls if "pass_" in parameters_of(each))
     inputs = keras.tree.map_structure(ops.convert_to_tensor, model._padded(inputs))
-    return call(model, inputs, False, pass_=Pass(features_only=True, **asked))
+    return usual_call(model)(model, inputs, False, pass_=Pass(features_only=True, **asked))
 
 
 def shared_config(model: BaseModel) -> dict[str, Any]:

@@ -282,9 +282,15 @@ def is_built(model: FittedModel) -> bool:
     return model.built and all(stack.built for stack in model.stacks)
 
 
+def usual_call(model: FittedModel) -> Any:
+    """The `call` that the model's class has in this package."""
+    calls = (vars(kind)["call"] for kind in type(model).__mro__[::-1] if "call" in vars(kind))
+    return next(each for each in calls if "pass_" in parameters_of(each))
+
+
 def has_own_call(model: FittedModel) -> bool:
     """Whether a user's subclass has a `call`, which this package cannot take apart."""
-    return "pass_" not in parameters_of(model.call)
+    return type(model).call is not usual_call(model)
 
 
 def overrides(model: FittedModel, *methods: str) -> bool:

@@ -58,11 +58,8 @@ def _reads_probabilities(metric: Any) -> bool:
     """Judged by its settings. A threshold of 0, or one outside 0 to 1, is meant for logits."""
     if isinstance(metric, keras.Metric):
         kinds: Any = [each for each in type(metric).__mro__ if each.__module__.startswith("keras.")]
-        is_users_own = kinds[0] in (
-            keras.Metric,
-            keras.metrics.Mean,
-            keras.metrics.MeanMetricWrapper,
-        )
+        is_users_own = type(metric).update_state is not kinds[0].update_state
+        is_users_own = is_users_own or kinds[0] is keras.metrics.MeanMetricWrapper
         settings = {} if is_users_own else kinds[0].get_config(metric)
     elif getattr(metric, "__module__", "").startswith("keras.") and inspect.isfunction(metric):
         settings = {

@@ -51,7 +51,8 @@ def test_frozen_sublayers_stay_frozen_and_thawed_ones_thawed(tmp_path):
     first.blocks[1].trainable = True
     model = sequential(first, second)
     first.blocks[1].self_attention.key_dense.trainable = False
-    assert not any(flags(first.blocks[0]) + flags(second.blocks[0].feed_forward))
+    second.blocks[0].feed_forward.router.trainable = True  # its name differs in a copy
+    assert not any(flags(first.blocks[0]) + flags(second.blocks[0].feed_forward.experts))
     assert sum(flags(first.blocks[1])) == len(first.blocks[1].weights) - 2
     model.save(tmp_path / "model.keras")
     for copy in (
@@ -65,7 +66,11 @@ def test_a_part_cannot_be_replaced():
     stack = L.Encoder(1, 2, 8)
     with pytest.raises(ValueError, match="cannot be replaced"):
         stack.blocks[0] = L.EncoderBlock(2, 8)
-    for owner, name in ((stack, "blocks"), (stack.blocks[0], "feed_forward")):
+    for owner, name in (
+        (stack, "blocks"),
+        (stack.blocks[0], "feed_forward"),
+        (stack.blocks[0].self_attention, "logit_modifier"),
+    ):
         with pytest.raises(ValueError, match=f"`{name}` cannot be replaced"):
             setattr(owner, name, keras.layers.Dense(8))
 

@@ -280,3 +280,52 @@ def test_mistakes_are_named_by_the_time_a_layer_is_built():
     }.items():
         with pytest.raises(ValueError, match=message):
             mistake()
+
+
+def test_a_subclass_with_kwargs_keeps_the_mask_the_dropout_and_the_causal_buckets():
+    class Attention(L.MaskedSelfAttention):
+        def call(self, inputs, **kwargs):
+            return super().call(inputs, **kwargs)
+
+    class Bias(L.RelativePositionBias):
+        def call(self, inputs, **kwargs):
+            return super().call(inputs, **kwargs)
+
+    own = built(Attention(2, position=Bias(num_buckets=4), dropout=0.5))
+    usual = built(L.MaskedSelfAttention(2, position=L.RelativePositionBias(num_buckets=4)))
+    x = keras.layers.Masking()(X * REAL[..., None])
+    assert_close(array(own(x))[REAL], array(usual(x))[REAL])
+    assert not np.allclose(array(own(X, training=True)), array(own(X)))
+
+
+def test_a_part_may_not_drop_its_positions_its_segments_or_its_state():
+    class Unplaced(L.RotaryPositionalEncoding):
+        def call(self, inputs):
+            return super().call(inputs)
+
+    class Careless(RunningSum):
+        def call(self, inputs, **kwargs):
+            return super().call(inputs)
+
+    class Unseeded(keras.Layer):
+        def call(self, inputs, training=None):
+            return inputs + keras.random.normal((8,)) if training else inputs
+
+    with pytest.raises(ValueError, match="must take, and use, positions"):
+        L.MaskedSelfAttention(2, position=Unplaced())
+    with pytest.raises(ValueError, match="Careless mixes positions"):
+        causal_block(self_attention=Careless())(X, segment_ids=SEGMENTS)
+    with pytest.raises(ValueError, match="SeedGenerator"):  # which JAX asks for by itself
+        causal_block(feed_forward=Unseeded(), recompute=True)(X, training=True)
+
+
+def test_a_part_gets_the_same_positions_in_a_call_and_in_steps_and_no_nan_from_padding():
+    class Placed(keras.Layer):
+        def call(self, inputs, positions):
+            unit = inputs / ops.norm(inputs, axis=-1, keepdims=True)
+            return unit * ops.cast(ops.expand_dims(positions, -1), "float32")
+
+    stack = built(L.Decoder(blocks=[causal_block(feed_forward=Placed()), causal_block()]))
+    found = in_steps(stack, X, [3, 2], stack.new_cache(2, 5), padding_mask=REAL)
+    assert_close(array(found)[REAL], array(stack(X, padding_mask=REAL))[REAL])
+    assert_close(found[0, 2:], stack(X[:1, 2:])[0])

@@ -171,3 +171,14 @@ def test_metrics_that_read_probabilities_get_them(options, labels, metrics, expe
     assert [logs[getattr(each, "name", each)] for each in given] == pytest.approx(
         expected, abs=1e-5
     )
+
+
+def test_a_users_own_metric_still_gets_the_logits():
+    class OnLogits(keras.metrics.Recall):
+        def update_state(self, labels, logits, sample_weight=None):
+            super().update_state(labels, keras.ops.sigmoid(logits), sample_weight)
+
+    model = M.SequenceClassifier(12, 8, 1, 2, 8, problem="multi_label")
+    model.head.set_weights([np.zeros((8, 2)), np.array([0.2, -2])])
+    model.compile(metrics=[OnLogits()])
+    assert model.evaluate(IDS[:1], np.ones((1, 2)), verbose=0)[1] == 0.5
