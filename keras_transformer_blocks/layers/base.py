@@ -86,12 +86,18 @@ def declared(method: Callable[..., Any], **arguments: Any) -> dict[str, Any]:
 
 
 def accepted(part: keras.Layer, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those that its `call` names, and with `**kwargs` all tensors: Keras allows no mix there."""
-    has_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters_of(part.call).values())
-    if not has_kwargs or isinstance(part, keras.Sequential | keras.Function):  # they drop them
-        return declared(part.call, **arguments)
+    """Those that its `call` names, and tensors for a `**kwargs`, where Keras allows no mix.
+
+    A subclass's `**kwargs` stands for what the `call` of its parent names.
+    """
     tensors = {name: each for name, each in arguments.items() if hasattr(each, "shape")}
-    return tensors | declared(part.call, **arguments)
+    own = declared(part.call, **arguments)
+    if isinstance(part, keras.Sequential | keras.Function):  # they would drop them
+        return own
+    for call in (vars(kind)["call"] for kind in type(part).__mro__ if "call" in vars(kind)):
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters_of(call).values()):
+            return declared(call, **tensors) | own
+    return tensors | own
 
 
 def redefines(layer: keras.Layer, method: str, since: str) -> bool:

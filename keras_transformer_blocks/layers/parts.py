@@ -49,6 +49,16 @@ def build_part(
     """Build `part` by a call on placeholders, and check that it keeps the shape of its input."""
     if isinstance(part, keras.layers.MultiHeadAttention) and context_shape is None:
         raise invalid(name, "gets one input. Use `MultiHeadSelfAttention.from_keras(layer)`.")
+    if context_shape is not None and not takes_context(part):
+        _, _, *positional = (
+            p for p in parameters_of(part.call).values() if p.kind <= p.VAR_POSITIONAL
+        )
+        if not positional:
+            raise invalid(
+                name, f"is called with `(x, context)`, but {type(part).__name__} takes one input."
+            )
+    if getattr(part, "has_cross_attention", False) and not part.built:
+        part.build(shape, context_shape)  # Keras could not, for a subclass's other argument names
     x = keras.KerasTensor(shape, dtype)
     context = None if context_shape is None else keras.KerasTensor(context_shape, dtype)
     # Keras builds a layer without a `build` by tracing it, so it gets what a real call has.
@@ -82,10 +92,13 @@ def call_part(part: keras.Layer, x: Tensor, context: Tensor = None, **arguments:
         given["training"] = arguments["training"]
     if context is not None and "context_padding_mask" not in given:
         context = with_mask(context, arguments.get("context_padding_mask"))
-    if mask is None or "padding_mask" in named or is_marked:
+    is_told = "padding_mask" in named
+    if mask is None or is_marked or (is_told and part.supports_masking):
         return _call(part, x, context, given)
     with warnings.catch_warnings():  # the caller puts the mask back
         warnings.filterwarnings("ignore", ".*does not support masking")
+        if is_told:
+            return _call(part, x, context, given)
         x = with_mask(zero_padding(x, mask), mask)
         y = _call(part, x, context, given | declared(part.call, mask=mask))
     return y if isinstance(y, tuple) else zero_padding(y, mask)  # of zeros it may have made NaN
@@ -103,11 +116,14 @@ def _check_keeps_apart(
 ) -> None:
     """Refuse a part that would let positions see each other in spite of the argument `name`.
 
-    One that `is_told` of it through `**kwargs` may still drop it, which a trial shows for segments.
+    One that `is_told` of it through `**kwargs` may still drop it, which a trial shows.
     """
-    if is_told and (name != "segment_ids" or context is not None):
+    if context is not None and is_told:
         return
-    if context is not None or trial_of(part, x.shape[-1], is_packed=is_told).mixes_positions:
+    if (
+        context is not None
+        or trial_of(part, x.shape[-1], apart_by=is_told and name).mixes_positions
+    ):
         raise mistake(
             name,
             f"{type(part).__name__} mixes positions, but its `call` does not take `{name}`, so it "
@@ -122,6 +138,9 @@ def takes_context(part: keras.Layer | None) -> bool:
 
 
 def _call(part: keras.Layer, x: Tensor, context: Tensor, given: dict[str, Any]) -> Any:
-    if context is None or "context" in parameters_of(part.call):
-        return part(x, **given, **({} if context is None else {"context": context}))
+    """A context goes by its name, or else in second place."""
+    if context is None:
+        return part(x, **given)
+    if takes_context(part):
+        return part(x, context=context, **given)
     return part(x, context, **given)

@@ -34,11 +34,12 @@ class Pooling(keras.layers.Layer):
     Args:
         mode: "mean", "max", "first" or "last".
 
-    Call: `(batch, length, features)`, with the mask that it carries, to `(batch, features)`.
+    Call: `(batch, length, features)`, to `(batch, features)`. `padding_mask` is by default the
+    mask that the input carries.
 
     Example:
         >>> x, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])
-        >>> ktb.layers.Pooling("mean")(x, mask=mask).numpy()
+        >>> ktb.layers.Pooling("mean")(x, padding_mask=mask).numpy()
         array([[2.]], dtype=float32)
     """
 
@@ -46,7 +47,8 @@ class Pooling(keras.layers.Layer):
         super().__init__(**kwargs)
         self.mode = checks.check_choice("mode", mode, POOLINGS)
 
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor = None, *, padding_mask: Tensor = None) -> Tensor:
+        mask = mask if padding_mask is None else padding_mask
         checks.check_sequence(self, inputs.shape)
         checks.check_per_token("mask", mask, inputs)
         real = ops.ones(ops.shape(inputs)[:2], "bool") if mask is None else ops.cast(mask, "bool")

@@ -240,21 +240,33 @@ def own_step(
     """
     mask, positions = arguments.get("padding_mask"), arguments.get("positions")
     if mask is None or "padding_mask" in parameters_of(part.step) or not may_rewind:
-        return part.step(x, cache, **declared(part.step, **arguments))
+        return _stepped(part, x, cache, arguments)
 
     def one_position(column: Tensor, done: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
         at = ops.reshape(ops.convert_to_tensor(column, "int32"), (1,))
-        own = declared(part.step, **arguments | {"positions": gather(positions, at, 1)})
-        y, new = part.step(gather(x, at, 1), done[1], **own)
+        own = arguments | {"positions": gather(positions, at, 1)}
+        y, new = _stepped(part, gather(x, at, 1), done[1], own)
         is_here, is_real = ops.equal(columns(x), at)[..., None], gather(mask, at, 1)[:, 0]
 
         def kept(new: Tensor, old: Tensor) -> Tensor:
+            if not checks.shapes_match(new.shape, old.shape):
+                raise UsageError(
+                    f"The `step` of {type(part).__name__} changes a shape in its cache. Let "
+                    "`new_cache` make room for `max_length` positions."
+                )
             return ops.where(ops.reshape(is_real, (-1, *[1] * (len(old.shape) - 1))), new, old)
 
         y = ops.where(is_here, ops.cast(y, x.dtype), done[0])
         return y, keras.tree.map_structure(kept, new, done[1])
 
     return ops.fori_loop(0, ops.shape(x)[1], one_position, (x, cache))
+
+
+def _stepped(part: keras.Layer, x: Tensor, cache: Any, arguments: dict[str, Any]) -> Any:
+    result = part.step(x, cache, **declared(part.step, **arguments))
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise UsageError(f"The `step` of {type(part).__name__} must return `(outputs, cache)`.")
+    return result
 
 
 def _size(name: str, value: Any, minimum: int) -> Any:

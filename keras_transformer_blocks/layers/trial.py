@@ -47,7 +47,7 @@ def trial_of(part: keras.Layer, width: int, **kind: Any) -> Trial:
     if is_marked_position_wise(part):
         return Trial(False, False)
     part = vars(part).get("__wrapped__", part)  # an export's copy behaves as its original
-    trials, key = _trials.setdefault(part, {}), tuple(name for name in kind if kind[name])
+    trials, key = _trials.setdefault(part, {}), tuple(each for each in kind.items() if each[1])
     if key not in trials:
         # A new thread stands outside any graph that is being traced, on every backend.
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
@@ -60,7 +60,7 @@ def _try(
     width: int,
     context_width: int | None = None,
     of_logits: bool = False,  # then `width` is the number of heads
-    is_packed: bool = False,  # each position is a segment of its own
+    apart_by: str | None = None,  # an argument that lets each position see only itself
 ) -> Trial:
     random = np.random.default_rng(0)
     shape = (2, width, _LENGTH, _LENGTH) if of_logits else (2, _LENGTH, width)
@@ -74,7 +74,7 @@ def _try(
         sequences = (inputs[own], *(each[rows] for each in contexts))
         at, at_keys = (positions[rows, each].astype("int32") for each in (queries, keys))
         told = {"query_positions": at, "key_positions": at_keys} if of_logits else {"positions": at}
-        told |= {"segment_ids": np.cumsum(np.ones_like(at), 1, "int32")} if is_packed else {}
+        told |= {apart_by: _apart(apart_by, at)} if apart_by else {}
         told = accepted(part, told | {"padding_mask": None, "context_padding_mask": None})
         with keras.StatelessScope(state, collect_losses=True) as scope:
             before = list(map(scope.get_current_value, part.variables))
@@ -98,6 +98,13 @@ def _try(
             return Trial(False, of_logits and run(every, every, every, True)[1])
         except Exception:  # it takes one length only
             return Trial(True, True)
+
+
+def _apart(argument: str, positions: np.ndarray) -> np.ndarray:
+    if argument == "segment_ids":
+        return np.cumsum(np.ones_like(positions), 1, "int32")
+    is_own = np.eye(positions.shape[1], dtype=bool)
+    return is_own if argument == "attention_mask" else np.where(is_own, 0, -1e9).astype("float32")
 
 
 def _random_value(variable: keras.Variable, random: np.random.Generator) -> np.ndarray:

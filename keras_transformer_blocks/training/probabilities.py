@@ -13,7 +13,7 @@ _CROSS_ENTROPY = ("crossentropy", "ce")  # names by which Keras picks one from t
 
 
 class OnProbabilities(keras.metrics.Metric):
-    """The `inner` metric, on the sigmoid or the softmax of the logits."""
+    """The `inner` metric, on the sigmoid or the softmax of the logits, and one-hot labels."""
 
     def __init__(self, inner: keras.Metric, is_binary: bool) -> None:
         super().__init__(name=inner.name, dtype=inner.dtype)
@@ -23,6 +23,11 @@ class OnProbabilities(keras.metrics.Metric):
 
     def update_state(self, labels: Tensor, logits: Tensor, sample_weight: Tensor = None) -> None:
         probabilities = ops.sigmoid(logits) if self.is_binary else ops.softmax(logits)
+        takes_numbers = "sparse" in f"{type(self.inner).__name__} {self.name}".lower()
+        is_one_hot = len(labels.shape) == len(logits.shape) and labels.shape[-1] != 1
+        if not (self.is_binary or takes_numbers or is_one_hot):
+            classes = ops.reshape(ops.cast(labels, "int32"), ops.shape(logits)[:-1])
+            labels = ops.one_hot(classes, logits.shape[-1])
         self.inner.update_state(labels, probabilities, sample_weight=sample_weight)
 
     def result(self) -> Any:
@@ -42,7 +47,9 @@ def metric_for_logits(identifier: Any, is_binary: bool) -> Any:
     if identifier in ("accuracy", "acc"):
         return keras.metrics.BinaryAccuracy(identifier, threshold=0.0)
     if identifier in _CROSS_ENTROPY:
-        function = keras.losses.binary_crossentropy if is_binary else _cross_entropy
+        function = keras.losses.get(
+            "binary_crossentropy" if is_binary else "categorical_crossentropy"
+        )
         return OnProbabilities(keras.metrics.MeanMetricWrapper(function, identifier), is_binary)
     metric = keras.metrics.get(identifier)
     if not _reads_probabilities(metric):
@@ -75,9 +82,3 @@ def _reads_probabilities(metric: Any) -> bool:
     return thresholds is None or bool(
         np.any((np.array(thresholds) > 0) & (np.array(thresholds) < 1))
     )
-
-
-def _cross_entropy(labels: Tensor, probabilities: Tensor) -> Tensor:
-    is_one_hot = labels.shape[1:] == probabilities.shape[1:]
-    kind = "categorical" if is_one_hot else "sparse_categorical"
-    return keras.losses.get(f"{kind}_crossentropy")(labels, probabilities)

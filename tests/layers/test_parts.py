@@ -272,6 +272,7 @@ def test_mistakes_are_named_by_the_time_a_layer_is_built():
         "`num_layers` would not be used": lambda: L.Encoder(1, blocks=[dense(8)]),
         "`num_heads` must be": lambda: L.EncoderBlock(intermediate_dim=8),
         "`feed_forward` must be a Keras layer": lambda: L.EncoderBlock(2, feed_forward=ops.relu),
+        "takes one input": lambda: L.DecoderBlock(2, 8, cross_attention=L.FeedForward(4))(x, x),
         "one or more": lambda: L.Encoder(blocks=[]),
         "make a `Decoder`": lambda: L.Encoder(blocks=[L.DecoderBlock(2, 8)]),
         "from_keras": lambda: L.EncoderBlock(
@@ -313,8 +314,9 @@ def test_a_part_may_not_drop_its_positions_its_segments_or_its_state():
 
     with pytest.raises(ValueError, match="must take, and use, positions"):
         L.MaskedSelfAttention(2, position=Unplaced())
-    with pytest.raises(ValueError, match="Careless mixes positions"):
-        causal_block(self_attention=Careless())(X, segment_ids=SEGMENTS)
+    for limit in ({"segment_ids": SEGMENTS}, {"attention_mask": np.eye(5, dtype=bool)}):
+        with pytest.raises(ValueError, match="Careless mixes positions"):
+            causal_block(self_attention=Careless())(X, **limit)
     with pytest.raises(ValueError, match="SeedGenerator"):  # which JAX asks for by itself
         causal_block(feed_forward=Unseeded(), recompute=True)(X, training=True)
 
@@ -329,3 +331,28 @@ def test_a_part_gets_the_same_positions_in_a_call_and_in_steps_and_no_nan_from_p
     found = in_steps(stack, X, [3, 2], stack.new_cache(2, 5), padding_mask=REAL)
     assert_close(array(found)[REAL], array(stack(X, padding_mask=REAL))[REAL])
     assert_close(found[0, 2:], stack(X[:1, 2:])[0])
+
+
+def test_kwargs_of_a_subclass_are_those_of_its_parent():
+    def passing_on(kind):
+        return type("PassingOn", (kind,), {"call": lambda s, x, **kw: kind.call(s, x, **kw)})
+
+    own = passing_on(L.DecoderBlock)(2, feed_forward=passing_on(L.FeedForward)(8))
+    stacks = [built(L.Decoder(blocks=[each]), CONTEXT) for each in (own, L.DecoderBlock(2, 8))]
+    found, expected = (array(s(X, CONTEXT, padding_mask=REAL, positions=SEGMENTS)) for s in stacks)
+    assert_close(found[REAL], expected[REAL])
+
+
+def test_a_step_that_breaks_the_rules_is_named():
+    class Growing(SteppingSum):
+        def step(self, inputs, cache):
+            return inputs, {**cache, "sum": ops.concatenate([cache["sum"], inputs], axis=1)}
+
+    class Forgetful(SteppingSum):
+        def step(self, inputs, cache):
+            return inputs
+
+    for kind, message in ((Growing, "changes a shape"), (Forgetful, "must return")):
+        block = built(causal_block(self_attention=kind()))
+        with pytest.raises(ValueError, match=f"{kind.__name__} {message}"):
+            block.step(X, block.new_cache(2, 5), padding_mask=REAL)

@@ -158,7 +158,17 @@ def test_an_id_past_32_bits_is_outside_the_vocabulary():
             ],
             [1, 1, 1, 0.5, 1, np.log1p(np.exp([-0.2, -0.3, -2])).mean()],
         ),
-        ({}, [1], lambda: ["accuracy", "ce"], [1, -log_softmax(np.array([0.2, 0.3, -2]))[1]]),
+        (
+            {},
+            [1],
+            lambda: [
+                "accuracy",
+                "ce",
+                "sparse_categorical_crossentropy",
+                keras.metrics.Recall(0.4, class_id=1),
+            ],
+            [1, *[-log_softmax(np.array([0.2, 0.3, -2]))[1]] * 2, 1],
+        ),
     ],
 )
 def test_metrics_that_read_probabilities_get_them(options, labels, metrics, expected, tmp_path):
