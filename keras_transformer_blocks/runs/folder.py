@@ -30,9 +30,8 @@ _DRAFT = ".draft"
 @contextlib.contextmanager
 def claimed(folder: Path, overwrite: bool) -> Iterator[None]:
     """Hold the folder for writing. It raises now, rather than after hours of training."""
-    locks = (folder / ".lock", folders.lock_in(folder, _DRAFT))  # the first release's, and today's
-    if links := [path for path in locks if path.is_symlink()]:
-        raise UsageError(f"{links[0]} is a link, which no run's lock is. Choose another folder.")
+    if (lock := folders.lock_in(folder, _DRAFT)).is_symlink():
+        raise UsageError(f"{lock} is a link, which no run's lock is. Choose another folder.")
     with folders.locked(folder, _DRAFT):
         taken = [name for name in FILES if os.path.lexists(folder / name)]
         if taken and not overwrite:

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,7 +45,7 @@ def tokenized(
 
 def cached_in(folder: Path, tokenizing: str, digest: str) -> Tokenized | None:
     """What `tokenized` left for examples with this digest, if it is whole."""
-    for cache in _caches(folder):
+    for cache in folders.working_folders(folder, _CACHE):
         with contextlib.suppress(*DAMAGE), np.load(cache / _INDEX) as index:
             lengths, is_ours = index["lengths"], index["key"].tolist() == [tokenizing, digest]
             if is_ours and (cache / _IDS).stat().st_size == sequences.stored_bytes(lengths):
@@ -56,18 +55,7 @@ def cached_in(folder: Path, tokenizing: str, digest: str) -> Tokenized | None:
 
 
 def remove_cache(folder: Path) -> None:
-    for cache in _caches(folder):
-        shutil.rmtree(cache, ignore_errors=True)
-
-
-def _caches(folder: Path) -> list[Path]:
-    """The first release's has no checksum in its name, so only its content shows what it is."""
-    caches, first = folders.working_folders(folder, _CACHE), folder / _CACHE
-    with contextlib.suppress(*DAMAGE):
-        if {*os.listdir(first)} == {_IDS, _INDEX} and (first / _INDEX).is_file():
-            with np.load(first / _INDEX) as index:
-                caches += [first] if index.files == ["lengths", "key"] else []
-    return caches
+    folders.remove_working_folders(folder, _CACHE)
 
 
 def digest_of(examples: Iterable[Any]) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import keras
 
@@ -153,7 +153,7 @@ def train(
                     stacklevel=3,
                 )
             if is_out_of_memory(error):
-                raise _with_remedy(error, plan, job.recipe) from error
+                raise MemoryError(_remedy(plan, job.recipe)) from error
             raise
     model.history = state.history
     return state.history
@@ -181,16 +181,14 @@ def _step_options(
         model.train_function = model.test_function = None  # they were traced with these options
 
 
-def _with_remedy(error: BaseException, plan: Plan, recipe: Recipe) -> Exception:
+def _remedy(plan: Plan, recipe: Recipe) -> str:
     flags = f"--batch-tokens {plan.batch_tokens // 2}"
     if not recipe.compares_rows:
         flags += f" --accumulate {2 * plan.accumulate} --learning-rate {plan.learning_rate:.3g}"
-    message = (
+    return (
         f"The device ran out of memory. Start anew with `{flags}` (in Python, with a new task and "
         "those arguments of `fit`)."
     )
-    is_tensorflows = type(error).__name__ == "ResourceExhaustedError"  # which a caller may catch
-    return cast(Any, type(error))(None, None, message) if is_tensorflows else MemoryError(message)
 
 
 def _go_on_from(start: Checkpoint, state: RunState, batches: Batches, status: Status) -> None:

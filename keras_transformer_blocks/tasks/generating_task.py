@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.decoding.options import (
     OPTIONS,
-    ROW_OPTIONS,
     SAMPLING_OPTIONS,
     check_value,
     given_options,
@@ -32,17 +31,8 @@ _SERVED_OPTIONS = (
     "repetition_penalty",
     "no_repeat_ngram_size",
 )
-# A task gives one output a row, and has its own default for `beams`. The order is the reference's.
-_OPTIONS = {
-    "beams": None,
-    **dict.fromkeys(("length_penalty", "early_stopping")),
-    **{
-        name: o.default
-        for name, o in OPTIONS.items()
-        if name not in ("beams", "n_best") and not o.per_row
-    },
-    **dict.fromkeys(ROW_OPTIONS),
-}
+# A task gives one output a row, and has its own default for `beams`.
+_OPTIONS = {name: o.default for name, o in OPTIONS.items() if name != "n_best"} | {"beams": None}
 
 
 class GeneratingTask(Task):

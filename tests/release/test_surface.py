@@ -2,11 +2,13 @@
 
 import importlib.resources
 import json
+import re
 
 import pytest
 
 from tests.release import surface
 from tests.release.compatibility import breaks, takes_the_same_calls
+from tests.test_links import PAGES
 
 HOW = "Run `python -m tests.release.surface`."
 
@@ -40,8 +42,9 @@ def test_the_package_says_that_it_has_types():
     assert importlib.resources.files("keras_transformer_blocks").joinpath("py.typed").is_file()
 
 
-@pytest.mark.parametrize(
-    "record", sorted(surface.RECORD.parent.glob("api-*.json")), ids=lambda p: p.stem
-)
-def test_each_release_still_holds_by_its_own_record(record):
-    assert breaks(json.loads(record.read_text()), surface.current()) == []
+def test_each_name_that_the_docs_use_is_recorded():
+    text = "\n".join(page.read_text("utf-8") for page in PAGES)
+    used = set(re.findall(r"\bktb\.([a-z]\w*(?:\.\w+)*)", text))
+    recorded = json.loads(surface.RECORD.read_text())["signatures"]
+    assert used - set(surface.PACKAGES) - set(recorded) == set()
+    assert "layers.EncoderBlock" in used

@@ -60,7 +60,8 @@ def test_files_that_only_look_like_a_runs_are_kept(stored):
     (stored / "history.json").write_text('[{"step": 1, "note": "mine"}]')
     with zipfile.ZipFile(stored / "checkpoint.zip", "w") as archive:
         archive.writestr("checkpoint.json", '{"epoch": 3}')
-    (stored / ".uv.lock").symlink_to("elsewhere")
+    for name in (".uv.lock", ".lock"):
+        (stored / name).symlink_to("elsewhere")
     task, before = ktb.load(stored), files_in(stored)
     task.history = []
     task.save(stored, overwrite=True)
@@ -74,9 +75,8 @@ def test_the_draft_of_a_killed_process_is_cleared(stored):
     assert files_in(stored) == before
 
 
-@pytest.mark.parametrize("name", [".lock", ".draft.keras-transformer-blocks.lock"])
-def test_a_lock_that_is_a_link_makes_no_file_elsewhere(stored, tmp_path, name):
-    (stored / name).symlink_to(tmp_path / "outside")
+def test_a_lock_that_is_a_link_makes_no_file_elsewhere(stored, tmp_path):
+    (stored / ".draft.keras-transformer-blocks.lock").symlink_to(tmp_path / "outside")
     with pytest.raises(UsageError, match="is a link"):
         ktb.load(stored).save(stored, overwrite=True)
     assert not (tmp_path / "outside").exists()

@@ -6,6 +6,7 @@ import zipfile
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs import callbacks, plan, training
@@ -118,9 +119,16 @@ def test_a_callback_can_predict_after_a_step(pairs):
     assert len(seen) == 2 and {*seen} <= {*task.labels}
 
 
-def test_running_out_of_memory_names_the_flags(pairs):
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 GB."),
+        tf.errors.ResourceExhaustedError(None, None, "OOM when allocating a tensor"),
+    ],
+)
+def test_running_out_of_memory_names_the_flags(pairs, error):
     def fail(*_):
-        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 GB.")
+        raise error
 
     task = T.Translator.from_examples(pairs[:20], **SMALL)
     with pytest.raises(MemoryError, match="--batch-tokens 1024 --accumulate 2"):
