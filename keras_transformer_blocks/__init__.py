@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Importing these registers their classes with Keras, so that `.keras` files load.
 from keras_transformer_blocks import decoding, errors, layers, models, training
+from keras_transformer_blocks.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from keras_transformer_blocks import data, plots, pretrained, serving, tasks, text

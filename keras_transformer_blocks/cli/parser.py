@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from keras_transformer_blocks import choices
 from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.tasks.registry import TASKS
+from keras_transformer_blocks.version import __version__
 
 _RUN = "a folder that `ktb train` or `ktb import` wrote"
 _CORPUS = (
@@ -61,6 +62,7 @@ def _add_command(commands: Any, place: str, summary: str) -> argparse.ArgumentPa
 
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="ktb", description="Train a transformer and export it for TF Serving.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     about = "train on a synthetic English-German corpus, export, reload and translate; no network"

@@ -1,10 +1,12 @@
 """What a command does before it has a model, and what it says meanwhile."""
 
+import re
 import sys
 import time
 
 import pytest
 
+import keras_transformer_blocks as ktb
 from keras_transformer_blocks.training import progress
 from tests.cli.test_commands import call
 from tests.data.readers.test_records import as_parquet
@@ -35,6 +37,12 @@ def test_help_mistakes_and_previews_do_not_wait_for_keras(tmp_path, command, sta
     as_parquet(path := tmp_path / "a.parquet", [{"source": "a", "target": "b", "text": "c"}])
     output = run_python("-c", IMPORTED, *command.format(path).split(), cwd=ROOT)
     assert output.splitlines()[-2:] == [f"status {status}", "[]"]
+
+
+def test_the_command_gives_the_packages_version_without_keras():
+    output = run_python("-c", IMPORTED, "--version", cwd=ROOT)
+    assert output.splitlines() == [f"ktb {ktb.__version__}", "status 0", "[]"]
+    assert re.fullmatch(r"\d+\.\d+\.\d+", ktb.__version__)
 
 
 @pytest.mark.parametrize(

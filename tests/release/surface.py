@@ -173,6 +173,8 @@ def reference():
         "",
         f"`ktb.load{parameters(ktb.load)}`: {summary(ktb.load)}",
         "",
+        "`ktb.__version__` is the package's version, which `ktb --version` prints.",
+        "",
         "Where a block, a stack or a model takes `**options`, those are the",
         f"[block options](layers.md#options): `{block_options()[4:-1]}`.",
         "",
