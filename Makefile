@@ -1,24 +1,42 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-oldest lint stress compare benchmark
+.PHONY: demo test test-slow release-check test-oldest lint stress compare benchmark
 
 demo: .venv/installed
 	$(BIN)/ktb demo
 
 PYTEST := pytest -q -n 2 --dist loadgroup
 
+# The tests start many interpreters, and each would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: .venv/installed-test
 	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m "not slow"
 
-# TensorFlow does not free all of its old graphs, so these folders each get new processes.
-APART := tests/models tests/tasks tests/pretrained tests/serving
+# The parts of `test-slow`, longest first. Each is one process, and two run at a time. TensorFlow
+# does not free all of its old graphs, so its tests are divided by folder.
+BACKENDS := jax torch
+APART := tasks models runs cli pretrained serving distribution
+SLOW := KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "slow and not release"
+SLOW_PARTS := $(addprefix slow-,$(BACKENDS) rest $(APART))
+.PHONY: $(SLOW_PARTS)
 
 test-slow: .venv/installed-test .venv/installed-test-slow
-	KERAS_BACKEND=jax $(BIN)/$(PYTEST) -m any_backend
-	KERAS_BACKEND=torch $(BIN)/$(PYTEST) -m any_backend
-	for folder in $(APART); do KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow $$folder || exit; done
-	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m slow $(APART:%=--ignore %)
+	$(MAKE) -j2 $(if $(filter output-sync,$(.FEATURES)),--output-sync) $(SLOW_PARTS)
+
+$(BACKENDS:%=slow-%): slow-%:
+	KERAS_BACKEND=$* $(BIN)/pytest -q -m "not release"
+
+$(APART:%=slow-%): slow-%:
+	$(SLOW) tests/$*
+
+slow-rest:
+	$(SLOW) $(APART:%=--ignore tests/%)
+
+# It downloads t5-small, and needs the corpora in ../shared and tensorflow_model_server on PATH.
+release-check: .venv/installed-test .venv/installed-test-slow
+	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m release --no-skips
 
 OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_export.py \
 	tests/runs/test_checkpoints.py

@@ -4,6 +4,9 @@ import os
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # The models here are so small that compiling them, not running them, takes the time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -12,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import keras_transformer_blocks as ktb
+from tests.selection import backends_of
 
 pytest.register_assert_rewrite("tests.pretrained.agreement")
 settings.register_profile(
@@ -19,10 +23,26 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=20,
+    max_examples=5 if keras.backend.backend() == "jax" else 20,  # it compiles each new shape
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+gc.freeze()
+gc.set_threshold(100_000)  # a trace makes millions of objects, and little garbage
+
+
+def pytest_addoption(parser):
+    about = "run the tests on this backend, whichever their marks choose"
+    parser.addoption("--every-case", action="store_true", help=about)
+    parser.addoption("--no-skips", action="store_true", help="a test that would be skipped fails")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome, report.longrepr = "failed", f"It may not be skipped. {report.longrepr[-1]}"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -67,8 +87,29 @@ def xla_where_marked(request, compiler_patch):
         optimize_graphs(compiler_patch, False)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, not a fixture, so that `eager` also holds for the fixtures of a module."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.get_closest_marker("eager") and keras.backend.backend() == "tensorflow":
+            patch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))
+        return (yield)
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("every_case"):
+        keep_this_backends(config, items)
+    group_by_fixtures(items)
+
+
+def keep_this_backends(config, items):
+    backends, here = backends_of(items), keras.backend.backend()
+    config.hook.pytest_deselected(items=[item for item in items if here not in backends[item]])
+    items[:] = [item for item in items if here in backends[item]]
+
+
+def group_by_fixtures(items):
     """Each costly fixture is made by one worker only."""
     translating = {item.path for item in items if "translator" in item.fixturenames}
     for item in items:

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -89,6 +90,10 @@ def largest_file(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def run_python(*arguments, cwd=None, **environment):

@@ -20,7 +20,7 @@ from keras_transformer_blocks.models.presets import (
     ENCODER_CHANGES,
     TRANSFORMER_CHANGES,
 )
-from tests.helpers import ROOT, array, floats, outputs_of, randomize
+from tests.helpers import ROOT, array, floats, outputs_of, python_blocks, randomize
 from tests.pretrained.agreement import CHECKPOINTS
 
 pytestmark = pytest.mark.slow
@@ -44,10 +44,6 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setitem(CLASSIFIER_CHANGES["tiny"], "num_layers", 1)
 
 
-def python_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-
-
 def write_corpus(pairs, source_name, target_name):
     for side, name in enumerate((source_name, target_name)):
         text = "".join(f"{pair[side]}\n" for pair in pairs).encode()
@@ -55,6 +51,7 @@ def write_corpus(pairs, source_name, target_name):
 
 
 @pytest.mark.parametrize("path", PUBLIC)
+@pytest.mark.eager
 def test_docstring_examples(path):
     package, name = path.split(".")
     item = getattr(importlib.import_module(f"keras_transformer_blocks.{package}"), name)
@@ -65,6 +62,7 @@ def test_docstring_examples(path):
         assert runner.run(test).failed == 0
 
 
+# tests/serving/test_export.py runs the serving page's, on an export that it has anyway.
 @pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/serving.md"])
 def test_python_blocks(page, pairs, monkeypatch):
     def stand_in(name, **_):
@@ -90,12 +88,7 @@ def test_landscape_example(monkeypatch, capsys):
     assert capsys.readouterr().out.count("accuracy") == 2 and Path("landscape.png").is_file()
 
 
-def test_the_serving_page_runs_an_export_without_a_server(translator, capsys):
-    translator.export("serving/en-de")
-    exec(python_blocks("docs/serving.md")[-1], {})
-    assert "Hund" in capsys.readouterr().out
-
-
+@pytest.mark.eager
 def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):
     for split in ("train", "val", "test_2016_flickr"):
         write_corpus(pairs[:10], f"{split}.en.gz", f"{split}.de.gz")
@@ -114,6 +107,7 @@ def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):
         ("embed.py text.en text.de", "accuracy"),
     ],
 )
+@pytest.mark.eager
 def test_the_short_examples_run_on_stand_in_corpora(pairs, monkeypatch, capsys, command, score):
     write_corpus(pairs[:20], "text.en", "text.de")
     Path("labeled.tsv").write_text("a fine film\tgood\na dull film\tbad\n")

@@ -48,6 +48,7 @@ def saved(translator):
 
 
 @pytest.mark.slow
+@pytest.mark.eager
 def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
     command = f"train translate --train train.en train.de.gz --epochs 2 --seed 3 {SMALL}"
     assert call(f"{command} --dropout 0.2 --max-length 99 --vocabulary-size 300 --out a") == 0
@@ -77,7 +78,7 @@ def test_the_installed_command_trains_for_some_minutes_without_noise(pairs):
     assert "tokens/s, 00:00 left" in done.stderr and ktb.load("a").model.hidden_dim == 16
 
 
-@pytest.mark.slow
+@pytest.mark.eager
 def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypatch, capsys):
     command = f"train translate --train test.tsv --out run --epochs 2 {SMALL}"
     with monkeypatch.context() as patch:
@@ -128,7 +129,7 @@ def test_evaluate_prints_scores_with_signatures(saved, translator, pairs, capsys
 
 
 def test_export_prints_the_new_version(saved, capsys):
-    assert call("export run serving --beams 2") == 0
+    assert call("export run serving --beams 2 --signatures serving_default") == 0
     assert Path(capsys.readouterr().out.strip(), "saved_model.pb") == Path(
         "serving/1/saved_model.pb"
     )

@@ -11,7 +11,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.cli.test_commands import SMALL, call
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.eager]
 
 
 @pytest.fixture(scope="module")

@@ -54,20 +54,24 @@ CASES = {
 def strategy_for(kind):
     if kind == "workers":
         return tf.distribute.MultiWorkerMirroredStrategy()
-    if kind == "one":
-        return tf.distribute.get_strategy()
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
-def main(kind, out, *names):
+def trained(names):
+    """Each case's weights and losses, and the last model."""
     results = {}
+    for name in names:
+        model, losses = CASES[name]()
+        results[name] = np.concatenate([weight.ravel() for weight in model.get_weights()])
+        results[f"{name}: losses"] = losses
+    return results, model
+
+
+def main(kind, out, *names):
     with (strategy := strategy_for(kind)).scope():
-        for name in names or CASES:
-            model, losses = CASES[name]()
-            results[name] = np.concatenate([weight.ravel() for weight in model.get_weights()])
-            results[f"{name}: losses"] = losses
+        results, model = trained(names or CASES)
     if kind != "workers" or strategy.cluster_resolver.task_id == 0:
         copy_model(model).save(f"{out}.keras")  # as a task's `save` does, without the other worker
     np.savez(out, **results)

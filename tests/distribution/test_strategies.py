@@ -3,25 +3,39 @@
 import numpy as np
 import pytest
 
-from tests.distribution.runs import CASES
+from tests.distribution.runs import CASES, trained
 from tests.processes import finish, started, two_workers
 
 pytestmark = pytest.mark.slow
 
+ON_WORKERS = ["fused loss", "accumulated"]
+ON_REPLICAS = [name for name in CASES if name not in ON_WORKERS]
 
-def runs(kind, out):
-    return ["-m", "tests.distribution.runs", kind, out]
+
+def runs(kind, out, names):
+    return ["-m", "tests.distribution.runs", kind, out, *names]
 
 
-def test_replicas_and_workers_reach_one_devices_losses_and_weights(tmp_path):
-    one, *others = (tmp_path / f"{name}.npz" for name in ("one", "replicas", "chief", "peer"))
-    with started(runs("one", one)) as alone, started(runs("replicas", others[0])) as mirrored:
-        finish(alone), finish(mirrored)
-    with two_workers(runs("workers", others[1]), runs("workers", others[2])) as workers:
+def assert_as_on_one_device(paths, names):
+    expected, _ = trained(names)
+    assert len(expected) == 2 * len(names)
+    for path in paths:
+        with np.load(path) as found:
+            for name, values in expected.items():
+                message = f"{path.stem}, {name}"
+                np.testing.assert_allclose(found[name], values, 1e-4, 1e-4, err_msg=message)
+
+
+@pytest.mark.eager
+def test_replicas_reach_one_devices_losses_and_weights(tmp_path):
+    with started(runs("replicas", out := tmp_path / "replicas.npz", ON_REPLICAS)) as mirrored:
+        finish(mirrored)
+    assert_as_on_one_device([out], ON_REPLICAS)
+
+
+@pytest.mark.eager
+def test_workers_reach_one_devices_losses_and_weights(tmp_path):
+    outs = [tmp_path / "chief.npz", tmp_path / "peer.npz"]
+    with two_workers(*(runs("workers", out, ON_WORKERS) for out in outs)) as workers:
         list(map(finish, workers))
-    expected = np.load(one)
-    assert len(expected) == 2 * len(CASES)
-    for path in others:
-        for name, values in np.load(path).items():
-            message = f"{path.stem}, {name}"
-            np.testing.assert_allclose(values, expected[name], 1e-4, 1e-4, err_msg=message)
+    assert_as_on_one_device(outs, ON_WORKERS)

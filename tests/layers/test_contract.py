@@ -9,7 +9,11 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, floats, pad, randomize, run_python
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [
+    pytest.mark.any_backend,
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.thinned("jax"),
+]
 
 L = ktb.layers
 WIDTH, VOCABULARY = 8, 10
@@ -172,6 +176,7 @@ def test_mixed_precision_is_near_float32(case, dtype):
     assert_close(mixed(data), exact(data), tolerance=0.06)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_every_layer_reloads_in_a_new_process(tmp_path):
     data = [pad(IDS, 5), pad(CONTEXT_IDS, 6)]
     np.savez(tmp_path / "data.npz", *data)

@@ -9,7 +9,7 @@ import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, compiled, floats, pad, randomize, tensorflow_only
 from tests.options import POSITIONS, draw_options, randoms
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 L = ktb.layers
 X, CONTEXT = floats(2, 6, 16), floats(2, 4, 10, seed=1)
 CONTEXT_MASK = np.array([[1, 1, 1, 1], [0, 1, 1, 0]], bool)

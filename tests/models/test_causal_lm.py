@@ -4,7 +4,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, outputs_of, randomize, small_transformer
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 PROMPTS = [[5, 6, 7, 8], [9], []]
 
 
@@ -40,6 +40,7 @@ def test_blocking_counts_the_prompt_and_holds_per_row(model, beams):
     assert len(set(blocked)) == len(blocked) and len(set(free)) < len(free)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_the_transformer_samples_and_takes_the_penalty_too():
     model = small_transformer(vocabulary_size=30)
     options = {"temperature": [0, 0, 1.5], "repetition_penalty": [1, 100, 1], "seed": 0}
@@ -72,6 +73,7 @@ def test_mistakes_are_named(model, options, message):
         model.generate(PROMPTS, **options)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_window_counts_tokens_and_not_padding():
     model = randomize(ktb.models.CausalLM(12, 16, 2, 2, 16, sliding_window=3))
     gapped, plain = np.array([[0, 5, 6, 0, 0, 0, 7, 8]]), np.array([[5, 6, 7, 8]])

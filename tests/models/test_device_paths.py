@@ -35,7 +35,8 @@ def test_an_export_takes_the_paths_for_a_cpu(monkeypatch, tokenizer, tmp_path):
         model = ktb.models.CausalLM(tokenizer.vocabulary_size, 8, 1, 2, 8)
         task = ktb.tasks.TextGenerator(model, tokenizer)
         task.predict(["The dog"], max_new_tokens=1)
-        saved = (task.export(tmp_path, max_new_tokens=1) / "saved_model.pb").read_bytes()
+        export = task.export(tmp_path, max_new_tokens=1, signatures=["serving_default"])
+        saved = (export / "saved_model.pb").read_bytes()
         return saved.count(b"GatherV2")  # the CPU's order of the heads has more
 
     from_cpu, from_gpu = on_each_path(monkeypatch, exported_ops)
@@ -53,13 +54,7 @@ def test_the_fused_loss_has_the_same_gradient(monkeypatch):
     assert_close(*on_each_path(monkeypatch, gradient))
 
 
-@pytest.mark.parametrize(
-    "start",
-    ["ktb.text.SentencePieceTokenizer.train(['a dog'])", "ktb.models.CausalLM(9, 2, 1, 1, 2)"],
-)
-def test_a_new_program_gets_the_memory_pool_unless_it_declines(monkeypatch, start):
-    monkeypatch.delenv("TF_CPU_ALLOCATOR_USE_BFC", raising=False)
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN has a pool of its own
+def page_faults(start, **environment):
     script = f"""
 import os, resource, tensorflow as tf, keras_transformer_blocks as ktb
 {start}
@@ -70,8 +65,14 @@ for _ in range(3):
     fill(tf.ones([]))
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
-    faults, faults_without = (
-        int(run_python("-c", script, CUDA_VISIBLE_DEVICES="", **choice))
-        for choice in ({}, {"TF_CPU_ALLOCATOR_USE_BFC": "0"})
-    )
-    assert faults < faults_without / 4
+    return int(run_python("-c", script, CUDA_VISIBLE_DEVICES="", **environment))
+
+
+def test_a_new_program_gets_the_memory_pool_unless_it_declines(monkeypatch):
+    monkeypatch.delenv("TF_CPU_ALLOCATOR_USE_BFC", raising=False)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN has a pool of its own
+    tokenizer = "ktb.text.SentencePieceTokenizer.train(['a dog'])"
+    model = "ktb.models.CausalLM(9, 2, 1, 1, 2)"
+    faults_without = page_faults(f"{tokenizer}; {model}", TF_CPU_ALLOCATOR_USE_BFC="0")
+    assert page_faults(tokenizer) < faults_without / 4
+    assert page_faults(model) < faults_without / 4

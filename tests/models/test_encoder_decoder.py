@@ -14,7 +14,7 @@ from tests.helpers import (
     small_transformer,
 )
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 SIZE = (12, 16, 1, 2, 24)
 
 
@@ -66,6 +66,7 @@ def test_with_a_transformers_encoder_it_is_that_transformer():
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_it_learns_to_spell_out_padded_frames_and_reloads(tmp_path):
     rng = np.random.default_rng(0)
     words = [rng.integers(4, 12, rng.integers(1, 4)).tolist() for _ in range(256)]
@@ -129,6 +130,7 @@ ENCODERS = {
 @pytest.mark.filterwarnings("error:Skipping variable")
 @pytest.mark.parametrize("has_adapters", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ENCODERS)
+@pytest.mark.thinned("tensorflow", "jax")
 def test_each_kind_of_encoder_reloads_whole(kind, has_adapters, tmp_path):
     model, inputs = (
         ktb.models.EncoderDecoder(ENCODERS[kind](), *SIZE),

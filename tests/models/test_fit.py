@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, log_softmax, pad, randomize, small_transformer
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 SPARSE = keras.losses.SparseCategoricalCrossentropy
 SOURCE = pad([[5, 3], [4, 5, 6, 7, 3], [7, 6, 3]])
 LABELS = pad([[3], [4, 5, 6, 7, 7, 6, 5, 4, 3], [6, 6, 3]])
@@ -93,6 +93,7 @@ def own_masked_loss(labels, logits):
 )
 @pytest.mark.filterwarnings("ignore:.*one value per token")
 @pytest.mark.slow
+@pytest.mark.thinned("tensorflow", "jax")
 def test_a_users_loss_and_metrics_ignore_padding_in_any_batching(model, loss):
     metrics = ["accuracy", keras.metrics.SparseCategoricalCrossentropy("stock", from_logits=True)]
     model.compile(loss=loss, metrics=[*metrics, own_masked_loss])
@@ -105,6 +106,8 @@ def test_a_users_loss_and_metrics_ignore_padding_in_any_batching(model, loss):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
+@pytest.mark.eager
 def test_one_hot_labels_and_summed_losses(model):
     expected = expected_figures(model)
     model.compile(loss=keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1))
@@ -118,6 +121,8 @@ def test_one_hot_labels_and_summed_losses(model):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
+@pytest.mark.eager
 def test_sample_weights_choose_rows_or_tokens(model):
     model.compile()
     alone = model.evaluate((SOURCE[2:], TARGET[2:]), LABELS[2:], verbose=0)
@@ -140,10 +145,9 @@ def test_regularizers_add_to_the_loss(model):
         (lambda: keras.optimizers.Muon(1e-2), "float32"),
         (lambda: keras.optimizers.Adam(ktb.training.PaperSchedule(16, 50)), "mixed_bfloat16"),
         (lambda: keras.optimizers.Adam(1e-2, gradient_accumulation_steps=2), "float32"),
-        (None, "mixed_float16"),
+        pytest.param(None, "mixed_float16", marks=pytest.mark.xla),
     ],
 )
-@pytest.mark.xla
 @pytest.mark.slow
 def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
     model = small_transformer(dtype=dtype, dropout=0.1, target_vocabulary_size=12)
@@ -155,6 +159,8 @@ def test_trains_with_any_optimizer_and_precision(optimizer, dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
+@pytest.mark.eager
 def test_stock_callbacks_work_after_a_bare_compile(tmp_path):
     model = small_transformer()
     model.compile(jit_compile=QUICKEST)
@@ -174,6 +180,8 @@ def test_stock_callbacks_work_after_a_bare_compile(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
+@pytest.mark.eager
 def test_a_users_loss_and_metrics_survive_saving(model, tmp_path):
     top_two = keras.metrics.SparseTopKCategoricalAccuracy(2)
     model.compile("sgd", SPARSE(from_logits=True), metrics=["accuracy", top_two])
@@ -212,18 +220,21 @@ def test_a_loss_that_expects_probabilities_is_refused(model):
         model.compile(metrics=[keras.metrics.SparseCategoricalCrossentropy()])
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_loss_that_may_count_padding_gets_a_warning(model):
     model.compile(loss=lambda labels, logits: keras.ops.mean(logits))
     with pytest.warns(UserWarning, match="one value per token"):
         model.evaluate((SOURCE, TARGET), LABELS, verbose=0)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_losses_ignore_class_counts_as_padding(model):
     model.compile(loss=SPARSE(from_logits=True, ignore_class=-100))
     loss = model.evaluate((SOURCE, TARGET), np.where(REAL, LABELS, -100), verbose=0)
     assert loss == pytest.approx(expected_figures(model)["plain"], rel=1e-4)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_compiling_again_leaves_no_metric_behind():
     model, ids = ktb.models.CausalLM(12, 8, 1, 2, 8), np.array([[5, 6]])
     model.compile(run_eagerly=True)

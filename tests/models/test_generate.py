@@ -22,7 +22,7 @@ from tests.helpers import (
     tensorflow_only,
 )
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 a_few = settings(max_examples=3 if keras.backend.backend() == "jax" else 20)  # it compiles each
 sources = st.lists(st.lists(st.integers(3, 6), min_size=1, max_size=6), min_size=1, max_size=4)
 VARIANTS = {
@@ -257,6 +257,7 @@ def test_a_call_that_wraps_generate_or_gives_no_logits_still_works():
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_block_that_a_user_changed_is_searched_as_it_is():
     model = randomize(ktb.models.CausalLM(12, 8, 2, 2, 8))
     model.decoder.blocks[1].self_attention.attention_scale = 5.0

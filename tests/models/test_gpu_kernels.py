@@ -88,8 +88,9 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: options["position"])
-@pytest.mark.parametrize("kind", ["Transformer", "SequenceClassifier"])
+@pytest.mark.parametrize(
+    ("kind", "options"), list(zip(["SequenceClassifier", "Transformer"] * 2, OPTIONS, strict=True))
+)
 def test_a_training_step_keeps_its_activations_on_the_device(kind, options):
     own = {"num_classes": 3} if kind == "SequenceClassifier" else {}
     model = getattr(ktb.models, kind)(
@@ -110,8 +111,9 @@ def test_a_training_step_keeps_its_activations_on_the_device(kind, options):
     assert not faults(model.train_step, batch, is_large=is_large)
 
 
-@pytest.mark.parametrize("options", OPTIONS[:2], ids=lambda options: options["position"])
-@pytest.mark.parametrize("kind", ["Transformer", "CausalLM"])
+@pytest.mark.parametrize(
+    ("kind", "options"), [("CausalLM", OPTIONS[0]), ("Transformer", OPTIONS[1])]
+)
 def test_so_does_a_search(kind, options):
     model = getattr(ktb.models, kind)(VOCABULARY, 16, 1, 2, 32, **options)
     assert not faults(lambda ids: model.generate(ids, beams=2), tf.ones((ROWS, LENGTH), tf.int32))

@@ -35,6 +35,7 @@ def test_only_the_adapters_learn():
         model.enable_lora(2)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_projection_equals_keras_own_and_a_copy_merges_it():
     model = randomize(adapted())
     dense, x = model.encoder.blocks[0].feed_forward.intermediate_dense, floats(2, 16)
@@ -45,6 +46,7 @@ def test_a_projection_equals_keras_own_and_a_copy_merges_it():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_saved_model_keeps_its_adapters_and_goes_on_learning(tmp_path):
     model = adapted()
     model.compile(keras.optimizers.Adam(0.02))
@@ -56,6 +58,7 @@ def test_a_saved_model_keeps_its_adapters_and_goes_on_learning(tmp_path):
     assert loss_falls(loaded)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_plain_weights_loaded_under_adapters_can_be_adapted(tmp_path):
     plain, model = small_transformer(activation="swiglu"), adapted()
     plain.save_weights(tmp_path / "m.weights.h5")
@@ -64,6 +67,7 @@ def test_plain_weights_loaded_under_adapters_can_be_adapted(tmp_path):
     assert loss_falls(model)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_classifiers_head_stays_trainable_and_its_encoder_carries_over_merged():
     model = ktb.models.SequenceClassifier(12, 16, 1, 2, 8, head_activation="tanh")
     model.enable_lora(2)

@@ -62,11 +62,16 @@ def in_onnx(path, inputs):
     return session.run(None, dict(zip(names, inputs, strict=True)))[0]
 
 
-@pytest.mark.parametrize("case", MODELS)
+RUNTIMES = {"litert": ("m.tflite", in_litert), "onnx": ("m.onnx", in_onnx)}
+
+
+# LiteRT has the fewer ops, so it gets every model.
 @pytest.mark.parametrize(
-    ("form", "name", "run"), [("litert", "m.tflite", in_litert), ("onnx", "m.onnx", in_onnx)]
+    ("form", "case"),
+    [*(("litert", case) for case in MODELS), *(("onnx", case) for case in ("paper", "modern"))],
 )
-def test_the_runtime_gives_the_models_outputs(case, form, name, run, tmp_path):
+def test_the_runtime_gives_the_models_outputs(form, case, tmp_path):
+    name, run = RUNTIMES[form]
     model, is_pair = randomize(MODELS[case]()), case in ("paper", "own_encoder")
     batches = [SHORT, LONG]
     if case == "layers":

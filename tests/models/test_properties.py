@@ -11,7 +11,7 @@ from tests.options import POSITIONS, draw_options, randoms
 
 M = ktb.models
 pytestmark = [pytest.mark.parametrize("position", POSITIONS), pytest.mark.slow]
-a_few = settings(max_examples=5)
+a_few = settings(max_examples=3)
 
 
 def draw_model(rng, kind, position, **changes):

@@ -6,7 +6,11 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import array, assert_close, pad, randomize
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.filterwarnings("ignore:.*quantiz")]
+pytestmark = [
+    pytest.mark.any_backend,
+    pytest.mark.filterwarnings("ignore:.*quantiz"),
+    pytest.mark.thinned("jax"),
+]
 M, IDS = ktb.models, pad([[5, 6, 7], [8, 9]])
 slow = pytest.mark.slow
 

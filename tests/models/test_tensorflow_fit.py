@@ -48,17 +48,23 @@ def test_varying_lengths_compile_one_shape_with_xla(monkeypatch):
     assert compiled == [True, False] and not model.jit_compile
 
 
+def losses_with(**arguments):
+    model = randomize(small_transformer())
+    model.compile("sgd", **arguments)
+    history = model.fit(INPUTS, LABELS, batch_size=1, shuffle=False, epochs=2, verbose=0)
+    return history.history["loss"]
+
+
+@pytest.fixture(scope="module")
+def plain_losses():
+    return losses_with(jit_compile=False)
+
+
 @pytest.mark.parametrize(
     "arguments", [{"run_eagerly": True}, {"steps_per_execution": 2}, {"jit_compile": True}]
 )
-def test_keras_execution_options_give_the_same_loss(arguments):
-    losses = []
-    for options in (arguments, {"jit_compile": False}):
-        model = randomize(small_transformer())
-        model.compile("sgd", **options)
-        history = model.fit(INPUTS, LABELS, batch_size=1, shuffle=False, epochs=2, verbose=0)
-        losses.append(history.history["loss"])
-    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+def test_keras_execution_options_give_the_same_loss(plain_losses, arguments):
+    assert losses_with(**arguments) == pytest.approx(plain_losses, rel=1e-4)
 
 
 def test_an_id_outside_the_vocabulary_stops_training_before_any_update():

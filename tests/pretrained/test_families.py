@@ -14,7 +14,7 @@ from tests.helpers import as_numpy
 from tests.pretrained import agreement
 from tests.pretrained.agreement import CHECKPOINTS
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 KINDS = {
     "t5": "translate",
     "flan-t5": "translate",
@@ -71,8 +71,10 @@ def test_beams_are_those_of_transformers_where_padding_is_likely():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.only_on("tensorflow")
 def test_pickled_weights_give_the_same_outputs(shards, tmp_path):
-    torch = pytest.importorskip("torch")
+    import torch  # only `make test-slow` installs it
+
     folder = shutil.copytree(CHECKPOINTS / "bert-tag", tmp_path / "copy")
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     (folder / "model.safetensors").unlink()
@@ -93,6 +95,7 @@ def test_pickled_weights_give_the_same_outputs(shards, tmp_path):
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "bert-tag", "bert-classify"])
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow")
 def test_older_tokenizer_files_give_the_same_ids(name, tmp_path):
     folder = shutil.copytree(CHECKPOINTS / name, tmp_path / name)
     model = json.loads((folder / "tokenizer.json").read_text())["model"]

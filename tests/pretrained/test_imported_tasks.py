@@ -124,7 +124,8 @@ def test_exports_hold_each_kind_of_tokenizer(tmp_path):
     names = ["marian", "bart", "gpt2", "bert-fill-mask", "bert-tag"]
     requests = {"all": ("serving_default", {"text": texts})}
     requests["none"] = ("serving_default", {"text": []})
-    replies = serve({imported(name).export(tmp_path / name): requests for name in names})
+    exports = [imported(n).export(tmp_path / n, signatures=["serving_default"]) for n in names]
+    replies = serve(dict.fromkeys(exports, requests))
     for name, reply in zip(names, replies.values(), strict=True):
         alone = [imported(name).predict_details([encoded(text)])[0] for text in texts]
         for served, own in zip(rows_of(reply["all"]), alone, strict=True):

@@ -7,15 +7,12 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.serving.client import rows_of, serve
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.release]
 
 
 @pytest.fixture(scope="module")
 def t5():
-    try:
-        return ktb.pretrained.load("google-t5/t5-small", prefix="translate English to German:")
-    except (OSError, ktb.errors.UsageError) as error:
-        pytest.skip(f"t5-small cannot be downloaded: {error}")
+    return ktb.pretrained.load("google-t5/t5-small", prefix="translate English to German:")
 
 
 def unflagged(task, text, **options):

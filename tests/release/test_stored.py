@@ -52,6 +52,7 @@ def test_what_was_loaded_has_the_public_attributes():
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.eager
 def test_a_checkpoint_resumes_to_the_same_loss(folder, tmp_path):
     run = shutil.copytree(folder / "unfinished", tmp_path / "run")
     if not has_scaled_muon():

@@ -67,6 +67,7 @@ def broken(broken_once, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.eager
 def test_breaks_in_a_round_and_in_validation_leave_no_trace(labeled, tmp_path, monkeypatch):
     corpus = labeled[:50], labeled[50:]
     unbroken = new(T.TextClassifier, labeled)
@@ -88,6 +89,7 @@ def test_breaks_in_a_round_and_in_validation_leave_no_trace(labeled, tmp_path, m
 
 @slow
 @pytest.mark.parametrize("case", ["generate", "fill-mask", "lora"])
+@pytest.mark.eager
 def test_random_batches_and_adapters_resume_exactly(pairs, tmp_path, case):
     texts = [source for source, _ in pairs[:100]]
 
@@ -114,6 +116,7 @@ def test_a_translator_with_two_shapes_muon_and_rising_dropout_resumes_exactly(pa
 
 
 @slow
+@pytest.mark.eager
 def test_a_timed_run_keeps_its_clock_and_a_finished_one_can_go_on(labeled, tmp_path):
     def position():
         with zipfile.ZipFile(tmp_path / "checkpoint.zip") as archive:
@@ -129,6 +132,7 @@ def test_a_timed_run_keeps_its_clock_and_a_finished_one_can_go_on(labeled, tmp_p
     assert position()["steps"] == finished["steps"] + 2  # the first step is off the clock
 
 
+@pytest.mark.eager
 def test_an_unfinished_run_loads_with_a_warning_and_is_not_overwritten(broken, labeled):
     with pytest.warns(UserWarning, match="unfinished"):
         task = ktb.load(broken)
@@ -169,6 +173,7 @@ def test_other_examples_settings_or_models_are_refused(broken, broken_once, labe
 
 @pytest.mark.filterwarnings("ignore:.*holds the run up to step 2")
 @pytest.mark.parametrize("cause", ["disk", "nan"])
+@pytest.mark.eager
 def test_a_full_disk_or_a_nan_leaves_the_last_checkpoint(
     broken, broken_once, labeled, monkeypatch, cause
 ):
@@ -204,6 +209,7 @@ def test_a_diverged_run_has_a_way_on(labeled, tmp_path, monkeypatch):
 
 @slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.eager
 def test_a_run_whose_loss_blows_up_is_not_finished(labeled, tmp_path):
     with pytest.raises(FloatingPointError, match=r"diverged.*rate below 100"):
         new(T.TextClassifier, labeled).fit(labeled, learning_rate=100, folder=tmp_path, **RUN)
@@ -212,6 +218,7 @@ def test_a_run_whose_loss_blows_up_is_not_finished(labeled, tmp_path):
 
 @slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.eager
 def test_a_run_goes_on_from_sound_weights_after_a_nan(broken, labeled):
     task = ktb.load(broken / "checkpoint.zip")
     weight = task.model.weights[0]

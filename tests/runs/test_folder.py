@@ -41,6 +41,7 @@ def test_a_failed_command_leaves_the_folder_as_it_was(tmp_path, corpus, flags):
     assert files_in(tmp_path) == {*MINE}
 
 
+@pytest.mark.eager
 def test_a_whole_run_deletes_nothing_that_it_did_not_write(tmp_path):
     alike = ["model.keras", "history.json", "target_tokenizer.model", "checkpoint.zip"]
     put_mine(tmp_path, MINE + alike)

@@ -13,8 +13,6 @@ from keras_transformer_blocks.runs.plan import Plan
 from tests.helpers import array, assert_same_weights
 from tests.runs.test_checkpoints import RUN, T, break_off, new, resume
 
-pytestmark = pytest.mark.any_backend
-
 
 @pytest.fixture(scope="module")
 def batch(pairs):
@@ -70,6 +68,8 @@ def test_a_timed_run_expects_its_length_from_its_speed():
     ("epochs", "options", "is_long"),
     [(2, {}, False), (60, {}, True), (60, {"dropout": 0.1}, False)],
 )
+@pytest.mark.any_backend
+@pytest.mark.thinned("jax")
 def test_only_a_long_run_is_changed(pairs, monkeypatch, epochs, options, is_long):
     calls = []
     for name in ("in_both_directions", "with_random_tokens"):
@@ -84,6 +84,7 @@ def test_only_a_long_run_is_changed(pairs, monkeypatch, epochs, options, is_long
 
 @pytest.mark.slow
 @pytest.mark.xla
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_long_run_resumes_exactly(pairs, tmp_path):
     run = {**RUN, "epochs": 45}
     (unbroken := new(T.Translator, pairs[:10])).fit(pairs[:10], **run)
@@ -92,6 +93,7 @@ def test_a_long_run_resumes_exactly(pairs, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("torch")
 def test_a_run_that_is_made_longer_does_not_begin_to_turn_its_pairs(pairs, tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr(long_translation, "in_both_directions", lambda b, *_: calls.append(1) or b)

@@ -10,7 +10,7 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks import folders
 from keras_transformer_blocks.serving import graph_check
 from keras_transformer_blocks.serving.export import Signature, export_version
-from tests.helpers import largest_file, small_transformer
+from tests.helpers import largest_file, python_blocks, small_transformer
 from tests.serving.client import BAD, rows_of, serve, warmup_requests
 
 GOOD = [
@@ -64,6 +64,13 @@ def test_a_huge_request_is_refused(exported):
     rows = {name: tf.fill([2000], values[0]) for name, values in example.items()}
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"4,000,000 new tokens.*\[4096000\]"):
         signatures["with_options"](**rows | {"max_new_tokens": tf.fill([2000], 2**31 - 1)})
+
+
+def test_the_serving_page_runs_an_export_without_a_server(exported, tmp_path, monkeypatch, capsys):
+    shutil.copytree(exported, tmp_path / "serving/en-de/1")
+    monkeypatch.chdir(tmp_path)
+    exec(python_blocks("docs/serving.md")[-1], {})
+    assert "Hund" in capsys.readouterr().out
 
 
 def test_signatures_can_be_left_out(translator, tmp_path):
@@ -122,7 +129,9 @@ def test_a_mixed_precision_model_exports_in_float32_with_greedy_search(translato
     )
     model.set_weights(translator.model.get_weights())
     loaded = tf.saved_model.load(
-        ktb.tasks.Translator(model, translator.tokenizer).export(tmp_path, beams=1)
+        ktb.tasks.Translator(model, translator.tokenizer).export(
+            tmp_path, beams=1, signatures=["serving_default"]
+        )
     )
     outputs = loaded.signatures["serving_default"](text=tf.constant(GOOD))
     reply = {

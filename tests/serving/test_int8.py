@@ -60,14 +60,15 @@ def test_of_the_matrices_only_the_embedding_is_also_kept_in_float32(translator, 
     assert [shape for _, shape in stored if len(shape) > 1] == [list(table.shape)]
 
 
-def test_a_server_without_onednn_fails_at_load_and_names_the_variable(exported):
-    with pytest.raises(RuntimeError, match="TF_ENABLE_ONEDNN_OPTS"):
-        serve({exported: {}}, TF_ENABLE_ONEDNN_OPTS="0")
-
-
 def embedder(tokenizer):
     model = ktb.models.TextEncoder(tokenizer.vocabulary_size, 32, 1, 2, 64, pooling="mean")
     return ktb.tasks.TextEmbedder(model, tokenizer)
+
+
+def test_a_server_without_onednn_fails_at_load_and_names_the_variable(tokenizer, tmp_path):
+    export = embedder(tokenizer).export(tmp_path, quantize="int8")
+    with pytest.raises(RuntimeError, match="TF_ENABLE_ONEDNN_OPTS"):
+        serve({export: {}}, TF_ENABLE_ONEDNN_OPTS="0")
 
 
 def test_a_model_that_int8_changes_much_is_warned_of(tokenizer, tmp_path):
@@ -95,7 +96,8 @@ def test_every_other_task_and_a_search_stay_close_to_float32(tokenizer, tmp_path
         "truncated": tasks.TextGenerator(models.CausalLM(*sizes), tokenizer),
     }
     texts = ["The dog sees a [MASK]."]
-    folders = {name: task.export(tmp_path / name, quantize="int8") for name, task in cases.items()}
+    options = {"quantize": "int8", "signatures": ["serving_default"]}
+    folders = {name: task.export(tmp_path / name, **options) for name, task in cases.items()}
     requests = {folder: {"": ("serving_default", {"text": texts})} for folder in folders.values()}
     model, spec = models.Transformer(*sizes), keras.InputSpec(shape=(None, None), dtype="int32")
     search = ktb.serving.export_search(model, tmp_path, spec, quantize="int8", max_new_tokens=1)

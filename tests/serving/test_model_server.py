@@ -1,4 +1,4 @@
-"""Exports in a real `tensorflow_model_server`, where one is on PATH."""
+"""Exports in a real `tensorflow_model_server`, which must be on PATH."""
 
 import random
 import re
@@ -13,13 +13,10 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from tests.helpers import ROOT
 from tests.serving.client import BAD, warmup_requests
-from tests.serving.model_server import IS_INSTALLED, running
+from tests.serving.model_server import running
 from tests.serving.test_every_task import CASES, new_tasks
 
-pytestmark = [
-    pytest.mark.skipif(not IS_INSTALLED, reason="tensorflow_model_server is not on PATH"),
-    pytest.mark.slow,
-]
+pytestmark = [pytest.mark.slow, pytest.mark.release]
 TEXTS = ["The dog sees a cat.", "", "dog " * 500]
 MIXED = [*TEXTS, "a", "a [MASK] b [MASK]", "The king sings. I know.", BAD["blank"], BAD["foreign"]]
 TINY_PARTS = """

@@ -13,7 +13,12 @@ from keras_transformer_blocks.runs import callbacks, plan, training
 from tests.helpers import array, assert_close, assert_same_weights
 from tests.runs.test_checkpoints import RUN, SMALL, T, break_off, new, resume
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.any_backend,
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.thinned("jax"),
+]
 KINDS = [
     T.Translator,
     T.TextGenerator,
@@ -35,6 +40,7 @@ def examples_for(kind, pairs):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thinned("tensorflow", "jax")
 def test_a_task_learns_and_no_row_changes_another(kind, pairs, tmp_path):
     examples = examples_for(kind, pairs[:60])
     task = new(kind, examples)
@@ -60,6 +66,7 @@ def test_a_score_is_the_models_log_probability(pairs):
 
 
 @pytest.mark.parametrize("kind", [T.Translator, T.TextClassifier])
+@pytest.mark.only_on("jax", "torch")
 def test_accumulating_takes_the_step_of_one_large_batch(kind, pairs):
     examples, run = examples_for(kind, pairs[:24]), {**RUN, "epochs": 2, "optimizer": "adamw"}
     whole, parts = (new(kind, examples, dropout=0.0, use_bias=False) for _ in range(2))
@@ -69,6 +76,7 @@ def test_accumulating_takes_the_step_of_one_large_batch(kind, pairs):
 
 
 @pytest.mark.parametrize("case", ["rising dropout", "lora"])
+@pytest.mark.thinned("tensorflow", "jax")
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(pairs, tmp_path, case):
     def make():
         task = new(T.Translator, pairs[:60])

@@ -1,4 +1,4 @@
-"""Commands on JAX and PyTorch, and runs that move between backends. Each is a new process."""
+"""Commands on JAX and PyTorch, and runs that move between backends. Each has a new process."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.cli.main import run
 from tests.helpers import ROOT, SHARED, needs_shared, run_python
 
 pytestmark = pytest.mark.slow
@@ -43,17 +44,18 @@ def losses(folder):
     return [each["val_loss"] for each in ktb.load(folder).history if "val_loss" in each]
 
 
-def test_a_run_goes_from_backend_to_backend_and_is_exported():
+def test_a_run_goes_from_backend_to_backend_and_is_exported(capsys):
+    going_on = f"{TRAIN} --out run --resume --epochs"
     assert "with jax" in ok(f"{TRAIN} --out run --epochs 1", "jax").stderr
-    for epochs, backend in ((2, "torch"), (3, "tensorflow"), (4, "jax")):
-        assert (
-            "Resuming after" in ok(f"{TRAIN} --out run --epochs {epochs} --resume", backend).stderr
-        )
+    assert "Resuming after" in ok(f"{going_on} 2", "torch").stderr
+    assert run(f"{going_on} 3".split()) == 0 and "Resuming after" in capsys.readouterr().err
+    assert "Resuming after" in ok(f"{going_on} 4", "jax").stderr
     assert len(losses("run")) == 4 and losses("run") == sorted(losses("run"), reverse=True)
 
     text, options = "The dog sees a cat.", "--max-new-tokens 5"
     row = json.loads(ok(f"predict run --json {options}", "torch", text=text).stdout)
-    script = "import keras_transformer_blocks as k; k.load('run').export('out', max_new_tokens=5)"
+    export = "export('out', max_new_tokens=5, signatures=['serving_default'])"
+    script = f"import keras_transformer_blocks as k; k.load('run').{export}"
     run_python("-c", script, KERAS_BACKEND="jax", PYTHONPATH=str(ROOT))
     model = tf.saved_model.load("out/1")
     served = model.signatures["serving_default"](text=tf.constant([text]))
@@ -88,6 +90,7 @@ print(ascii(task.tokenizer.decode(found["ids"])))
     assert done.returncode == 2 and done.stderr.count("\n") == 1 and "TensorFlow" in done.stderr
 
 
+@pytest.mark.release
 @needs_shared
 def test_the_gpu_benchmark_runs_on_a_cpu():
     printed = run_python(

@@ -9,6 +9,8 @@ import keras_transformer_blocks as ktb
 from tests.runs.test_checkpoints import RUN, T, break_off, new, resume
 from tests.serving.client import assert_same_row, rows_of, serve
 
+pytestmark = [pytest.mark.slow, pytest.mark.eager]
+
 # The model stays as it began, so all that the task learns is in the counts.
 STILL = RUN | {"epochs": 1, "learning_rate": 1e-9, "batch_tokens": 1024}
 TEXTS = ["A dog sleeps.", "The cat has seen a bird.", "", "\N{SNOWMAN}"]
@@ -60,7 +62,6 @@ def test_changed_counts_are_refused(blended, tmp_path):
         ktb.load(tmp_path)
 
 
-@pytest.mark.slow
 def test_the_export_has_the_blend(blended, tmp_path):
     export = blended[0].export(tmp_path)
     reply = serve({export: {"": ("serving_default", {"text": TEXTS})}})[export][""]
@@ -68,9 +69,9 @@ def test_the_export_has_the_blend(blended, tmp_path):
         assert_same_row(row, own)
 
 
-@pytest.mark.slow
 @pytest.mark.any_backend
 @pytest.mark.parametrize("as_pairs", [False, True])
+@pytest.mark.thinned("jax")
 def test_training_says_the_accuracy_that_the_task_then_has(corpus, as_pairs, capsys):
     if as_pairs:
         corpus = [[((text, "so"), label) for text, label in part] for part in corpus]
@@ -80,21 +81,18 @@ def test_training_says_the_accuracy_that_the_task_then_has(corpus, as_pairs, cap
     assert said == f"{task.evaluate(corpus[1])['accuracy']:.1%}"
 
 
-@pytest.mark.slow
 def test_a_model_that_was_given_dropout_has_none(corpus):
     task = new(T.TextClassifier, corpus[0], dropout=0.1)
     task.fit(*corpus, **STILL)
     assert task.naive_bayes is None
 
 
-@pytest.mark.slow
 def test_a_run_with_too_few_validation_examples_says_what_a_blend_needs(corpus, capsys):
     task = new(T.TextClassifier, corpus[0])
     task.fit(corpus[0], corpus[1][:49], **STILL | {"verbose": True})
     assert task.naive_bayes is None and "at least 50 validation" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("held", "weights"), [(0, None), (49, None), (100, "balanced")])
 def test_fine_tuning_that_cannot_weigh_the_counts_drops_them(blended, corpus, held, weights):
     task = T.TextClassifier.from_task(blended[0], corpus[0])
@@ -103,7 +101,6 @@ def test_fine_tuning_that_cannot_weigh_the_counts_drops_them(blended, corpus, he
     assert task.naive_bayes is None and blended[0].naive_bayes is not None
 
 
-@pytest.mark.slow
 def test_resumed_runs_end_with_the_same_counts(blended, corpus, tmp_path):
     task, tuning = blended[0], (corpus[0][:100], corpus[1])
     break_off(new(T.TextClassifier, corpus[0]), *corpus, folder=tmp_path / "new", **STILL)

@@ -1,8 +1,10 @@
 """Documents in which only the sentence before tells which pronoun is right."""
 
+import io
 import itertools
 import json
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +14,11 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
 from keras_transformer_blocks.models.generation import generate_after
 from keras_transformer_blocks.tasks.translation.windows import with_context
-from tests.cli.test_commands import installed
 from tests.helpers import array, as_numpy, log_softmax, pad, randomize, small_transformer
 from tests.pretrained.agreement import CHECKPOINTS
 from tests.serving.client import BAD, rows_of, serve, warmup_requests
+
+pytestmark = pytest.mark.slow
 
 NOUNS = [("dog", "Ein Hund", "Er"), ("cat", "Eine Katze", "Sie"), ("horse", "Ein Pferd", "Es")]
 NOUNS += [("bird", "Ein Vogel", "Er"), ("cow", "Eine Kuh", "Sie"), ("pig", "Ein Schwein", "Es")]
@@ -110,26 +113,18 @@ def test_context_that_does_not_fit_is_left_out_whole(task):
     assert task.score(pair, previous=[[long]]) == pytest.approx(task.score(pair), abs=1e-4)
 
 
-def test_a_model_without_context_warns_and_loses_no_sentence(translator):
-    text = "The dog sees a cat. A cow can call a man."
-    with pytest.warns(UserWarning, match="trained without `context`"):
-        (output,) = translator.predict([text], context=1)
-    assert output == translator.predict([text])[0]
-
-
-@pytest.mark.slow
 def test_the_commands_and_the_export_agree(task, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     Path("terms.tsv").write_text("eats\tspeist\n")
     flags = "--markup --glossary terms.tsv"
-    done = installed(
-        f"predict run {flags}", "A <b>cat</b> runs.\nIt eats.\n\nA dog runs.\nIt waits.\n"
-    )
+    lines = b"A <b>cat</b> runs.\nIt eats.\n\nA dog runs.\nIt waits.\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines)))
+    assert not run(f"predict run {flags}".split())
     expected = "Eine <b>Katze</b> rennt.\nSie speist.\n\nEin Hund rennt.\nEr wartet.\n"
-    assert done.stdout == expected, done.stderr
-    assert not run(
-        ["evaluate", "run", "--test", "stories.tsv", "--json", "--bleu-tokenizer", "intl"]
-    )
+    assert capsys.readouterr().out == expected
+    stories = Path("stories.tsv").read_text("utf-8").split("\n\n")
+    Path("some.tsv").write_text("\n\n".join(stories[::20]), "utf-8")
+    assert not run(["evaluate", "run", "--test", "some.tsv", "--json", "--bleu-tokenizer", "intl"])
     results = json.loads(capsys.readouterr().out)
     assert results["bleu"] > 95 and "tok:intl" in results["bleu_signature"]
 

@@ -11,7 +11,7 @@ from keras_transformer_blocks.text.pairs import framed_pair
 from tests.helpers import array, log_softmax
 from tests.pretrained.agreement import CHECKPOINTS
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.only_on("tensorflow", "torch")
 Classifier = ktb.tasks.TextClassifier
 SMALL = {"hidden_dim": 32, "num_layers": 1, "intermediate_dim": 32, "dropout": 0.0}
 FIT = {"epochs": 60, "learning_rate": 0.01, "seed": 0, "verbose": False}
@@ -36,6 +36,7 @@ def test_the_longer_text_of_a_pair_loses_tokens_first(tokenizer, first, second, 
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "jax", "torch")
 def test_a_classifier_of_pairs_tells_their_texts_apart(tmp_path):
     pairs = [(a, b) for a in ANIMALS for b in ANIMALS]
     task = trained([(pair, pair[1]) for pair in pairs], tmp_path)

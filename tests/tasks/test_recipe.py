@@ -86,6 +86,7 @@ def test_dropout_rises_with_the_root_of_the_passes_and_goes_on_in_a_later_fit(pa
 
 
 @pytest.mark.parametrize(("options", "rate"), [({"dropout": 0.2}, 0.2), ({"hidden_dim": 160}, 0.1)])
+@pytest.mark.eager
 def test_a_given_dropout_stays_and_so_does_a_wide_presets(pairs, options, rate):
     shares, _ = dropped_shares(new_translator(pairs[:20], **options), pairs[:20], 2)
     assert shares == pytest.approx([rate, rate], abs=0.005)

@@ -40,6 +40,13 @@ def test_truncation_is_never_silent(translator):
     assert row["truncated"] and row["text"] == "Der Hund"
 
 
+def test_a_model_without_context_warns_and_loses_no_sentence(translator):
+    text = "The dog sees a cat. A cow can call a man."
+    with pytest.warns(UserWarning, match="trained without `context`"):
+        (output,) = translator.predict([text], context=1)
+    assert output == translator.predict([text])[0]
+
+
 def test_dataset_counts_what_it_leaves_out(translator):
     fits, too_long = " ".join(["dog"] * 39), " ".join(["dog"] * 40)
     examples = [("dog", "Hund"), (" ", "Hund"), ("dog", ""), (too_long, "Hund"), (fits, "Hund")]

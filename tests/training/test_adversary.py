@@ -9,7 +9,7 @@ from keras_transformer_blocks.training.adversary import worst_shift
 from tests.helpers import array
 from tests.runs.test_checkpoints import RUN, T, new
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 VECTORS, DIRECTION = (np.random.default_rng(0).normal(size=s) for s in ((6, 3, 4), (4, 1)))
 REAL = np.arange(3) < np.array([3, 1, 2, 3, 2, 1])[:, None]
 OUTPUTS = (VECTORS * REAL[..., None]).sum(axis=1) @ DIRECTION
@@ -43,6 +43,7 @@ def test_a_model_that_does_no_better_than_guessing_is_left_alone(labels):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("label", [str, float, lambda has: ["dog", "any"][: 1 + has]])
+@pytest.mark.thinned("tensorflow", "jax", "torch")
 def test_a_new_classifier_learns_against_it_unless_it_was_given_dropout(pairs, label):
     examples, sizes = [(text, label("dog" in text)) for text, _ in pairs[:200]], []
     for options in ({"dropout": 0.1}, {}):

@@ -118,6 +118,7 @@ def test_conll_u_is_read_by_its_columns_without_contractions(tmp_path):
     assert sentences == [(["zu", "dem"], ["ADP", "DET"])]
 
 
+@pytest.mark.release
 @needs_shared
 def test_real_files_have_their_published_sizes():
     splits, data = ("train", "dev", "test"), SHARED / "data"

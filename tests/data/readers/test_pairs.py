@@ -172,6 +172,7 @@ def test_holding_out_loses_nothing_and_shares_no_source(pairs):
     assert len(dict(validation)) == len(dict(pairs)) // 20
 
 
+@pytest.mark.release
 @needs_shared
 def test_real_corpora_have_their_published_sizes():
     folder = SHARED / "data" / "multi30k"

@@ -68,6 +68,7 @@ def test_an_unclear_memory_is_refused(tmp_path, text, options, message):
         read(tmp_path, text, **options)
 
 
+@pytest.mark.release
 @needs_shared
 @pytest.mark.filterwarnings("ignore:.*skipped")
 def test_real_memories():
