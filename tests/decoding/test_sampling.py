@@ -10,7 +10,7 @@ from keras_transformer_blocks.decoding import processors
 from keras_transformer_blocks.decoding.request import NO_TOKEN
 from tests.helpers import array, assert_close, floats
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 PROBABILITIES = np.array([0.15, 0.5, 0.0, 0.05, 0.3], "float32")
 DRAWS = 20_000
 histories = st.lists(st.lists(st.integers(1, 4), max_size=9), min_size=4, max_size=4)

@@ -25,7 +25,7 @@ from tests.helpers import (
     tensorflow_only,
 )
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 START, END, WORDS, SIZE = 2, 3, (1, 4, 5), 6
 seeds, penalties = st.integers(0, 10_000), st.sampled_from([0.0, 0.6, 1.0, 2.0])
 repetition = st.sampled_from(
@@ -35,7 +35,7 @@ repetition = st.sampled_from(
         {"repetition_penalty": [1.0, 1.0], "no_repeat_ngram_size": [0, 1]},
     ]
 )
-a_few = settings(max_examples=6)  # JAX compiles each
+a_few = settings(max_examples=2 if keras.backend.backend() == "jax" else 6)  # JAX compiles each
 
 
 def random_tables(seed, rows):

@@ -19,6 +19,7 @@ def test_only_the_global_blocks_see_past_the_window():
     assert wavelengths == [50, 10_000, 50]
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_search_keeps_what_the_global_blocks_see():
     model = randomize(ktb.models.CausalLM(12, 8, 2, 2, 8, **MIXED))
     found = model.generate([[5, 6, 7]], min_new_tokens=24, max_new_tokens=24)

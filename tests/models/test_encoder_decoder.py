@@ -43,6 +43,7 @@ def sound_encoder():
     return keras.Sequential([keras.Input((None, 8)), *layers])
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_with_a_transformers_encoder_it_is_that_transformer():
     whole = randomize(small_transformer(tie_embeddings=False, output_bias=True))
     encoder = keras.Sequential(

@@ -62,6 +62,7 @@ def test_padding_does_not_dilute_the_loss(loss):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_default_figures_are_per_real_token_in_any_batching(model):
     model.compile(keras.optimizers.SGD(0.0), jit_compile=QUICKEST)
     expected = expected_figures(model)

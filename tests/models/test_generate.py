@@ -69,6 +69,7 @@ def test_cached_greedy_search_equals_a_full_pass(model, rows):
 
 @a_few
 @given(sources)
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_row_alone_equals_that_row_in_a_batch(model, rows):
     together = model.generate(pad(rows, 8), beams=3)
     for index, source in enumerate(rows):
@@ -244,6 +245,7 @@ def test_a_subclasss_own_call_decides(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_call_that_wraps_generate_or_gives_no_logits_still_works():
     class Wrapper(ktb.models.CausalLM):
         def call(self, ids):

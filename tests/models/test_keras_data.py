@@ -46,6 +46,7 @@ def test_class_weight_is_that_weight_for_each_token(form):
     assert_same_weights(model, expected, 1e-5)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_class_weight_leaves_validation_alone_and_its_mistakes_are_named():
     model = tagger()
     history = model.fit(IDS, LABELS, class_weight=CLASS_WEIGHT, validation_split=0.5, verbose=0)

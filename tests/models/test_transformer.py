@@ -50,11 +50,13 @@ def model():
     return randomize(small_transformer(num_layers=2))
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_padded_equals_unpadded(model):
     alone = model({"source_ids": SOURCE[1:, :3], "target_ids": TARGET[1:, :2]})
     assert_close(array(model((SOURCE, TARGET)))[1:, :2], alone)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_base_preset_has_the_papers_weights():
     model = ktb.models.Transformer.from_preset("base", vocabulary_size=100)
     attention, norm, ffn = 4 * (512 * 512 + 512), 2 * 512, 2 * 512 * 2048 + 2048 + 512

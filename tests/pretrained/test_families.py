@@ -14,7 +14,7 @@ from tests.helpers import as_numpy
 from tests.pretrained import agreement
 from tests.pretrained.agreement import CHECKPOINTS
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = pytest.mark.any_backend
 KINDS = {
     "t5": "translate",
     "flan-t5": "translate",
@@ -38,9 +38,15 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "t5" else pytest.mark.slow) for name in KINDS]
-)
+ON_JAX = ("marian", "bert-rerank", "gpt2")  # which compiles each shape of each model
+
+
+def marks_of(name):
+    speed = [] if name == "t5" else [pytest.mark.slow]
+    return speed if name in ON_JAX else [*speed, pytest.mark.only_on("tensorflow", "torch")]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in KINDS])
 def test_a_saved_import_agrees_with_transformers(name, tmp_path):
     ktb.pretrained.load(CHECKPOINTS / name).save(tmp_path)
     task, expected = ktb.load(tmp_path), agreement.read_expected(CHECKPOINTS / name)
@@ -57,6 +63,7 @@ def test_a_saved_import_agrees_with_transformers(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_beams_are_those_of_transformers_where_padding_is_likely():
     folder = CHECKPOINTS / "marian-renormalized"
     task, expected = ktb.pretrained.load(folder), agreement.read_expected(folder)

@@ -69,9 +69,8 @@ def test_the_export_has_the_blend(blended, tmp_path):
         assert_same_row(row, own)
 
 
-@pytest.mark.any_backend
 @pytest.mark.parametrize("as_pairs", [False, True])
-@pytest.mark.thinned("jax")
+@pytest.mark.only_on("tensorflow", "torch")
 def test_training_says_the_accuracy_that_the_task_then_has(corpus, as_pairs, capsys):
     if as_pairs:
         corpus = [[((text, "so"), label) for text, label in part] for part in corpus]

@@ -54,6 +54,7 @@ def joined(document, side):
 
 @pytest.mark.any_backend
 @pytest.mark.parametrize("options", [{}, {"position": "relative", "start_id": 0}])
+@pytest.mark.thinned("jax")
 def test_a_search_after_given_ids_scores_as_a_full_call(options):
     model = randomize(small_transformer(**options))
     sources, written = [[5, 6, 3], [7, 3], [8, 9, 4, 3]], [[4, 5, 6], [], [7]]

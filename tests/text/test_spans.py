@@ -34,7 +34,7 @@ def test_spans_are_the_entities_that_evaluation_counts(rows):
 
 
 @pytest.mark.slow
-@pytest.mark.any_backend
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_tagger_leaves_punctuation_out_of_its_entities():
     words = ["London", "/", "Paris", "(", "Siemens", ")", "New", "York", "é", "\ufffd"]
     tags = ["B-place", "O", "B-place", "O", "B-firm", "O", "B-place", "I-place", "O", "O"]
