@@ -87,13 +87,11 @@ def xla_where_marked(request, compiler_patch):
         optimize_graphs(compiler_patch, False)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    """A hook, not a fixture, so that `eager` also holds for the fixtures of a module."""
-    with pytest.MonkeyPatch.context() as patch:
-        if item.get_closest_marker("eager") and keras.backend.backend() == "tensorflow":
-            patch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))
-        return (yield)
+@pytest.fixture(autouse=True)
+def eager_where_marked(request, monkeypatch):
+    """Fixtures of a wider scope are made before this, so they train in a graph for any test."""
+    if request.node.get_closest_marker("eager") and keras.backend.backend() == "tensorflow":
+        monkeypatch.setattr(keras.Model, "run_eagerly", property(lambda _: True, lambda *_: None))
 
 
 @pytest.hookimpl(tryfirst=True)

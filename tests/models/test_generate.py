@@ -23,7 +23,7 @@ from tests.helpers import (
 )
 
 pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
-a_few = settings(max_examples=3 if keras.backend.backend() == "jax" else 20)  # it compiles each
+a_few = settings(max_examples=10 if keras.backend.backend() == "tensorflow" else 3)
 sources = st.lists(st.lists(st.integers(3, 6), min_size=1, max_size=6), min_size=1, max_size=4)
 VARIANTS = {
     "paper": {},

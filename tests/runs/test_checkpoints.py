@@ -132,7 +132,6 @@ def test_a_timed_run_keeps_its_clock_and_a_finished_one_can_go_on(labeled, tmp_p
     assert position()["steps"] == finished["steps"] + 2  # the first step is off the clock
 
 
-@pytest.mark.eager
 def test_an_unfinished_run_loads_with_a_warning_and_is_not_overwritten(broken, labeled):
     with pytest.warns(UserWarning, match="unfinished"):
         task = ktb.load(broken)

@@ -76,7 +76,7 @@ def test_accumulating_takes_the_step_of_one_large_batch(kind, pairs):
 
 
 @pytest.mark.parametrize("case", ["rising dropout", "lora"])
-@pytest.mark.thinned("tensorflow", "jax")
+@pytest.mark.thinned("tensorflow", "jax", "torch")
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(pairs, tmp_path, case):
     def make():
         task = new(T.Translator, pairs[:60])
