@@ -51,7 +51,6 @@ def write_corpus(pairs, source_name, target_name):
 
 
 @pytest.mark.parametrize("path", PUBLIC)
-@pytest.mark.eager
 def test_docstring_examples(path):
     package, name = path.split(".")
     item = getattr(importlib.import_module(f"keras_transformer_blocks.{package}"), name)
@@ -88,7 +87,6 @@ def test_landscape_example(monkeypatch, capsys):
     assert capsys.readouterr().out.count("accuracy") == 2 and Path("landscape.png").is_file()
 
 
-@pytest.mark.eager
 def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):
     for split in ("train", "val", "test_2016_flickr"):
         write_corpus(pairs[:10], f"{split}.en.gz", f"{split}.de.gz")
@@ -107,7 +105,6 @@ def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):
         ("embed.py text.en text.de", "accuracy"),
     ],
 )
-@pytest.mark.eager
 def test_the_short_examples_run_on_stand_in_corpora(pairs, monkeypatch, capsys, command, score):
     write_corpus(pairs[:20], "text.en", "text.de")
     Path("labeled.tsv").write_text("a fine film\tgood\na dull film\tbad\n")

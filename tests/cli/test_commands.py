@@ -48,7 +48,6 @@ def saved(translator):
 
 
 @pytest.mark.slow
-@pytest.mark.eager
 def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
     command = f"train translate --train train.en train.de.gz --epochs 2 --seed 3 {SMALL}"
     assert call(f"{command} --dropout 0.2 --max-length 99 --vocabulary-size 300 --out a") == 0

@@ -89,7 +89,6 @@ def test_breaks_in_a_round_and_in_validation_leave_no_trace(labeled, tmp_path, m
 
 @slow
 @pytest.mark.parametrize("case", ["generate", "fill-mask", "lora"])
-@pytest.mark.eager
 def test_random_batches_and_adapters_resume_exactly(pairs, tmp_path, case):
     texts = [source for source, _ in pairs[:100]]
 
