@@ -77,7 +77,7 @@ def test_the_installed_command_trains_for_some_minutes_without_noise(pairs):
     assert "tokens/s, 00:00 left" in done.stderr and ktb.load("a").model.hidden_dim == 16
 
 
-@pytest.mark.slow
+@pytest.mark.eager
 def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypatch, capsys):
     command = f"train translate --train test.tsv --out run --epochs 2 {SMALL}"
     with monkeypatch.context() as patch:
@@ -128,7 +128,7 @@ def test_evaluate_prints_scores_with_signatures(saved, translator, pairs, capsys
 
 
 def test_export_prints_the_new_version(saved, capsys):
-    assert call("export run serving --beams 2") == 0
+    assert call("export run serving --beams 2 --signatures serving_default") == 0
     assert Path(capsys.readouterr().out.strip(), "saved_model.pb") == Path(
         "serving/1/saved_model.pb"
     )

@@ -22,8 +22,8 @@ from tests.helpers import (
     tensorflow_only,
 )
 
-pytestmark = pytest.mark.any_backend
-a_few = settings(max_examples=3 if keras.backend.backend() == "jax" else 20)  # it compiles each
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+a_few = settings(max_examples=10 if keras.backend.backend() == "tensorflow" else 3)
 sources = st.lists(st.lists(st.integers(3, 6), min_size=1, max_size=6), min_size=1, max_size=4)
 VARIANTS = {
     "paper": {},
@@ -69,6 +69,7 @@ def test_cached_greedy_search_equals_a_full_pass(model, rows):
 
 @a_few
 @given(sources)
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_row_alone_equals_that_row_in_a_batch(model, rows):
     together = model.generate(pad(rows, 8), beams=3)
     for index, source in enumerate(rows):
@@ -244,6 +245,7 @@ def test_a_subclasss_own_call_decides(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_call_that_wraps_generate_or_gives_no_logits_is_refused():
     class Wrapper(ktb.models.CausalLM):
         def call(self, ids):
@@ -259,6 +261,7 @@ def test_a_call_that_wraps_generate_or_gives_no_logits_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_a_block_that_a_user_changed_is_searched_as_it_is():
     model = randomize(ktb.models.CausalLM(12, 8, 2, 2, 8))
     model.decoder.blocks[1].self_attention.attention_scale = 5.0

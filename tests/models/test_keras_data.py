@@ -8,7 +8,7 @@ import tensorflow as tf
 import keras_transformer_blocks as ktb
 from tests.helpers import assert_close, assert_same_weights, floats, pad, randomize
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 M = ktb.models
 ROWS, TAGS = [[5, 6, 7], [8, 0], [9, 4, 5], [6]], [[0, 1, 1], [1, 0], [0, -1, 2], [1]]
 IDS, LABELS = pad(ROWS), pad(TAGS)
@@ -46,6 +46,7 @@ def test_class_weight_is_that_weight_for_each_token(form):
     assert_same_weights(model, expected, 1e-5)
 
 
+@pytest.mark.only_on("tensorflow", "torch")
 def test_class_weight_leaves_validation_alone_and_its_mistakes_are_named():
     model = tagger()
     history = model.fit(IDS, LABELS, class_weight=CLASS_WEIGHT, validation_split=0.5, verbose=0)

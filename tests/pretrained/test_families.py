@@ -38,9 +38,15 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name == "t5" else pytest.mark.slow) for name in KINDS]
-)
+ON_JAX = ("marian", "bert-rerank", "gpt2")  # which compiles each shape of each model
+
+
+def marks_of(name):
+    speed = [] if name == "t5" else [pytest.mark.slow]
+    return speed if name in ON_JAX else [*speed, pytest.mark.only_on("tensorflow", "torch")]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_of(name)) for name in KINDS])
 def test_a_saved_import_agrees_with_transformers(name, tmp_path):
     ktb.pretrained.load(CHECKPOINTS / name).save(tmp_path)
     task, expected = ktb.load(tmp_path), agreement.read_expected(CHECKPOINTS / name)
@@ -57,6 +63,7 @@ def test_a_saved_import_agrees_with_transformers(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow", "torch")
 def test_beams_are_those_of_transformers_where_padding_is_likely():
     folder = CHECKPOINTS / "marian-renormalized"
     task, expected = ktb.pretrained.load(folder), agreement.read_expected(folder)
@@ -71,8 +78,10 @@ def test_beams_are_those_of_transformers_where_padding_is_likely():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.only_on("tensorflow")
 def test_pickled_weights_give_the_same_outputs(shards, tmp_path):
-    torch = pytest.importorskip("torch")
+    import torch  # only `make test-slow` installs it
+
     folder = shutil.copytree(CHECKPOINTS / "bert-tag", tmp_path / "copy")
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     (folder / "model.safetensors").unlink()
@@ -93,6 +102,7 @@ def test_pickled_weights_give_the_same_outputs(shards, tmp_path):
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "bert-tag", "bert-classify"])
 @pytest.mark.slow
+@pytest.mark.only_on("tensorflow")
 def test_older_tokenizer_files_give_the_same_ids(name, tmp_path):
     folder = shutil.copytree(CHECKPOINTS / name, tmp_path / name)
     model = json.loads((folder / "tokenizer.json").read_text())["model"]

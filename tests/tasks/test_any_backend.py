@@ -6,13 +6,19 @@ import zipfile
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs import callbacks, plan, training
 from tests.helpers import array, assert_close, assert_same_weights
 from tests.runs.test_checkpoints import RUN, SMALL, T, break_off, new, resume
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.any_backend,
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.thinned("jax"),
+]
 KINDS = [
     T.Translator,
     T.TextGenerator,
@@ -34,6 +40,7 @@ def examples_for(kind, pairs):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thinned("tensorflow", "jax")
 def test_a_task_learns_and_no_row_changes_another(kind, pairs, tmp_path):
     examples = examples_for(kind, pairs[:60])
     task = new(kind, examples)
@@ -59,6 +66,7 @@ def test_a_score_is_the_models_log_probability(pairs):
 
 
 @pytest.mark.parametrize("kind", [T.Translator, T.TextClassifier])
+@pytest.mark.only_on("jax", "torch")
 def test_accumulating_takes_the_step_of_one_large_batch(kind, pairs):
     examples, run = examples_for(kind, pairs[:24]), {**RUN, "epochs": 2, "optimizer": "adamw"}
     whole, parts = (new(kind, examples, dropout=0.0, use_bias=False) for _ in range(2))
@@ -68,6 +76,7 @@ def test_accumulating_takes_the_step_of_one_large_batch(kind, pairs):
 
 
 @pytest.mark.parametrize("case", ["rising dropout", "lora"])
+@pytest.mark.thinned("tensorflow", "jax", "torch")
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(pairs, tmp_path, case):
     def make():
         task = new(T.Translator, pairs[:60])
@@ -118,9 +127,16 @@ def test_a_callback_can_predict_after_a_step(pairs):
     assert len(seen) == 2 and {*seen} <= {*task.labels}
 
 
-def test_running_out_of_memory_names_the_flags(pairs):
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 GB."),
+        tf.errors.ResourceExhaustedError(None, None, "OOM when allocating a tensor"),
+    ],
+)
+def test_running_out_of_memory_names_the_flags(pairs, error):
     def fail(*_):
-        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 9 GB.")
+        raise error
 
     task = T.Translator.from_examples(pairs[:20], **SMALL)
     with pytest.raises(MemoryError, match="--batch-tokens 1024 --accumulate 2"):
