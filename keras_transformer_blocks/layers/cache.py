@@ -80,6 +80,7 @@ class CacheStep:
     attention_mask: Tensor = None
     has_own_rows: bool = True  # no two sequences share a row of the cache
     context_mask: Tensor = None
+    biases: dict[Any, Tensor] = dataclasses.field(default_factory=dict)  # as in `Rules`
     checked: Checked = dataclasses.field(default_factory=Checked)
 
     @property
@@ -128,7 +129,7 @@ def written(slots: Slots, new: Places) -> tuple[Slots, Tensor, Tensor]:
     is_new, source = (offset >= 0) & (offset < count), ops.clip(offset, 0, count - 1)
     index = ops.where(is_new, gather(new.index, source, 1), slots.index)
     positions = gather(ops.cast(new.positions, "int32"), source, 1)
-    used = ops.zeros_like(slots.used) + start + count
+    used = ops.broadcast_to(start + count, ops.shape(slots.used))
     return Slots(index, ops.where(is_new, positions, slots.positions), used), start, offset
 
 

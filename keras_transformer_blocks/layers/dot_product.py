@@ -65,6 +65,7 @@ class Rules:
     seed: Tensor = None
     blockwise_threshold: int | None = None
     is_plain: bool = False  # only the formula will do: for its scores, or for one new position
+    biases: dict[Any, Tensor] | None = None  # that all layers with these places have computed
 
     def visible(self) -> Tensor:
         mask = self.attention_mask
@@ -78,16 +79,24 @@ class Rules:
 
     def modified(self, logits: Tensor, visible: Tensor) -> Tensor:
         """With the position bias, then the logit modifier, then `attention_bias`."""
-        at = {"query_positions": self.queries.positions, "key_positions": self.keys.positions}
         for layer in self.modifiers:
-            # A `**kwargs` gets only tensors, and Keras makes one of a NumPy bool.
-            causal = self.causal if "causal" in parameters_of(layer.call) else np.bool_(self.causal)
-            changed = call_part(layer, logits, causal=causal, training=self.training, **at)
-            logits = ops.cast(changed, logits.dtype)
+            if self.biases is None or not _only_adds(layer):
+                logits = self._through(layer, logits)
+                continue
+            if (key := (id(layer), self.causal, logits.shape[1])) not in self.biases:
+                self.biases[key] = self._through(layer, ops.zeros_like(logits))
+            logits = ops.add(logits, self.biases[key])
         if self.attention_bias is not None:
             logits = ops.add(logits, self.attention_bias)
-        is_finite = self.attention_bias is None and all(map(_is_finite, self.modifiers))
+        is_finite = self.attention_bias is None and all(map(_only_adds, self.modifiers))
         return logits if is_finite or visible is None else ops.where(visible, logits, 0.0)
+
+    def _through(self, layer: keras.Layer, logits: Tensor) -> Tensor:
+        at = {"query_positions": self.queries.positions, "key_positions": self.keys.positions}
+        # A `**kwargs` gets only tensors, and Keras makes one of a NumPy bool.
+        causal = self.causal if "causal" in parameters_of(layer.call) else np.bool_(self.causal)
+        changed = call_part(layer, logits, causal=causal, training=self.training, **at)
+        return ops.cast(changed, logits.dtype)
 
     def dropped_out(self, scores: Tensor) -> Tensor:
         """Each score's fate is a hash of its place, so blocks and recomputation all agree."""
@@ -150,8 +159,8 @@ def _at_least_float32(logits: Tensor) -> Tensor:
     return ops.cast(logits, keras.backend.result_type(logits.dtype, "float32"))
 
 
-def _is_finite(modifier: keras.Layer) -> bool:
-    """Any other modifier may give NaN or a huge number at a hidden key."""
+def _only_adds(modifier: keras.Layer) -> bool:
+    """True of a position bias. Any other modifier may also give NaN at a hidden key."""
     return isinstance(modifier, PositionBias) and is_marked_position_wise(modifier)
 
 
