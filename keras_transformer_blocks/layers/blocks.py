@@ -104,7 +104,8 @@ class Block(Chain):
 
     def _build_sublayers(self, shape: Shape, context_shape: Shape | None = None) -> None:
         self._note_widths(shape, context_shape)
-        for name, sublayer, add_norm in self._sublayers():
+        # The order decides which initial weights a seed gives: cross-attention draws last.
+        for name, sublayer, add_norm in sorted(self._sublayers(), reverse=True):
             context = context_shape if name == "cross_attention" else None
             build_part(name, sublayer, self.compute_dtype, shape, context)
             add_norm.build(shape)

@@ -50,7 +50,6 @@ class Composite(keras.layers.Layer):
                 each.trainable = False
         super().__setattr__(name, value)
         if name == "built" and value:  # Keras has no public hook for the end of `build`
-            _freeze_insides(self)
             self._restore_trainable(self._stored_trainable or {})
 
     def _check_is_no_replacement(self, name: str, value: Any) -> None:
@@ -67,6 +66,7 @@ class Composite(keras.layers.Layer):
                 layer.dtype_policy = policy
 
     def _restore_trainable(self, flags: dict[str, bool]) -> None:
+        _freeze_insides(self)
         left = dict(flags)
         for path, _, layer in _paths(self) if left else ():
             if path in left:

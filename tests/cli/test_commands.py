@@ -107,7 +107,9 @@ def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypa
 
 
 def test_predict_writes_one_line_for_each_line(saved):
-    done = installed("predict run", f"\ufeffThe dog sees a cat.\r\n\n{'dog ' * 99}\na\u2028b")
+    done = installed(
+        "predict run", f"\ufeffThe dog sees a cat.\r\n\n{'dog ' * 99}\nThe dog\u2028sees a cat."
+    )
     lines = done.stdout.split("\n")
     assert lines[:2] == ["Der Hund sieht eine Katze.", ""] and len(lines) == 5
     assert done.stderr.startswith("ktb: warning:") and done.stderr.count("\n") == 1
