@@ -37,6 +37,9 @@ slow-rest:
 # It downloads t5-small, and needs the corpora in ../shared and tensorflow_model_server on PATH.
 release-check: .venv/installed-test .venv/installed-test-slow
 	KERAS_BACKEND=tensorflow $(BIN)/$(PYTEST) -m release --no-skips
+	for backend in $(BACKENDS); do \
+		KERAS_BACKEND=$$backend $(BIN)/$(PYTEST) --every-case -m any_backend || exit; \
+	done
 
 OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_export.py \
 	tests/runs/test_checkpoints.py

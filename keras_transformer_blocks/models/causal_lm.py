@@ -58,11 +58,14 @@ class CausalLM(GeneratingModel):
         self._build_stack("decoder")
         self._add_output(vocabulary_size)
 
-    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+    def call(
+        self, inputs: Any, training: bool | None = None, *, pass_: Pass | None = None
+    ) -> Tensor:
+        how = pass_ or USUAL
         side = self._side(inputs)
-        vectors = self.embedding(side.ids, checked_=bool(pass_.longest))
-        features = self._read(self.decoder, vectors, side, training, pass_)
-        return features if pass_.features_only else self._logits(features)
+        vectors = self.embedding(side.ids, checked_=bool(how.longest))
+        features = self._read(self.decoder, vectors, side, training, how)
+        return features if how.features_only else self._logits(features)
 
     def _side(self, inputs: Any) -> Side:
         return single_side(inputs, self.padding_id)

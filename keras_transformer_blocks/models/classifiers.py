@@ -56,9 +56,12 @@ class Classifier(EncoderOnly):
         self.head_dropout = Dropout(self.options.dropout, dtype="float32", name="head_dropout")
         self.head = new_projection(self.options, "head", (hidden_dim, num_classes), dtype="float32")
 
-    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+    def call(
+        self, inputs: Any, training: bool | None = None, *, pass_: Pass | None = None
+    ) -> Tensor:
+        how = pass_ or USUAL
         side = self._side(inputs)
-        x = self._pooled(self._encoded(side, training, pass_), side)
+        x = self._pooled(self._encoded(side, training, how), side)
         x = x if self.head_hidden is None else self.head_hidden(x)
         if self.head_norm is not None:  # a user's may take only the rank that it was built for
             x = ops.reshape(self.head_norm(ops.reshape(x, (-1, 1, self.hidden_dim))), ops.shape(x))

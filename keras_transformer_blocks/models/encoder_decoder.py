@@ -82,11 +82,14 @@ class EncoderDecoder(GeneratingModel):
             self._first_inputs = _described(inputs_and_target(given, self.padding_id, -1)[0])
         return super().__call__(*args, **kwargs)
 
-    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+    def call(
+        self, inputs: Any, training: bool | None = None, *, pass_: Pass | None = None
+    ) -> Tensor:
+        how = pass_ or USUAL
         inputs, target = inputs_and_target(inputs, self.padding_id, self.start_id)
         context, vectors = self._encoded(inputs, training), self.embedding(target.ids)
-        features = self._read(self.decoder, vectors, target, training, pass_, **context)
-        return features if pass_.features_only else self._logits(features)
+        features = self._read(self.decoder, vectors, target, training, how, **context)
+        return features if how.features_only else self._logits(features)
 
     def _encoded(self, inputs: Any, training: bool | None) -> dict[str, Tensor]:
         context = self.encoder(inputs, training=training)

@@ -149,9 +149,12 @@ class TextEncoder(EncoderOnly):
         )
         self.unit_length = unit_length
 
-    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+    def call(
+        self, inputs: Any, training: bool | None = None, *, pass_: Pass | None = None
+    ) -> Tensor:
+        how = pass_ or USUAL
         side = self._side(inputs)
-        vectors = self._pooled(self._encoded(side, training, pass_), side)
+        vectors = self._pooled(self._encoded(side, training, how), side)
         return unit_vectors(vectors) if self.unit_length else vectors
 
     def _new_objective(self, compiled: Compiled) -> Objective:
@@ -204,11 +207,14 @@ class MaskedLM(heads.VocabularyHead, EncoderOnly):
             self.head_norm = heads.norm_layer(self, self.dtype_policy)
         self._add_bias(output_bias, self.vocabulary_size)
 
-    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
-        features = self._encoded(self._side(inputs), training, pass_)
+    def call(
+        self, inputs: Any, training: bool | None = None, *, pass_: Pass | None = None
+    ) -> Tensor:
+        how = pass_ or USUAL
+        features = self._encoded(self._side(inputs), training, how)
         if self.head_hidden is not None:
             features = call_part(self.head_norm, self.head_hidden(features), training=training)
-        return features if pass_.features_only else self._logits(features)
+        return features if how.features_only else self._logits(features)
 
     def _arguments(self) -> dict[str, Any]:
         activation = {"head_activation": heads.activation_config(self.head_hidden)}

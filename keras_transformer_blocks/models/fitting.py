@@ -34,7 +34,7 @@ class Pass:
     scores: list[Any] | None = None  # to which each stack appends its attention scores
 
 
-USUAL = Pass()
+USUAL = Pass()  # not a default argument, which Keras would trace as a tensor on JAX
 
 
 class FittedModel(keras.Model):

@@ -101,12 +101,15 @@ class Transformer(GeneratingModel):
         self.output_scale = checks.check_positive("output_scale", output_scale)
         self._add_output(target_vocabulary_size or vocabulary_size, output_bias)
 
-    def call(self, inputs: Any, training: bool | None = None, *, pass_: Pass = USUAL) -> Tensor:
+    def call(
+        self, inputs: Any, training: bool | None = None, *, pass_: Pass | None = None
+    ) -> Tensor:
+        how = pass_ or USUAL
         source, target = source_and_target(inputs, self.padding_id, self.start_id)
-        context = self._encoded(source, training, pass_)
-        vectors = self._target_embedding(target.ids, checked_=bool(pass_.longest))
-        features = self._read(self.decoder, vectors, target, training, pass_, **context)
-        return features if pass_.features_only else self._logits(features)
+        context = self._encoded(source, training, how)
+        vectors = self._target_embedding(target.ids, checked_=bool(how.longest))
+        features = self._read(self.decoder, vectors, target, training, how, **context)
+        return features if how.features_only else self._logits(features)
 
     def _encoded(self, source: Side, training: bool | None, how: Pass) -> dict[str, Tensor]:
         vectors = self.embedding(source.ids, checked_=bool(how.longest))

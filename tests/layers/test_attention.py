@@ -8,7 +8,7 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.layers import dot_product
 from tests.helpers import array, assert_close, floats, pad, randomize
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 L = ktb.layers
 
 

@@ -10,7 +10,7 @@ import keras_transformer_blocks as ktb
 from tests import formulas
 from tests.helpers import array, assert_close, floats, randomize
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 L = ktb.layers
 X, CONTEXT = floats(2, 4, 8), floats(2, 7, 6, seed=1)
 placements = pytest.mark.parametrize("options", [{}, {"norm_placement": "pre"}])

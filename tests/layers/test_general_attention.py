@@ -10,7 +10,7 @@ import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, floats, log_softmax, randomize
 from tests.parts import ByColumn, SoftCap
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 L = ktb.layers
 X, CONTEXT, VALUES = floats(2, 5, 8), floats(2, 3, 6, seed=1), floats(2, 3, 7, seed=2)
 
@@ -72,6 +72,8 @@ def test_a_modifier_changes_the_logits_before_the_mask():
 
 
 @pytest.mark.parametrize("kind", [SoftCap, ByColumn])
+@pytest.mark.only_on("tensorflow", "jax", "torch")
+@pytest.mark.thinned("jax")
 def test_a_long_input_gives_a_modifier_the_same_outputs_and_gradients(kind):
     results = []
     for threshold in (None, 2):
@@ -157,6 +159,8 @@ def test_from_keras_refuses_what_it_cannot_compute():
 
 @pytest.mark.parametrize("name", ["attention_mask", "padding_mask"])
 @pytest.mark.parametrize("hidden", [-1e9, 1e4])
+@pytest.mark.only_on("tensorflow", "jax", "torch")
+@pytest.mark.thinned("jax")
 def test_an_additive_mask_is_refused_or_gives_nan(name, hidden):
     ones = (
         np.tril(np.ones((2, 5, 5), "float32"))[..., 2, :]

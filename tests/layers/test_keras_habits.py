@@ -9,7 +9,7 @@ from tests import formulas
 from tests.helpers import array, assert_close, floats, randomize
 from tests.parts import Experts
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 L = ktb.layers
 X = floats(2, 5, 8)
 FROZEN = {

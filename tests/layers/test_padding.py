@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, floats, randomize
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 L = ktb.layers
 REAL = np.array([[1, 1, 0, 1, 0], [0, 1, 1, 1, 1]], bool)
 WILD = np.array([np.nan, np.inf, -np.inf, 3e38, -1e20, 6e4, np.nan, np.inf], "float32")

@@ -15,7 +15,11 @@ from tests.helpers import array, assert_close, floats, randomize
 from tests.layers.test_stepping import in_steps
 from tests.parts import ByColumn, Experts, RunningSum, SoftCap, SteppingSum, Wrapped, register
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.filterwarnings("error::UserWarning")]
+pytestmark = [
+    pytest.mark.any_backend,
+    pytest.mark.thinned("jax"),
+    pytest.mark.filterwarnings("error::UserWarning"),
+]
 L = ktb.layers
 X, CONTEXT = floats(2, 5, 8), floats(2, 3, 6, seed=1)
 REAL = np.array([[0, 0, 1, 1, 1], [1, 1, 1, 1, 0]], bool)

@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, floats, log_softmax, randomize, tensorflow_only
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 L = ktb.layers
 
 

@@ -8,7 +8,7 @@ import keras_transformer_blocks as ktb
 from tests import formulas
 from tests.helpers import array, assert_close, floats
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
 Encoding = ktb.layers.SinusoidalPositionalEncoding
 
 

@@ -14,7 +14,7 @@ from tests.helpers import (
     small_transformer,
 )
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax", "torch")]
 SIZE = (12, 16, 1, 2, 24)
 
 

@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, log_softmax, pad, randomize, small_transformer
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax", "torch")]
 SPARSE = keras.losses.SparseCategoricalCrossentropy
 SOURCE = pad([[5, 3], [4, 5, 6, 7, 3], [7, 6, 3]])
 LABELS = pad([[3], [4, 5, 6, 7, 7, 6, 5, 4, 3], [6, 6, 3]])

@@ -88,8 +88,17 @@ OPTIONS = [
 ]
 
 
+def crossed(kinds, options):
+    """Each kind with every other set of options. The other pairs run before a release."""
+    return [
+        pytest.param(kind, each, marks=pytest.mark.release if (row + column) % 2 else ())
+        for row, kind in enumerate(kinds)
+        for column, each in enumerate(options)
+    ]
+
+
 @pytest.mark.parametrize(
-    ("kind", "options"), list(zip(["SequenceClassifier", "Transformer"] * 2, OPTIONS, strict=True))
+    ("kind", "options"), crossed(["SequenceClassifier", "Transformer"], OPTIONS)
 )
 def test_a_training_step_keeps_its_activations_on_the_device(kind, options):
     own = {"num_classes": 3} if kind == "SequenceClassifier" else {}
@@ -111,9 +120,7 @@ def test_a_training_step_keeps_its_activations_on_the_device(kind, options):
     assert not faults(model.train_step, batch, is_large=is_large)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"), [("CausalLM", OPTIONS[0]), ("Transformer", OPTIONS[1])]
-)
+@pytest.mark.parametrize(("kind", "options"), crossed(["CausalLM", "Transformer"], OPTIONS[:2]))
 def test_so_does_a_search(kind, options):
     model = getattr(ktb.models, kind)(VOCABULARY, 16, 1, 2, 32, **options)
     assert not faults(lambda ids: model.generate(ids, beams=2), tf.ones((ROWS, LENGTH), tf.int32))

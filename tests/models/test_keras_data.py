@@ -8,7 +8,7 @@ import tensorflow as tf
 import keras_transformer_blocks as ktb
 from tests.helpers import assert_close, assert_same_weights, floats, pad, randomize
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax", "torch")]
 M = ktb.models
 ROWS, TAGS = [[5, 6, 7], [8, 0], [9, 4, 5], [6]], [[0, 1, 1], [1, 0], [0, -1, 2], [1]]
 IDS, LABELS = pad(ROWS), pad(TAGS)

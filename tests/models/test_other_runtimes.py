@@ -65,10 +65,18 @@ def in_onnx(path, inputs):
 RUNTIMES = {"litert": ("m.tflite", in_litert), "onnx": ("m.onnx", in_onnx)}
 
 
-# LiteRT has the fewer ops, so it gets every model.
+# LiteRT has the fewer ops, so it gets every model. ONNX gets the rest before a release.
 @pytest.mark.parametrize(
     ("form", "case"),
-    [*(("litert", case) for case in MODELS), *(("onnx", case) for case in ("paper", "modern"))],
+    [
+        *(("litert", case) for case in MODELS),
+        *(
+            pytest.param(
+                "onnx", case, marks=() if case in ("paper", "modern") else pytest.mark.release
+            )
+            for case in MODELS
+        ),
+    ],
 )
 def test_the_runtime_gives_the_models_outputs(form, case, tmp_path):
     name, run = RUNTIMES[form]

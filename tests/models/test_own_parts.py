@@ -9,7 +9,7 @@ from keras_transformer_blocks.models.copying import copy_model
 from tests.helpers import array, assert_close, log_softmax, outputs_of, pad, randomize
 from tests.parts import Experts, RunningSum, SoftCap, SteppingSum, Wrapped
 
-pytestmark = pytest.mark.any_backend
+pytestmark = [pytest.mark.any_backend, pytest.mark.thinned("jax")]
 L, M = ktb.layers, ktb.models
 IDS, LABELS, PROMPTS = pad([[5, 6, 7, 8], [9, 4]]), pad([[6, 7, 8, 3], [4, 3]]), [[5, 6, 7], [8]]
 

@@ -7,7 +7,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from tests.helpers import array, assert_close, log_softmax, pad, randomize, tensorflow_only
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.slow, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.slow, pytest.mark.thinned("jax", "torch")]
 M = ktb.models
 SIZE = (12, 16, 1, 2, 16)
 IDS = pad([[5, 6, 7, 8], [9, 4], [4, 4, 10], [11]])

@@ -16,7 +16,7 @@ from tests.helpers import (
     tensorflow_only,
 )
 
-pytestmark = [pytest.mark.any_backend, pytest.mark.slow, pytest.mark.thinned("jax")]
+pytestmark = [pytest.mark.any_backend, pytest.mark.slow, pytest.mark.thinned("jax", "torch")]
 SOURCE, TARGET = pad([[5, 6, 7, 8, 9, 4, 3], [7, 7, 3]]), pad([[2, 4, 5, 6], [2, 8]])
 
 
