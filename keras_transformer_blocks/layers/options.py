@@ -108,7 +108,7 @@ class BlockOptions:
             for kind in owner.__mro__
             if issubclass(kind, keras.Layer)
             for parameter in parameters_of(vars(kind).get("__init__", lambda: None)).values()
-            if parameter.default is not parameter.empty
+            if parameter.default is not parameter.empty or parameter.annotation is int
         ]
         check_known_options(
             owner.__name__, kwargs, dict.fromkeys([*own, *names, *_KERAS_ARGUMENTS])
