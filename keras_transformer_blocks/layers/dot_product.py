@@ -39,7 +39,7 @@ def scaled_dot_product_attention(
     logits = _matmul(queries * rules.scale, ops.transpose(keys, (0, 1, 3, 2)), rules.group_size)
     logits = rules.modified(_at_least_float32(logits), visible)
     if visible is not None:
-        logits = ops.add(logits, (1 - ops.cast(visible, "float32")) * _HIDDEN)
+        logits = logits + (1 - ops.cast(visible, logits.dtype)) * _HIDDEN
     # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
     scores = ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
     if visible is not None:  # a query that may see no key gets zeros, not an even spread

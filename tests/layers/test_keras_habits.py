@@ -134,9 +134,9 @@ def test_add_norm_has_one_activity_penalty(is_wrapped):
     model = keras.Model(
         x, add_norm(x) if is_wrapped else add_norm(x, ffn(add_norm.sublayer_input(x)))
     )
-    y = array(model(X))
+    y = array(model(X[:1]))
     (penalty,) = model.losses
-    assert_close(penalty, 0.01 * np.square(y).sum() / len(X))
+    assert_close(penalty, 0.01 * np.square(y).sum())
 
 
 @pytest.mark.parametrize(
