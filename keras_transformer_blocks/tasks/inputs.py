@@ -1,6 +1,6 @@
 """Checking a caller's examples, one at a time as they are read."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,17 @@ from keras_transformer_blocks.errors import UsageError, invalid, mistake
 def several(texts: Iterable[Any]) -> Iterable[Any]:
     if isinstance(texts, str | bytes):
         raise mistake("texts", "Give a list of texts, even for one: `[text]`.")
-    return texts
+    return _rows(texts)
+
+
+def _rows(rows: Any) -> Iterable[Any]:
+    """Iterating over a mapping or a data frame gives the names of its columns."""
+    if isinstance(rows, Mapping) or hasattr(rows, "columns"):
+        raise UsageError(
+            f"This {type(rows).__name__} has columns, where a list of rows is needed. Give one "
+            'column, as in `table["text"]`, or pairs, as in `zip(table["text"], table["label"])`.'
+        )
+    return rows
 
 
 def as_list(texts: Iterable[str]) -> list[str]:
@@ -28,12 +38,12 @@ def as_text(text: Any, row: int) -> Any:
 
 def repeatable(examples: Any) -> Any:
     """An iterator can be read only once."""
-    return examples if isinstance(examples, Sized) else Spool(examples)
+    return _rows(examples) if isinstance(examples, Sized) else Spool(examples)
 
 
 def at_least_one(examples: Any) -> Iterator[Any]:
     is_empty = True
-    for example in [examples] if isinstance(examples, Text) else examples:
+    for example in [examples] if isinstance(examples, Text) else _rows(examples):
         is_empty = False
         yield example
     if is_empty:
@@ -48,7 +58,7 @@ def documents(examples: Any) -> Iterator[Text]:
 
 
 def pairs(examples: Iterable[Any], form: str) -> Iterator[tuple[Any, Any]]:
-    for row, pair in enumerate(examples):
+    for row, pair in enumerate(_rows(examples)):
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
             raise mistake(
                 "examples",

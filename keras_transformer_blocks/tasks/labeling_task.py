@@ -15,7 +15,8 @@ from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.data.batches.sequences import Sequences
 from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.tasks.class_weights import weight_table, weighted
-from keras_transformer_blocks.tasks.task import Arguments, Task
+from keras_transformer_blocks.tasks.encoder_task import EncoderTask
+from keras_transformer_blocks.tasks.task import Arguments
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -23,7 +24,7 @@ _MANY_LABELS = 20
 _DECIMAL = re.compile(r"-?\d*\.\d+")
 
 
-class LabelingTask(Task):
+class LabelingTask(EncoderTask):
     def __init__(
         self,
         model: Any,

@@ -1,5 +1,6 @@
 """Filling gaps in text, which also pretrains an encoder."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -21,32 +22,34 @@ from keras_transformer_blocks.models.heads import projector_of
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
+from keras_transformer_blocks.tasks.encoder_task import LIST_OPTIONS, EncoderTask, with_lists
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
-from keras_transformer_blocks.tasks.task import Outputs, Task, Traits
+from keras_transformer_blocks.tasks.task import Outputs, Traits
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.framing import with_ids_around
-from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, rows_joined
+from keras_transformer_blocks.text.ragged import as_texts, row_of_each, rows_joined
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8, stripped, without
 from keras_transformer_blocks.text.tokenizer import Tokenizer, continuation
+from keras_transformer_blocks.text.windows import map_places
 
 MASK = "[MASK]"
 _ANY_LENGTH = 2**30
 
 
-class MaskFiller(Task):
+class MaskFiller(EncoderTask):
     """Joins a `MaskedLM` and a tokenizer: it learns from plain text, and fills in `[MASK]`.
 
     Examples are a list of strings, or one string of lines.
 
     `predict` gives each text with the likeliest piece in place of each `[MASK]`.
     `predict_details` adds, for each mask, the `n_best` (5) `candidates` and their probabilities as
-    `scores`.
+    `scores`. An imported model also takes its own mask, such as `<mask>`. `long_texts` and
+    `max_items` are as in `TextTagger`.
 
     Args:
         model: A `ktb.models.MaskedLM` with the tokenizer's `vocabulary_size`.
         tokenizer: A `ktb.text.SentencePieceTokenizer`.
-        max_length: A longer text is split in training; `predict` leaves the masks after so many
-            tokens, and reports that. Default 256.
+        max_length: As in `TextTagger`.
 
     Example:
         >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["the dog barks"])
@@ -59,7 +62,7 @@ class MaskFiller(Task):
 
     kind = "fill-mask"
     _traits = Traits(MaskedLM, Recipe())
-    _known_options: ClassVar[Mapping[str, Any]] = {"n_best": 5}
+    _known_options: ClassVar[Mapping[str, Any]] = {"n_best": 5, **LIST_OPTIONS}
 
     def __init__(
         self, model: MaskedLM, tokenizer: Tokenizer, *, max_length: int | None = None
@@ -92,7 +95,7 @@ class MaskFiller(Task):
         return with_hidden_tokens(packed, self._is_text, self._mask_id, padding_id)
 
     def _ids_read(self, text: str) -> list[int]:
-        ids, *_ = self._tokenize(stripped(repair_utf8(as_strings([text]))))
+        ids, *_ = self._tokenize(self._plain(as_strings([text])))
         return framing.framed(self.tokenizer, ids, self.max_length + 1)[0].to_list()[0]
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,31 +112,39 @@ class MaskFiller(Task):
         dense = ids.to_tensor(self.model.padding_id)
         return projector_of(self.model)(tf.gather_nd(features_of(self.model, dense), places))
 
-    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        n_best, text = options["n_best"], stripped(repair_utf8(text))
-        beginning, is_part = framing.enough_of(self.tokenizer, text, self.max_length * len(MASK))
-        ids, is_gap, after_space = self._tokenize(beginning)
-        ids, was_cut = framing.framed(self.tokenizer, ids, self.max_length)
-        is_gap = is_gap[:, : self.max_length - self.tokenizer.frame_size]
-        rows, columns = tf.unstack(tf.where(is_gap.to_tensor(False)), axis=1)
-        places = tf.stack([rows, columns + len(self.tokenizer.ids_before)], axis=1)
-        logits = self._logits_at(ids, places)
+    def _plain(self, text: tf.Tensor) -> tf.Tensor:
+        """Without outer white space, and with `MASK` in place of a checkpoint's own mask."""
+        text, tokenizer = stripped(repair_utf8(text)), self.tokenizer
+        if tokenizer.is_trained_here:
+            return text
+        (own,) = framing.names_of(tokenizer, [self._mask_id])
+        return tf.strings.regex_replace(text, re.escape(own), MASK)
 
-        begins_word = tf.gather_nd(after_space.to_tensor(False), tf.stack([rows, columns], axis=1))
-        fits = tf.gather(self._candidates, tf.cast(begins_word, tf.int32))
-        best_scores, best = tf.math.top_k(tf.nn.softmax(tf.where(fits, logits, -1e30)), n_best)
+    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
+        reader, text = self._reader(options), self._plain(text)
+        beginning, is_part = reader.beginnings(text, margin=len(MASK))
+        ids, is_gap, after_space = self._tokenize(beginning)
+        windows, rows = reader.of_ids(ids, is_part), row_of_each(ids)
+        positions = tf.range(tf.size(rows, tf.int64)) - tf.gather(ids.row_splits, rows)
+        is_filled = is_gap.values & reader.is_read(positions)
+        rows, begins_word = rows[is_filled], after_space.values[is_filled]
+
+        def best_of(ids: tf.RaggedTensor, places: tf.Tensor, begins_word: tf.Tensor) -> Any:
+            fits = tf.gather(self._candidates, tf.cast(begins_word, tf.int32))
+            logits = tf.where(fits, self._logits_at(ids, places), -1e30)
+            return list(tf.math.top_k(tf.nn.softmax(logits), options["n_best"]))
+
+        places = reader.places(windows, rows, positions[is_filled])
+        scores, best = map_places(windows, places, best_of, begins_word)
         names = without(continuation(self.tokenizer, best[..., None]), "^ ")
         candidates = tf.RaggedTensor.from_value_rowids(names, rows, ids.nrows())
-        return {
-            "text": _filled(text, candidates.with_values(names[:, 0])),
-            "candidates": candidates.to_tensor(),
-            "scores": candidates.with_values(finite(best_scores)).to_tensor(),
-            "length": lengths_of(candidates),
-            "truncated": is_part | was_cut,
-        }
+        lists = {"candidates": candidates, "scores": candidates.with_values(finite(scores))}
+        filled = _filled(text, candidates.with_values(names[:, 0]))
+        return {"text": filled, **with_lists(lists, windows.was_cut, options["max_items"])}
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
-        return {name: [self.max_length, options["n_best"]] for name in ("candidates", "scores")}
+        shape = [options["max_items"], options["n_best"]]
+        return {"candidates": shape, "scores": shape}
 
     def _tokenize(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, ...]:
         """The ids and, for each of them, whether it is a mask, and one after a space."""

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,7 +16,6 @@ Example = tuple[Any, Label]
 _FORMS = {"single_label": "a name", "multi_label": "a list of names", "regression": "a float"}
 _BY_NAME = "List the names that apply, not a 0 or 1 for each class."
 _TRUTH = {"false": 0, "true": 1}
-_LARGE = 100  # for a value. A new head starts near 0, and moves by about the rate in a step.
 
 
 def problem_of(label: Label) -> str:
@@ -108,12 +106,3 @@ def for_one_output(problem: str, names: list[str]) -> str | None:
     if problem == "multi_label" or None in map(_number, names):
         return None
     return "multi_label" if {*map(_number, names)} == {0, 1} else "regression"  # for a logit
-
-
-def warn_of_scale(values: list[float]) -> None:
-    if (usual := float(np.median(np.abs(values)))) > _LARGE:
-        warnings.warn(
-            f"The values to predict are about {usual:.3g}, which takes long to learn. Scale them "
-            "to about 1, and scale the results back.",
-            stacklevel=4,
-        )

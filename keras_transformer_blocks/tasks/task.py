@@ -5,6 +5,8 @@ import copy
 import dataclasses
 import functools
 import os
+import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -29,6 +31,7 @@ from keras_transformer_blocks.models.base import dropouts_of
 from keras_transformer_blocks.models.copying import copy_model, fine_tuning_options
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.runs import datasets
+from keras_transformer_blocks.runs.checkpoint import Checkpoint
 from keras_transformer_blocks.runs.folder import claimed
 from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import (
@@ -39,7 +42,7 @@ from keras_transformer_blocks.runs.plan import (
     least_saving,
     seed_for_batches,
 )
-from keras_transformer_blocks.runs.stored import Run, write_run
+from keras_transformer_blocks.runs.stored import FinishedRun, Run, write_run
 from keras_transformer_blocks.runs.token_cache import tokenized
 from keras_transformer_blocks.runs.training import train
 from keras_transformer_blocks.serving.export import (
@@ -144,6 +147,10 @@ class Task(abc.ABC):
     def _adapt_to(self, examples: Iterable[Any]) -> None:  # noqa: B027
         """For `from_task`, which has made the model and may still add adapters."""
 
+    def _begin(self, examples: Iterable[Any], saved: Mapping[str, Any] | None) -> Iterable[Any]:
+        """Prepare for `fit`, and return the examples. `saved` are a resumed run's settings."""
+        return examples
+
     def __init__(self, model: Any, tokenizer: Tokenizer, *, max_length: int | None = None) -> None:
         if not isinstance(model, self._traits.model):
             raise mistake(
@@ -167,7 +174,12 @@ class Task(abc.ABC):
 
     @property
     def naive_bayes(self) -> NaiveBayes | None:
-        """The counts that a classifier is blended with. Set None to use the model alone."""
+        """The counts that a classifier is blended with. Set None to use the model alone.
+
+        Their factors suit one state of the model, so they are None once its weights have changed.
+        """
+        if self._naive_bayes is None or self._blended_with != _digest_of(self.model):
+            return None
         return self._naive_bayes
 
     @naive_bayes.setter
@@ -177,6 +189,7 @@ class Task(abc.ABC):
                 "naive_bayes", f"is made by `fit`, and None turns it off; got {counts!r}."
             )
         self._naive_bayes = counts
+        self._blended_with = None if counts is None else _digest_of(self.model)
 
     def _regularize(self, given: Mapping[str, Any]) -> None:
         """For `from_examples`, as far as the options `given` for the model leave it to the task."""
@@ -266,10 +279,10 @@ class Task(abc.ABC):
                 "task, or carry an encoder among fill-mask, classify, tag and embed."
             )
         task = cls(model, **{**settings, **own, **old.tokenizers, "max_length": length})
-        task.naive_bayes = None if kept is None else start.naive_bayes
         task._adapt_to(examples)
         if lora_rank is not None:
             task.model.enable_lora(lora_rank)
+        task.naive_bayes = None if kept is None else start.naive_bayes
         return task
 
     def _check_tokenizer(self, tokenizer: Tokenizer, size: int, side: str) -> None:
@@ -366,10 +379,14 @@ class Task(abc.ABC):
         if folder is None and (resume or overwrite):
             raise mistake("folder", "`resume` and `overwrite` need a `folder`.")
         examples = inputs.repeatable(examples) if resume else examples
-        job = training_job(self, examples, validation_examples, callbacks)
+
+        def prepare(start: Checkpoint | None, _: Any) -> Job:
+            training = self._begin(examples, None if start is None else start.record["settings"])
+            return training_job(self, training, validation_examples, callbacks)
+
         path = None if folder is None else Path(folder)
         with scope_of(self.model):
-            return train(lambda *_: job, choices, path, resume, overwrite, verbose)
+            return train(prepare, choices, path, resume, overwrite, verbose)
 
     def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
         """One result for each text. A warning names the rows that were cut at a length limit.
@@ -378,8 +395,11 @@ class Task(abc.ABC):
         """
         texts = self._as_texts(texts)
         rows = self.predict_details(texts, **options)
+        results = [row[self._output] for row in rows]
+        if options.get("max_new_tokens") is not None:  # The caller knows of that limit.
+            rows = [{**row, "truncated": row["reason"] not in ("", "length")} for row in rows]
         self._warn_of_truncation(texts, rows)
-        return [row[self._output] for row in rows]
+        return results
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
@@ -425,6 +445,18 @@ class Task(abc.ABC):
         """Write a run folder for `ktb.load`. It holds no optimizer state."""
         with claimed(Path(folder), overwrite):
             write_run(Path(folder), as_run(self._in_float32()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the files that `save` writes."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(Path(folder, "run"))
+            files = {path.name: path.read_bytes() for path in Path(folder, "run").iterdir()}
+        return _unpickled, (type(self), files)
+
+    def __copy__(self: SomeTask) -> SomeTask:
+        task = object.__new__(type(self))
+        vars(task).update(vars(self))
+        return task
 
     def export(
         self,
@@ -481,12 +513,26 @@ class Task(abc.ABC):
 
     def _in_float32(self: SomeTask) -> SomeTask:
         """Without optimizer or adapters. Mixed precision is for a GPU; a CPU is slower with it."""
-        model = self.model
-        if model.dtype_policy.name == "float32" and not model.compiled and model.lora_rank is None:
-            return self  # a copy would double an import's memory
-        task = copy.copy(self)
-        task.model = copy_model(model, dtype="float32")
+        task, model = copy.copy(self), self.model
+        # A needless copy of the model would double an import's memory.
+        if model.dtype_policy.name != "float32" or model.compiled or model.lora_rank is not None:
+            task.model = copy_model(model, dtype="float32")
+        task.naive_bayes = self.naive_bayes
         return task
+
+
+def _unpickled(kind: type[SomeTask], files: Mapping[str, bytes]) -> SomeTask:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        run = FinishedRun(Path(folder)).run("float32")
+    task = kind(run.model, **run.tokenizers, **run.settings)
+    task.history, task.naive_bayes = run.history, run.naive_bayes
+    return task
+
+
+def _digest_of(model: keras.Model) -> list[int]:
+    return [zlib.crc32(weight.numpy().tobytes()) for weight in model.weights]
 
 
 def traits_of(kind: type[Task]) -> Traits:
@@ -502,7 +548,7 @@ def as_run(task: Task) -> Run:
     if (target := getattr(task, "target_tokenizer", task.tokenizer)) is not task.tokenizer:
         tokenizers["target_tokenizer"] = target
     settings = {name: getattr(task, name) for name in ("max_length", *task._traits.settings)}
-    return Run(task.kind, task.model, tokenizers, settings, task.history, task.naive_bayes)
+    return Run(task.kind, task.model, tokenizers, settings, task.history, task._naive_bayes)
 
 
 def training_job(

@@ -1,9 +1,10 @@
 """Classification and regression, of one text or of a pair."""
 
 import dataclasses
+import functools
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,13 @@ from keras_transformer_blocks.models import SequenceClassifier
 from keras_transformer_blocks.runs.plan import Plan, Recipe, batching_here
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import blending, bridge, inputs, prediction, problems, scores
+from keras_transformer_blocks.tasks import blending, inputs, prediction, problems, scores
+from keras_transformer_blocks.tasks.encoder_task import flags
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask
 from keras_transformer_blocks.tasks.problems import Example
 from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
-from keras_transformer_blocks.text.framing import tokenize_sentences
-from keras_transformer_blocks.text.pairs import tokenize_pairs
+from keras_transformer_blocks.tasks.value_scale import ValueScale
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -34,6 +35,8 @@ _RECIPE = Recipe(
 )
 _ADVERSARY = 0.06  # of a text's norm. At 0.1, five passes are too few for a small set.
 _EMBEDDING_START = 1 / 3  # of its usual size, so that what is learned outgrows the adversary
+# Rerankers learn from short passages, and miss an answer that stands deep in a long window.
+_PASSAGES: dict[str, Any] = {"passage_length": 128, "overlap": 0.5}
 
 
 class TextClassifier(LabelingTask):
@@ -45,15 +48,18 @@ class TextClassifier(LabelingTask):
     `probabilities`. With one output, as a reranker has, `score` is the model's own value.
 
     On a small set with enough validation examples, `fit` may blend a new classifier's logits with
-    those of `naive_bayes`. Set that attribute to None to use the model alone, and also before you
-    train the model further with `model.fit`. docs/training.md has the conditions.
+    those of `naive_bayes`. Set that attribute to None to use the model alone. It also becomes None
+    when the model's weights change. docs/training.md has the conditions.
 
     Args:
         model: A `ktb.models.SequenceClassifier` with the tokenizer's `vocabulary_size`.
         tokenizer: A `ktb.text.SentencePieceTokenizer`.
         labels: The name of each of the model's classes, in order.
-        max_length: Of a longer text only so many tokens are read, which is reported. Default 256.
+        max_length: A longer text is read in overlapping windows of so many tokens, or with
+            `long_texts="cut"` only in the first. Training reads the first. Default 256.
         pairs: Whether it learns from pairs of texts. An imported model always takes them.
+        value_scale: For regression, `(mean, deviation)`: a value is `mean + deviation * output`.
+            Training sets it to the examples' own, if they are far from a size of 1.
 
     Example:
         >>> examples = [("a fine film", "good"), ("a dull film", "bad")]
@@ -66,7 +72,9 @@ class TextClassifier(LabelingTask):
     """
 
     kind = "classify"
-    _traits = Traits(SequenceClassifier, _RECIPE, output="label", settings=("labels", "pairs"))
+    _traits = Traits(
+        SequenceClassifier, _RECIPE, output="label", settings=("labels", "pairs", "value_scale")
+    )
     _has_adversary = False
 
     def __init__(
@@ -77,9 +85,11 @@ class TextClassifier(LabelingTask):
         *,
         max_length: int | None = None,
         pairs: bool = False,
+        value_scale: Sequence[float] = (0.0, 1.0),
     ) -> None:
         super().__init__(model, tokenizer, labels, max_length=max_length)
         self.pairs = bool(pairs)
+        self.value_scale = ValueScale.checked(value_scale)
 
     @property
     def problem(self) -> str:
@@ -93,6 +103,12 @@ class TextClassifier(LabelingTask):
     @property
     def _takes_pairs(self) -> bool:
         return self.pairs or not self.tokenizer.is_trained_here
+
+    @property
+    def _lacks_pair_tokens(self) -> bool:
+        """True of the earliest imports, unless they have since learned from pairs."""
+        definition = getattr(self.tokenizer, "definition", None)
+        return not self.pairs and definition is not None and definition.ids_between is None
 
     @property
     def _output(self) -> str:
@@ -127,8 +143,8 @@ class TextClassifier(LabelingTask):
         text, label = first = next(examples)
         examples, problem = itertools.chain([first], examples), problems.problem_of(label)
         if problem == "regression":
-            problems.warn_of_scale([value for _, value in examples])
-            options, settings = {"num_classes": 1}, {"labels": ["value"]}
+            scale = ValueScale().suited_to([value for _, value in examples])
+            options, settings = {"num_classes": 1}, {"labels": ["value"], "value_scale": scale}
         else:
             options, settings = super()._arguments_for(examples, max_length)
         pairs = isinstance(text, tuple)
@@ -139,7 +155,8 @@ class TextClassifier(LabelingTask):
         problem, pairs = options["problem"], {"pairs": settings["pairs"]}
         if self.problem == "regression":
             loss = problems.for_one_output(problem, settings["labels"])
-            return None if loss is None else ({"problem": loss}, pairs)
+            scale = {"value_scale": self.value_scale if loss == "regression" else ValueScale()}
+            return None if loss is None else ({"problem": loss}, pairs | scale)
         if (self.problem, problem) == ("multi_label", "single_label"):
             warnings.warn(
                 "The start gives several labels a text, but these examples have one, so the task "
@@ -148,6 +165,20 @@ class TextClassifier(LabelingTask):
             )
         fits = problem == self.problem and super()._going_on(options, settings) is not None
         return ({}, pairs) if fits else None
+
+    def _adapt_to(self, examples: Iterable[Any]) -> None:
+        if not isinstance(examples, Iterator):  # which is spent by now
+            self._begin(examples, None)
+
+    def _begin(self, examples: Iterable[Any], saved: Mapping[str, Any] | None) -> Iterable[Any]:
+        if saved is not None:
+            self.value_scale = ValueScale(*saved.get("value_scale", ()))
+        elif self.problem == "regression" and not self._gives_logit:
+            examples = inputs.repeatable(examples)
+            labels = [label for _, label in self._checked_examples(examples)]
+            values = problems.as_labels_for(self.problem, labels)
+            self.value_scale = self.value_scale.suited_to(values)
+        return examples
 
     def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[IdColumns]:
         encoder = SentenceEncoder(self.tokenizer, self.max_length)
@@ -165,7 +196,7 @@ class TextClassifier(LabelingTask):
             return list(self._class_numbers(labels)[:, None])
         values = np.zeros((len(labels), len(self.labels)), "float32")
         if self.problem == "regression":
-            values[:, 0] = labels
+            values[:, 0] = self.value_scale.outputs_for(labels)
             if self._gives_logit and not 0 <= values.min() <= values.max() <= 1:
                 raise UsageError(
                     "This model learns a logit, from labels between 0 and 1. For other values, "
@@ -182,7 +213,7 @@ class TextClassifier(LabelingTask):
         return bucketed(texts, labels, batching, padding_id, next(iter(types), None), has_floats)
 
     def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> str | None:
-        counts, self.naive_bayes = self.naive_bayes, None  # Its weights were for the old model.
+        counts, self.naive_bayes = self._naive_bayes, None  # Its weights were for the old model.
         has_enough = bool(held) and len(held[0]) >= blending.FEWEST_VALIDATION_EXAMPLES
         is_new_on_small_set = plan.adversary is not None
         if counts is None and not (is_new_on_small_set and self.problem == "single_label"):
@@ -214,15 +245,11 @@ class TextClassifier(LabelingTask):
         if are_pairs and not self._takes_pairs:
             raise UsageError("Row 0 is not text, but a pair. This task was made for single texts.")
         if texts and self.pairs and not are_pairs:
-            warnings.warn(
-                "This task learned from pairs of texts, but got single ones.", stacklevel=3
-            )
-        definition = getattr(self.tokenizer, "definition", None)
-        if are_pairs and definition is not None and definition.ids_between is None:
-            warnings.warn(
+            raise UsageError("This task learned from pairs of texts, but got single ones.")
+        if are_pairs and self._lacks_pair_tokens:
+            raise UsageError(
                 "This run was imported without what its model knows of pairs, such as their token "
-                "types. Import the checkpoint again.",
-                stacklevel=3,
+                "types. Import the checkpoint again."
             )
         return are_pairs
 
@@ -230,28 +257,30 @@ class TextClassifier(LabelingTask):
         return list(problems.checked_texts(inputs.several(texts)))
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
-        texts = self._as_texts(texts)
-        if not self._are_pairs(texts):
-            return super().predict_details(texts, **options)
         check_text_ops()
-        self._checked_options(options)
-        return prediction.map_rows(self._run_pairs, *inputs.unzip(texts))
+        texts, options = self._as_texts(texts), self._checked_options(options)
+        columns = inputs.unzip(texts) if self._are_pairs(texts) else [texts]
+        run = functools.partial(self._run, blend=self.naive_bayes, **options)
+        return prediction.map_rows(run, *columns)
 
-    def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length)
-        return {**self._results(bridge.outputs(self.model, ids), ids), "truncated": was_cut}
+    def _run(self, text: tf.Tensor, text_pair: Any = None, **options: Any) -> Outputs:
+        reader = self._reader(options)
+        is_reranker = self.problem == "regression" and text_pair is not None
+        if is_reranker:
+            reader = dataclasses.replace(reader, **_PASSAGES)
+        windows = reader.of_texts(text) if text_pair is None else reader.of_pairs(text, text_pair)
+        logits = self._outputs_of(windows)
+        if options["blend"] is not None:
+            logits = options["blend"].blend(logits, windows.ids)
+        # One passage makes a text relevant, or gives it one of several labels.
+        combine = windows.max if is_reranker or self.problem == "multi_label" else windows.mean
+        return {**self._results(combine(logits)), **flags(windows.was_cut)}
 
-    def _run_pairs(self, text: tf.Tensor, text_pair: tf.Tensor) -> Outputs:
-        ids, types, was_cut = tokenize_pairs(self.tokenizer, text, text_pair, self.max_length)
-        logits = bridge.outputs(self.model, ids, types if self.model.num_token_types else None)
-        return {**self._results(logits, ids), "truncated": was_cut}
-
-    def _results(self, logits: tf.Tensor, ids: tf.RaggedTensor) -> Outputs:
-        if self.naive_bayes is not None:
-            logits = self.naive_bayes.blend(logits, ids)
+    def _results(self, logits: tf.Tensor) -> Outputs:
         outputs = {"label": self._best_labels(logits)}
         if self.problem == "regression":
-            return {**outputs, "score": finite(logits[:, 0])}
+            mean, deviation = self.value_scale
+            return {**outputs, "score": finite(mean + deviation * logits[:, 0])}
         has_several = self.problem == "multi_label"
         probabilities = finite(tf.sigmoid(logits) if has_several else tf.nn.softmax(logits))
         outputs |= {"score": tf.reduce_max(probabilities, axis=1), "probabilities": probabilities}
@@ -263,9 +292,12 @@ class TextClassifier(LabelingTask):
         return outputs
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        shapes = self._served_shapes(options)
-        pairs = {"pairs": self._signature(self._run_pairs, ["text", "text_pair"], shapes)}
-        return {**super()._signatures(options), **(pairs if self._takes_pairs else {})}
+        options = {**options, "blend": self.naive_bayes}
+        single = super()._signatures(options)
+        if not self._takes_pairs or self._lacks_pair_tokens:
+            return single
+        pairs = self._served(self._run, options, ["text", "text_pair"])
+        return {**({"serving_default": pairs} if self.pairs else single), "pairs": pairs}
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
         return {name: [len(self.labels)] for name in ("labels", "probabilities")}

@@ -14,10 +14,10 @@ from keras_transformer_blocks.errors import mistake
 from keras_transformer_blocks.models import TextEncoder
 from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import bridge, inputs, scores
+from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks.encoder_task import EncoderTask, flags
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.task import Arguments, Outputs, Task, Traits
-from keras_transformer_blocks.text.framing import tokenize_sentences
+from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _RECIPE = Recipe(
@@ -29,11 +29,12 @@ _RECIPE = Recipe(
 )
 
 
-class TextEmbedder(Task):
+class TextEmbedder(EncoderTask):
     """Joins a pooling `TextEncoder` and a tokenizer: texts of like meaning get near vectors.
 
     Examples are pairs of texts that belong together, such as a question and its answer. The other
     texts in a batch serve as those that do not. `predict` gives a list of floats for each text.
+    A long text gets the mean of its windows' vectors, and `long_texts="cut"` that of the first.
 
     Args:
         model: A `ktb.models.TextEncoder` with `pooling`, and the tokenizer's `vocabulary_size`.
@@ -84,9 +85,11 @@ class TextEmbedder(Task):
         return bucketed_pairs(firsts, seconds, batching, self.model.padding_id)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        ids, was_cut = tokenize_sentences(self.tokenizer, text, self.max_length, self.prefix)
-        vectors = bridge.outputs(self.model, ids)
-        return {"embedding": finite(vectors), "truncated": was_cut}
+        windows = self._reader(options).of_texts(text, self.prefix)
+        vectors = windows.mean(self._outputs_of(windows))
+        if self.model.unit_length:
+            vectors = tf.nn.l2_normalize(vectors, axis=1)
+        return {"embedding": finite(vectors), **flags(windows.was_cut)}
 
     def evaluate(self, examples: Iterable[Pair]) -> dict[str, float]:
         """`accuracy`: the share of first texts whose nearest second text, by cosine, is theirs."""

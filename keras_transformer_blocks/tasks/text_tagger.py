@@ -1,8 +1,9 @@
 """Tagging: one label for each word."""
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs, prediction, scores
+from keras_transformer_blocks.tasks.encoder_task import LIST_OPTIONS, with_lists
 from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.tasks.task import Outputs, Traits
-from keras_transformer_blocks.text import framing, spans
-from keras_transformer_blocks.text.ragged import lengths_of, rows_joined
+from keras_transformer_blocks.text import spans
+from keras_transformer_blocks.text.ragged import row_of_each, rows_joined
 from keras_transformer_blocks.text.strings import SPACE, as_strings
+from keras_transformer_blocks.text.windows import Reader, map_places
 
 # By F1, since the loss is lowest early on, when the model still tags almost nothing.
 _RECIPE = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
@@ -36,12 +39,13 @@ class TextTagger(LabelingTask):
     Examples are `(words, labels)`, two lists of equal length. `predict` takes lists of words, or
     splits texts at white space. It gives a list with a label for each word; `predict_details`
     adds the `words`. A word's label is that of its first piece. `entities` takes running text.
+    With `long_texts="cut"` only the first window is read, and `max_items` shortens the lists.
 
     Args:
         model: A `ktb.models.TokenClassifier` with the tokenizer's `vocabulary_size`.
         tokenizer, labels: As in `TextClassifier`.
-        max_length: Words after so many tokens get no label, which is reported. In training, a
-            longer sentence is split. Default 256.
+        max_length: A longer text is read in overlapping windows of so many tokens, and is split in
+            training. Default 256.
 
     Example:
         >>> examples = [(["Ada", "writes"], ["B-person", "O"])]
@@ -55,6 +59,7 @@ class TextTagger(LabelingTask):
 
     kind = "tag"
     _traits = Traits(TokenClassifier, _RECIPE, output="labels", settings=("labels",))
+    _known_options: ClassVar[Mapping[str, Any]] = LIST_OPTIONS
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Sentence]:
@@ -94,11 +99,10 @@ class TextTagger(LabelingTask):
         return all_ids, all_labels
 
     def _as_texts(self, texts: Iterable[Any]) -> list[str]:
-        if not isinstance(texts, str):
-            texts = (
-                " ".join(_without_spaces(t)) if isinstance(t, list | tuple) else t for t in texts
-            )
-        return super()._as_texts(texts)
+        return inputs.as_list(
+            " ".join(_without_spaces(text)) if isinstance(text, list | tuple) else text
+            for text in inputs.several(texts)
+        )
 
     def _spaced(self, words: tf.Tensor) -> tf.Tensor:
         """Byte pairs tell a word's beginning only by the space before it."""
@@ -127,46 +131,43 @@ class TextTagger(LabelingTask):
         return tf.minimum(offsets, self._tokenize_words(words).row_lengths() - 1)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        text = tf.strings.regex_replace(text, f"[{SPACE}]+", " ")
-        text, is_part = framing.enough_of(self.tokenizer, text, self.max_length)
+        reader = self._reader(options)
+        text, is_part = reader.beginnings(tf.strings.regex_replace(text, f"[{SPACE}]+", " "))
         words = tf.strings.split(text)
-        was_read, logits, was_cut = self._read(words)
+        was_read, logits, was_cut = self._read(reader, words, is_part)
         words = tf.ragged.boolean_mask(words, was_read)
-        return {
-            "words": words.to_tensor(),
-            "labels": words.with_values(self._best_labels(logits)).to_tensor(),
-            "length": lengths_of(words),
-            "truncated": is_part | was_cut,
-        }
+        lists = {"words": words, "labels": words.with_values(self._best_labels(logits))}
+        return with_lists(lists, was_cut, options["max_items"])
 
-    def _read(self, words: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
-        """Which words fit `max_length`, the logits of those, and whether a row was cut."""
-        pieces = self._tokenize_words(words.values)
-        of_rows = rows_joined(words, pieces)
-        ids, was_cut = framing.framed(self.tokenizer, of_rows, self.max_length)
-        logits = bridge.outputs(self.model, ids)
-
-        starts = (
-            words.with_values(pieces.row_starts() + self._label_offsets(words.values))
-            - of_rows.row_starts()[:, None]
+    def _read(
+        self, reader: Reader, words: tf.RaggedTensor, is_part: tf.Tensor
+    ) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+        """Which words are in a window, the logits of those, and whether a row was cut."""
+        pieces, rows = self._tokenize_words(words.values), row_of_each(words)
+        ids = rows_joined(words, pieces)
+        windows = reader.of_ids(ids, is_part)
+        positions = pieces.row_starts() + self._label_offsets(words.values)
+        positions -= tf.gather(ids.row_splits, rows)
+        was_read = reader.is_read(positions)
+        places = reader.places(windows, rows[was_read], positions[was_read])
+        (logits,) = map_places(
+            windows, places, lambda ids, at: [tf.gather_nd(bridge.outputs(self.model, ids), at)]
         )
-        starts += len(self.tokenizer.ids_before)
-        was_read = starts < ids.row_lengths()[:, None] - len(self.tokenizer.ids_after)
-        starts = tf.ragged.boolean_mask(starts, was_read)
-        places = tf.stack([starts.value_rowids(), starts.values], axis=1)
-        return was_read, tf.gather_nd(logits, places), was_cut
+        return words.with_values(was_read), logits, windows.was_cut
 
-    def entities(self, texts: Iterable[str]) -> list[list[dict[str, Any]]]:
+    def entities(self, texts: Iterable[str], **options: Any) -> list[list[dict[str, Any]]]:
         """For each text, a dict for each entity: its `start`, `end`, `label` and `score`.
 
         `text[start:end]` is the entity. Each punctuation mark counts as a word of its own. The
-        score is the mean probability of the tags of the entity's words.
+        score is the mean probability of the tags of the entity's words. The `options` are those of
+        `predict`.
         """
         check_text_ops()
         texts = inputs.as_list(texts)
         # Half of a character would become three, and shift all that follows.
         whole = [re.sub("[\ud800-\udfff]", "\ufffd", t) if isinstance(t, str) else t for t in texts]
-        rows = prediction.map_rows(self._entities, whole)
+        run = functools.partial(self._entities, **self._checked_options(options))
+        rows = prediction.map_rows(run, whole)
         self._warn_of_truncation(texts, rows)
         return [
             [
@@ -176,22 +177,22 @@ class TextTagger(LabelingTask):
             for row in rows
         ]
 
-    def _entities(self, text: tf.Tensor) -> Outputs:
-        text, is_part = framing.enough_of(self.tokenizer, text, 2 * self.max_length)
+    def _entities(self, text: tf.Tensor, **options: Any) -> Outputs:
+        reader = self._reader(options)
+        text, is_part = reader.beginnings(text, margin=2)
         words = spans.words_in(text)
-        was_read, logits, was_cut = self._read(words.texts)
+        was_read, logits, was_cut = self._read(reader, words.texts, is_part)
         words = spans.Words(*(tf.ragged.boolean_mask(each, was_read) for each in words))
         found = spans.spans_of(words, finite(tf.nn.softmax(logits)), self.labels)
-        outputs = {name: values.to_tensor() for name, values in found.items()}
-        return {**outputs, "length": lengths_of(found["starts"]), "truncated": is_part | was_cut}
+        return with_lists(found, was_cut, options["max_items"])
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        shapes = {f"{key}s": [self.max_length] for key in _OF_ENTITY}
-        own = self._signature(self._entities, ["text"], shapes)
-        return {**super()._signatures(options), "entities": own}
+        entities = self._served(self._entities, options)
+        return {**super()._signatures(options), "entities": entities}
 
     def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
-        return {name: [self.max_length] for name in ("words", "labels")}
+        names = ["words", *(f"{key}s" for key in _OF_ENTITY)]
+        return {name: [options["max_items"]] for name in names}
 
     def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]]:
         return lambda: {"f1": self.evaluate(examples)["f1"]}

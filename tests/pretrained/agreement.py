@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from keras_transformer_blocks.text.pairs import framed_pair, tokenize_pairs
+from keras_transformer_blocks.text.pairs import framed_pair
 from keras_transformer_blocks.text.strings import as_strings
+from keras_transformer_blocks.text.windows import Reader
 from tests.helpers import array, as_numpy
 
 CHECKPOINTS = Path(__file__).with_name("checkpoints")
@@ -54,7 +55,8 @@ def assert_same_on_pairs(task, expected):
     for length, own in expected["of_pairs"].items():
         task.max_length, logits = int(length), np.array(own["logits"])
         sides = map(as_strings, zip(*pairs, strict=True))
-        assert tokenize_pairs(tokenizer, *sides, task.max_length)[0].to_list() == own["ids"]
+        first_window = Reader(tokenizer, task.max_length, is_whole=False)
+        assert first_window.of_pairs(*sides).ids.to_list() == own["ids"]
         framed = (framed_pair(tokenizer, *tokenizer.encode(p), task.max_length) for p in pairs)
         assert [ids.tolist() for ids, _ in framed] == own["ids"]
         name, wanted = {
@@ -62,7 +64,7 @@ def assert_same_on_pairs(task, expected):
             "multi_label": ("probabilities", 1 / (1 + np.exp(-logits))),
             "single_label": ("probabilities", np.exp(logits) / np.exp(logits).sum(1)[:, None]),
         }[task.problem]
-        found = [row[name] for row in task.predict_details(pairs)]
+        found = [row[name] for row in task.predict_details(pairs, long_texts="cut")]
         np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 

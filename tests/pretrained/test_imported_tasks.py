@@ -40,7 +40,9 @@ def test_the_padding_token_in_a_text_is_not_hidden_from_the_model():
 
 
 def test_a_text_that_normalizing_shrinks_is_still_reported_when_cut():
-    (row,) = imported("bert-classify").predict_details(["dog" + " " * 50_000 + "cat"])
+    (row,) = imported("bert-classify").predict_details(
+        ["dog" + " " * 50_000 + "cat"], long_texts="cut"
+    )
     assert row["truncated"]
 
 

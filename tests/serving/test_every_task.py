@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.tasks import generating_task
+from keras_transformer_blocks.tasks import encoder_task, generating_task
 from tests.helpers import randomize
 from tests.options import POSITIONS, draw_options
 from tests.serving.as_server import encoded
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 M, T = ktb.models, ktb.tasks
 TEXTS = ["The [MASK] sees a [MASK].", "I know that two birds have fed the king.", *BAD.values()]
 CLIENTS = [TEXTS[2:7], TEXTS[:1], TEXTS[1:5]]
+PAIRED = [[text for text in texts if text != BAD["huge"]] for texts in CLIENTS]
 NEUTRAL = {
     "max_new_tokens": 0,
     "temperature": 0.0,
@@ -35,22 +36,45 @@ CHANGES = [
 ]
 INVALID = dict.fromkeys(NEUTRAL, -7) | {"top_p": float("nan"), "no_repeat_ngram_size": 10**9}
 CEILING = 70  # in place of 2,048 tokens, which take long to write
+MOST_BYTES = 5000  # in place of 500,000, likewise
 LABELS = {"labels": ["ja", "nö"]}
 CASES = {
     "translate": (T.Translator, M.Transformer, {}, {}),
     "generate": (T.TextGenerator, M.CausalLM, {}, {}),
     "generate with a table": (T.TextGenerator, M.CausalLM, {"position": "learned"}, {}),
-    "classify": (T.TextClassifier, M.SequenceClassifier, {}, LABELS),
+    "classify": (T.TextClassifier, M.SequenceClassifier, {"problem": "multi_label"}, LABELS),
     "tag": (T.TextTagger, M.TokenClassifier, {}, LABELS),
     "fill-mask": (T.MaskFiller, M.MaskedLM, {}, {}),
     "embed": (T.TextEmbedder, M.TextEncoder, {"pooling": "mean"}, {}),
     "pairs": (
         T.TextClassifier,
         M.SequenceClassifier,
-        {"problem": "multi_label", "num_token_types": 2},
-        {**LABELS, "pairs": True},
+        {"problem": "regression", "num_classes": 1, "num_token_types": 2},
+        {"labels": ["value"], "pairs": True, "value_scale": (50, 3)},
     ),
 }
+SINGLE = [case for case in CASES if case != "pairs"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_limits():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(generating_task, "MOST_SERVED_TOKENS", CEILING)
+        patch.setattr(encoder_task, "MOST_SERVED_BYTES", MOST_BYTES)
+        yield
+
+
+def as_served(task, texts):
+    """What Python gives for these texts under an export's limits."""
+    if not isinstance(task, encoder_task.EncoderTask):
+        return task.predict_details(map(encoded, texts))
+    options = {"max_items": task.max_length} if task.kind in ("tag", "fill-mask") else {}
+    rows = task.predict_details([encoded(text)[:MOST_BYTES] for text in texts], **options)
+    for row, text in zip(rows, texts, strict=True):
+        if len(text) > MOST_BYTES:
+            row |= {"truncated": True, "reason": "input"}
+            row |= {"text": text} if task.kind == "fill-mask" else {}
+    return rows
 
 
 def with_options(changes):
@@ -83,28 +107,30 @@ def served(tokenizer, tmp_path_factory):
         if case == "tag":
             own["entities"] = ("entities", [{"text": texts} for texts in CLIENTS])
         if case == "pairs":
-            own["pairs"] = ("pairs", [{"text": each, "text_pair": each[::-1]} for each in CLIENTS])
+            both = [{"text": each, "text_pair": each[::-1]} for each in PAIRED]
+            own = {"pairs": ("pairs", both), "default": ("serving_default", both)}
         if hasattr(task.model, "generate"):
             own["options"] = with_options([*CHANGES, INVALID])
             own["endless"] = with_options([{"max_new_tokens": 2**31 - 1}])
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(generating_task, "MOST_SERVED_TOKENS", CEILING)
-            folder = task.export(tmp_path_factory.mktemp("export"))
+        folder = task.export(tmp_path_factory.mktemp("export"))
         own.update({f"warm-up {request[0]}": request for request in warmup_requests(folder)})
         tasks[case], requests[folder] = task, own
     replies = serve(requests)
     return {case: (tasks[case], each) for case, each in zip(CASES, replies.values(), strict=True)}
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SINGLE)
 def test_exported_equals_in_process_and_no_row_changes_another(served, case):
     task, replies = served[case]
     for text, row, own in zip(
-        TEXTS, rows_of(replies["mixed"]), task.predict_details(map(encoded, TEXTS)), strict=True
+        TEXTS, rows_of(replies["mixed"]), as_served(task, TEXTS), strict=True
     ):
         assert_same_row(row, own)
         assert_same_row(*rows_of(replies[text]), own)
-        assert row["truncated"] or text not in (BAD["long"], BAD["huge"])
+        assert row["truncated"] == bool(row["reason"])
+        assert row["truncated"] or text != BAD["huge"]
+        if text == BAD["long"]:
+            assert row["truncated"] == (case not in ("classify", "fill-mask", "embed"))
     *same, last = rows_of(replies["many"])  # more than are run at once
     assert len(same) == 70
     for row, text in ((same[0], TEXTS[1]), (same[-1], TEXTS[1]), (last, TEXTS[0])):
@@ -112,27 +138,30 @@ def test_exported_equals_in_process_and_no_row_changes_another(served, case):
     assert rows_of(replies["no rows"]) == [] and rows_of(replies["warm-up serving_default"])
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SINGLE)
 def test_clients_whose_requests_are_merged_and_split_get_what_they_get_alone(served, case):
     task, replies = served[case]
     for texts, reply in zip(CLIENTS, replies["batched"], strict=True):
-        own = task.predict_details(map(encoded, texts))
+        own = as_served(task, texts)
         for row, expected in zip(rows_of(reply), own, strict=True):
             assert_same_row(row, expected)
 
 
 def test_pairs_and_entities_are_served_as_python_gives_them(served):
     task, replies = served["pairs"]
-    for texts, reply in zip(CLIENTS, replies["pairs"], strict=True):
+    assert replies["default"] == replies["pairs"]
+    for texts, reply in zip(PAIRED, replies["pairs"], strict=True):
         texts = list(map(encoded, texts))
         own = task.predict_details(zip(texts, texts[::-1], strict=True))
         for row, expected in zip(rows_of(reply), own, strict=True):
             assert_same_row(row, expected)
     task, replies = served["tag"]
     for texts, reply in zip(CLIENTS, replies["entities"], strict=True):
-        for row, own in zip(rows_of(reply), task.entities(map(encoded, texts)), strict=True):
+        wanted = task.entities([encoded(text)[:MOST_BYTES] for text in texts])
+        for row, own in zip(rows_of(reply), wanted, strict=True):
             found = list(zip(row["starts"], row["ends"], row["labels"], strict=True))
-            assert found[: row["length"]] == [tuple(each.values())[:3] for each in own]
+            assert found[: row["length"]] == [tuple(each.values())[:3] for each in own[:20]]
+            assert row["truncated"] or len(own) <= 20
 
 
 @pytest.mark.parametrize("case", ["translate", "generate"])

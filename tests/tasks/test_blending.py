@@ -43,6 +43,17 @@ def test_the_run_folder_and_a_copy_have_the_blend(blended, corpus):
     assert loaded.evaluate(corpus[1])["f1"] < 0.7
 
 
+def test_new_weights_are_never_used_with_the_old_factors(blended, corpus, tmp_path):
+    task, alone = ktb.load(blended[1]), ktb.load(blended[1])
+    task.model.compile("adam")
+    task.model.fit(task.dataset(corpus[1][:8]), verbose=0)
+    alone.model, alone.naive_bayes = task.model, None
+    task.save(tmp_path)
+    for other in (task, ktb.load(tmp_path), T.TextClassifier.from_task(task, corpus[1])):
+        assert other.naive_bayes is None
+        np.testing.assert_allclose(probabilities(other), probabilities(alone), atol=1e-6)
+
+
 def test_a_new_head_has_none(blended):
     other = T.TextClassifier.from_task(blended[0], [("a", "x"), ("b", "y")])
     assert other.naive_bayes is None

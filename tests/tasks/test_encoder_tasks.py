@@ -46,8 +46,11 @@ def test_the_tagger_labels_words_and_ends_with_its_best_f1(pairs, tokenizer, tmp
     assert row["words"] == ["Zürich", "sees", "two", "dogs"] and empty["labels"] == []
     assert row["labels"][1:] == ["O", "B-many", "I-many"]
     assert task.predict([["New York", "sees", "two", "dogs"]])[0][1:] == row["labels"][1:]
+    assert task.predict(["a king sees two dogs " * 40]) == [
+        ["O", "B-man", "O", "B-many", "I-many"] * 40
+    ]
     with pytest.warns(UserWarning, match="first 40 tokens.*begins 'king king"):
-        assert len(task.predict(["king " * 99])[0]) == 39
+        assert len(task.predict(["king " * 99], long_texts="cut")[0]) == 39
     ((_, labels),) = task.dataset([(["king", "New York"] * 50, ["B-man", "O"] * 50)])
     assert np.bincount(labels[labels >= 0]).tolist() == [50, 0, 0, 50]
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.tasks import scores
+from keras_transformer_blocks.tasks.value_scale import ValueScale
 from keras_transformer_blocks.text.pairs import framed_pair
 from tests.helpers import array, log_softmax
 from tests.pretrained.agreement import CHECKPOINTS
@@ -45,7 +46,7 @@ def test_a_classifier_of_pairs_tells_their_texts_apart(tmp_path):
         assert sum(row["probabilities"]) == pytest.approx(1)
         assert row["probabilities"][task.labels.index(row["label"])] == row["score"]
     with pytest.warns(UserWarning, match="1 of 2 lines were truncated"):
-        task.predict([("dog", "cat"), ("dog", "cat " * 300)])
+        task.predict([("dog", "cat"), ("dog", "cat " * 300)], long_texts="cut")
     with pytest.raises(ValueError, match="Row 1 and row 0 differ"):
         task.predict([("dog", "cat"), "dog"])
 
@@ -66,6 +67,31 @@ def test_regression_predicts_the_values_themselves(tmp_path):
     task = trained(examples, tmp_path, epochs=100)
     np.testing.assert_allclose(task.predict(ANIMALS), [-1.5, 0.25, 2.0], atol=0.1)
     assert task.evaluate(examples)["spearman"] == pytest.approx(1)
+
+
+@pytest.mark.slow
+@pytest.mark.only_on("tensorflow")
+def test_regression_reaches_large_values_and_keeps_their_scale(tmp_path):
+    examples = [("dog", 150_000.0), ("cat", 450_000.0)]
+    start = Classifier.from_examples([("dog", 0.0), ("cat", 1.0)], **SMALL)
+    start.fit(iter(examples), **FIT, folder=tmp_path)
+    task = ktb.load(tmp_path)
+    np.testing.assert_allclose(task.predict(ANIMALS[:2]), [150_000, 450_000], rtol=0.05)
+    assert Classifier.from_task(task, [("dog", 2e5), ("cat", 3e5)]).value_scale == (3e5, 1.5e5)
+    assert Classifier.from_task(task, [("dog", 20), ("cat", 80)]).value_scale == (50, 30)
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [
+        ([0.0, 5.0], (0, 1)),
+        ([20.0, 80.0], (50, 30)),
+        ([0.001, 0.003], (0.002, 0.001)),
+        ([70.0, 70.0], (70, 1)),
+    ],
+)
+def test_values_far_from_a_size_of_one_are_standardized(values, scale):
+    assert ValueScale().suited_to(values) == pytest.approx(scale)
 
 
 @pytest.mark.slow
