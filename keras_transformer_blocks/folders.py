@@ -4,28 +4,37 @@ The name of each working folder ends in a checksum. That proves who made it, eve
 """
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def working_path(parent: Path, prefix: str) -> Path:
+    return parent / _signed(f"{prefix}-{secrets.token_hex(4)}")
+
 
 def new_working_folder(parent: Path, prefix: str) -> Path:
-    (folder := parent / _signed(f"{prefix}-{secrets.token_hex(4)}")).mkdir()
+    (folder := working_path(parent, prefix)).mkdir()
     return folder
 
 
 def working_folders(parent: Path, prefix: str) -> list[Path]:
-    return [each for each in parent.glob(f"{prefix}-*") if each.name == _signed(each.name[:-9])]
+    found = (each for each in parent.glob(f"{prefix}-*") if not each.is_symlink())
+    return [each for each in found if each.name == _signed(each.name[:-9])]
 
 
 def remove_working_folders(parent: Path, prefix: str) -> None:
     for folder in working_folders(parent, prefix):
-        shutil.rmtree(folder, ignore_errors=True)  # which follows no link
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _signed(name: str) -> str:
@@ -40,6 +49,20 @@ def draft_in(parent: Path, prefix: str) -> Iterator[Path]:
         yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def naming_full_tmpdir() -> Iterator[None]:
+    """Around the writing of temporary files, whose errors do not say which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise OSError(
+            f"Cannot write in {tempfile.gettempdir()}: {error.strerror}. Make room there, or set "
+            "TMPDIR to another folder."
+        ) from error
 
 
 def lock_in(folder: Path, prefix: str) -> Path:

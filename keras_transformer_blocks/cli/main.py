@@ -11,6 +11,7 @@ from typing import Any
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.cli.parser import build_parser
 from keras_transformer_blocks.errors import FLAGS, MissingPackageError, UsageError
+from keras_transformer_blocks.folders import NO_ROOM
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports these signals
 
@@ -54,5 +55,6 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _one_line(problem: Exception | str) -> str:
     if isinstance(problem, OSError) and problem.filename is not None:
-        return f"{problem.filename}: {problem.strerror}. Check the path."
+        hint = "Make room on its disk." if problem.errno in NO_ROOM else "Check the path."
+        return f"{problem.filename}: {problem.strerror}. {hint}"
     return " ".join(map(str.strip, str(problem).splitlines())) or "Out of memory."

@@ -13,13 +13,14 @@ import keras
 import numpy as np
 
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.folders import naming_full_tmpdir
 from keras_transformer_blocks.runs import stored
 from keras_transformer_blocks.runs.folder import (
     CHECKPOINT,
     NAIVE_BAYES,
     RECORD,
     naming_damage,
-    put_in_place,
+    replace_checkpoint,
     staging,
 )
 from keras_transformer_blocks.runs.model_config import check_model_config
@@ -63,7 +64,7 @@ def write_checkpoint(
                 for index, value in enumerate(values):
                     with archive.open(f"{group}/{index}.npy", "w", force_zip64=True) as member:
                         np.save(member, _storable(value), allow_pickle=False)
-        put_in_place(draft, [CHECKPOINT])
+        replace_checkpoint(draft)
 
 
 def _role(value: Any) -> str:
@@ -132,7 +133,11 @@ class Checkpoint:
     def run(self, dtype: str) -> Run:
         """The task with its latest weights, and with its adapters if it has any."""
         record = self.record
-        with tempfile.TemporaryDirectory() as scratch, naming_damage(self.path):
+        with (
+            naming_full_tmpdir(),
+            tempfile.TemporaryDirectory() as scratch,
+            naming_damage(self.path),
+        ):
             check_model_config(record["model"], self._size)
             self._archive.extractall(scratch, record["tokenizers"].values())
             tokenizers = stored.load_tokenizers(record, Path(scratch))

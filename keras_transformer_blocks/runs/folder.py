@@ -1,6 +1,7 @@
 """The files of a run folder, and replacing them so that nothing is lost."""
 
 import contextlib
+import errno
 import itertools
 import json
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks import folders
+from keras_transformer_blocks.backend.devices import is_out_of_memory
 from keras_transformer_blocks.errors import UsageError
 
 MANIFEST, MODEL, HISTORY = "task.json", "model.keras", "history.json"
@@ -24,7 +26,7 @@ FILES = (MANIFEST, CHECKPOINT, MODEL, HISTORY, NAIVE_BAYES, *_TOKENIZER_FILES)
 # What reading a damaged file may raise. zipfile takes some damage for a password or a new method.
 _BAD_VALUES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 DAMAGE = (*_BAD_VALUES, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
-_DRAFT = ".draft"
+_DRAFT, _SAVED, _DELETE = ".draft", ".saved", ".delete"
 
 
 @contextlib.contextmanager
@@ -33,6 +35,7 @@ def claimed(folder: Path, overwrite: bool) -> Iterator[None]:
     if (lock := folders.lock_in(folder, _DRAFT)).is_symlink():
         raise UsageError(f"{lock} is a link, which no run's lock is. Choose another folder.")
     with folders.locked(folder, _DRAFT):
+        _finish_saving(folder)
         taken = [name for name in FILES if os.path.lexists(folder / name)]
         if taken and not overwrite:
             ours = [name for name in (MANIFEST, CHECKPOINT) if _was_written_here(folder / name)]
@@ -52,26 +55,66 @@ def staging(folder: Path) -> Iterator[Path]:
         with folders.draft_in(folder, _DRAFT) as draft:
             yield draft
     except (OSError, RuntimeError) as error:  # HDF5 raises either
-        number = getattr(error, "errno", None)
+        if (number := _errno_of(error)) is None:
+            raise
+        hint = " Is its disk full?" if number in folders.NO_ROOM else ""
         raise OSError(
-            f"Cannot write in {folder}: {os.strerror(number) if number else error}. What it held "
-            "is intact. Is its disk full?"
+            f"Cannot write in {folder}: {os.strerror(number)}. What it held is intact.{hint}"
         ) from error
 
 
-def put_in_place(draft: Path, names: Collection[str], outdated: Collection[str] = ()) -> None:
-    """Each file is on the disk before any is renamed, so that a power cut leaves none half done."""
+def _errno_of(error: BaseException) -> int | None:
+    """The operating system's error number, if it has one. HDF5 puts it in the message."""
+    in_message = re.search(r"\berrno = (\d+)", str(error))
+    return int(in_message[1]) if in_message else getattr(error, "errno", None)
+
+
+def replace_checkpoint(draft: Path) -> None:
+    _prepare(draft / CHECKPOINT)
+    (draft / CHECKPOINT).replace(draft.parent / CHECKPOINT)
+
+
+def replace_run(draft: Path, outdated: Collection[str]) -> None:
+    """Put the draft's files in place, and delete those of `outdated` that it lacks.
+
+    One rename, of the draft itself, turns the old run into the new one. From then on `current`
+    finds each file, whether or not it has been moved yet.
+    """
     folder = draft.parent
-    ours = [name for name in {*names, *outdated} if _was_written_here(folder / name)]
-    for name in names:
-        with (draft / name).open("r+b") as file:
-            os.fsync(file.fileno())
-    for name in names:
-        if name not in ours and os.path.lexists(folder / name):
-            _set_aside(folder / name)
-        (draft / name).replace(folder / name)
-    for name in {*ours} - {*names}:
-        (folder / name).unlink()
+    for name in reversed(FILES):  # the manifest last, since it tells whose the others are
+        if (draft / name).exists():
+            _prepare(draft / name)
+        elif name in outdated and _was_written_here(folder / name):
+            (draft / f"{name}{_DELETE}").touch()
+    draft.rename(folders.working_path(folder, _SAVED))
+    _finish_saving(folder)
+
+
+def current(folder: Path, name: str) -> Path:
+    """The path from which to read a run's file, also after a save that was killed."""
+    for saved in folders.working_folders(folder, _SAVED):
+        if (saved / name).exists() or (saved / f"{name}{_DELETE}").exists():
+            return saved / name
+    return folder / name
+
+
+def _finish_saving(folder: Path) -> None:
+    for saved in folders.working_folders(folder, _SAVED):
+        for name in reversed(FILES):  # the manifest last
+            if (saved / name).exists():
+                (saved / name).replace(folder / name)
+            elif (saved / f"{name}{_DELETE}").exists():
+                (folder / name).unlink(missing_ok=True)
+    folders.remove_working_folders(folder, _SAVED)
+
+
+def _prepare(new: Path) -> None:
+    """Flush a draft's file against a power cut, and move any user's file out of its way."""
+    with new.open("r+b") as file:
+        os.fsync(file.fileno())
+    old = new.parent.with_name(new.name)
+    if os.path.lexists(old) and not _was_written_here(old):
+        _set_aside(old)
 
 
 def _was_written_here(path: Path) -> bool:
@@ -112,6 +155,14 @@ def naming_damage(place: Path) -> Iterator[None]:
     try:
         yield
     except DAMAGE as error:
+        # zipfile seeks to wherever a damaged offset points.
+        if _errno_of(error) not in (None, errno.EINVAL) or is_out_of_memory(error):
+            raise  # the machine's fault, not the file's
+        if unknown := re.search(r"Could not locate (\w+ '[^']*')", str(error)):  # Keras's words
+            raise UsageError(
+                f"The run in {place} needs the {unknown[1]:.80}, which is not registered with "
+                "Keras. Import the module that defines it."
+            ) from error
         cause = f"{error} is missing" if re.fullmatch("'[^ ]*'", str(error)) else str(error)
         raise UsageError(
             f"The run in {place} is damaged: {cause.strip('.')}. Restore it from a copy, or train "

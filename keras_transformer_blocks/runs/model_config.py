@@ -21,11 +21,10 @@ _TABLES = (
 def check_model_config(stored: dict[str, Any], size: int) -> None:
     """Building takes the memory that the config asks for, before any weight is read."""
     kind = keras.saving.get_registered_object(stored["registered_name"])
+    if kind is None:
+        raise TypeError(f"Could not locate class {stored['class_name']!r}.")  # as Keras says it
     if not (isinstance(kind, type) and issubclass(kind, BaseModel)):
-        raise UsageError(
-            f"its model is of the class {stored['class_name']!r:.60}, which is not registered with "
-            "Keras as one of these models. Import the module that defines it."
-        )
+        raise UsageError(f"its model is a {stored['class_name']!r:.60}, not one of these models.")
     if (least := _least_bytes(stored["config"]) + _of_parts(stored["config"])) > size:
         raise UsageError(
             f"its model's config needs over {least:,.0f} bytes of weights, and the file has "

@@ -14,7 +14,7 @@ import keras
 from keras_transformer_blocks.backend.workers import Workers
 from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled
 from keras_transformer_blocks.runs.checkpoint import Checkpoint, Position
-from keras_transformer_blocks.runs.folder import CHECKPOINT, MANIFEST, claimed
+from keras_transformer_blocks.runs.folder import CHECKPOINT, MANIFEST, claimed, current
 from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import Plan
 from keras_transformer_blocks.runs.token_cache import digest_of, remove_cache
@@ -43,12 +43,13 @@ def opened(
         file: IO[bytes] | None = None
         with workers.failing_together():
             if workers.is_chief:
-                if resume and not path.is_file() and (folder / MANIFEST).exists():
+                has_checkpoint = current(folder, CHECKPOINT).is_file()
+                if resume and not has_checkpoint and current(folder, MANIFEST).exists():
                     raise FileExistsError(
                         f"The run in {folder} has no checkpoint to resume. Train a copy of it "
                         f"further with `--from {folder}`, or replace it with `--overwrite`."
                     )
-                resume = resume and path.is_file()
+                resume = resume and has_checkpoint
                 stack.enter_context(claimed(folder, overwrite or resume))
                 stack.callback(lambda: None if path.exists() else remove_cache(folder))
                 file = stack.enter_context(path.open("rb")) if resume else None

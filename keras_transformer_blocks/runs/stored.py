@@ -63,10 +63,9 @@ def write_run(folder: Path, run: Run, keeps_checkpoint: bool = False) -> None:
         manifest["crc32"] = {name: files.crc32(draft / name) for name in names}
         if run.history:
             (draft / HISTORY).write_text(json.dumps(run.history) + "\n")
-            names.append(HISTORY)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         outdated = [name for name in files.FILES if name != CHECKPOINT or not keeps_checkpoint]
-        files.put_in_place(draft, [*names, MANIFEST], outdated)
+        files.replace_run(draft, outdated)
 
 
 def _save_model(model: keras.Model, path: Path) -> None:
@@ -83,39 +82,37 @@ class FinishedRun:
     """Only `run` builds anything."""
 
     def __init__(self, path: Path) -> None:
-        if not (path / MANIFEST).is_file():
+        if not (manifest := files.current(path, MANIFEST)).is_file():
             reason = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
             raise FileNotFoundError(
                 f"{path} is not a run folder: {reason}. Give the folder that training wrote. A "
                 "Hugging Face model needs `ktb import` first (in Python, `ktb.pretrained.load`)."
             )
-        self.path, self.record = (
-            path,
-            checked_manifest((path / MANIFEST).read_bytes(), path / MANIFEST),
-        )
+        self.path, self.record = path, checked_manifest(manifest.read_bytes(), manifest)
 
     def run(self, dtype: str) -> Run:
         """The model is in float32, as it was saved."""
         folder, record = self.path, self.record
         with naming_damage(folder):
-            for path in (folder / name for name in (MODEL, *parts_of(record))):
+            paths = {name: files.current(folder, name) for name in (MODEL, *parts_of(record))}
+            for path in paths.values():
                 if not path.is_file() or files.crc32(path) != record["crc32"][path.name]:
                     raise UsageError(f"{path.name} is missing, or is not the file that was saved.")
-            with zipfile.ZipFile(folder / MODEL) as archive:
+            with zipfile.ZipFile(paths[MODEL]) as archive:
                 size = checked_size(archive)
                 check_model_config(json.loads(archive.read("config.json")), size)
             tokenizers = load_tokenizers(record, folder)
             has_counts = files.NAIVE_BAYES in parts_of(record)
-            counts = NaiveBayes.load(folder / files.NAIVE_BAYES) if has_counts else None
-            model = keras.saving.load_model(folder / MODEL, compile=False, safe_mode=True)
+            counts = NaiveBayes.load(paths[files.NAIVE_BAYES]) if has_counts else None
+            model = keras.saving.load_model(paths[MODEL], compile=False, safe_mode=True)
         return Run(record["task"], model, tokenizers, record["settings"], self._history(), counts)
 
     def _history(self) -> list[dict[str, float]]:
-        path = self.path / HISTORY
+        path = files.current(self.path, HISTORY)
         try:
             return list(map(dict, files.json_in(path))) if path.exists() else []
         except files.DAMAGE as error:
-            warnings.warn(f"{path} is damaged, but the model needs none: {error}", stacklevel=2)
+            warnings.warn(f"{path} is unreadable, but the model needs none: {error}", stacklevel=2)
             return []
 
 
@@ -149,4 +146,4 @@ def checked_size(archive: zipfile.ZipFile) -> int:
 
 def load_tokenizers(manifest: Mapping[str, Any], folder: Path) -> dict[str, Tokenizer]:
     named = manifest["tokenizers"].items()
-    return {name: _TOKENIZERS[name, file].load(folder / file) for name, file in named}
+    return {name: _TOKENIZERS[name, file].load(files.current(folder, file)) for name, file in named}

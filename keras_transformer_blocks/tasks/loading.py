@@ -8,7 +8,13 @@ from typing import Any
 
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
-from keras_transformer_blocks.runs.folder import CHECKPOINT, DAMAGE, MANIFEST, naming_damage
+from keras_transformer_blocks.runs.folder import (
+    CHECKPOINT,
+    DAMAGE,
+    MANIFEST,
+    current,
+    naming_damage,
+)
 from keras_transformer_blocks.runs.stored import FinishedRun
 from keras_transformer_blocks.tasks.registry import TASKS
 
@@ -24,14 +30,14 @@ def load(folder: str | os.PathLike[str]) -> Any:
         ['Ein Hund rennt.']
     """
     path = Path(folder)
-    if not (path / MANIFEST).exists() and (path / CHECKPOINT).is_file():
+    if not current(path, MANIFEST).exists() and (path / CHECKPOINT).is_file():
         warnings.warn(f"The run in {path} is unfinished. Its checkpoint is read.", stacklevel=2)
         path /= CHECKPOINT
     if path.suffix == ".zip" and path.is_file():
         with path.open("rb") as file:
             return task_in(Checkpoint(file, path), "float32")
     task = task_in(FinishedRun(path), "float32")
-    if _history_in(path / CHECKPOINT) not in (None, task.history):
+    if _history_in(current(path, CHECKPOINT)) not in (None, task.history):
         warnings.warn(
             f"{path} gives the model of its last finished training. A later one is unfinished; "
             f"for its weights, give the path {path / CHECKPOINT}.",

@@ -1,16 +1,21 @@
 """A run folder among a user's own files, and one that someone else has changed."""
 
+import errno
 import json
 import shutil
 import zipfile
 import zlib
+from pathlib import Path
+from unittest.mock import Mock
 
+import keras
 import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks import folders
 from keras_transformer_blocks.cli.main import run
 from keras_transformer_blocks.errors import UsageError
+from tests.helpers import largest_file
 from tests.release.store import STORED
 from tests.runs.test_checkpoints import RUN, T, new
 
@@ -76,6 +81,56 @@ def test_the_draft_of_a_killed_process_is_cleared(stored):
     assert files_in(stored) == before
 
 
+def test_a_save_that_is_killed_at_any_point_leaves_one_whole_run(stored, tmp_path, monkeypatch):
+    old, task = ktb.load(stored), ktb.load(STORED / "format-2" / "bert-embed")
+    (stored / "history.json").write_text('[{"step": 1, "loss": 2.0}]')
+    shutil.copy(STORED / "format-1" / "unfinished" / "checkpoint.zip", stored)
+    killed = []
+
+    def copying_after(change):
+        def changed(*arguments, **options):
+            result = change(*arguments, **options)
+            killed.append(shutil.copytree(stored, tmp_path / str(len(killed))))
+            return result
+
+        return changed
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "unlink"):
+            patch.setattr(Path, name, copying_after(getattr(Path, name)))
+        task.save(stored, overwrite=True)
+    assert len(killed) >= 7 and old.kind != task.kind
+    for folder in killed:
+        loaded = ktb.load(folder)
+        assert (loaded.kind, loaded.history) == (task.kind, [])
+        with pytest.raises(FileExistsError, match="already holds a run"):
+            task.save(folder)
+        assert files_in(folder) == files_in(stored)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "message"),
+    [
+        (RuntimeError("A layer's own."), RuntimeError, "^A layer's own.$"),
+        (RuntimeError("file write failed: errno = 28, error"), OSError, "No space.*disk full"),
+        (OSError(errno.EIO, "failed"), OSError, "Input/output error. What it held is intact.$"),
+    ],
+)
+def test_a_failed_save_gives_its_own_cause(stored, monkeypatch, error, kind, message):
+    monkeypatch.setattr(keras.Model, "save", Mock(side_effect=error))
+    with pytest.raises(kind, match=message):
+        ktb.load(stored).save(stored, overwrite=True)
+
+
+def test_a_fault_of_the_machine_is_not_called_damage(stored, monkeypatch):
+    with pytest.raises(OSError, match="set TMPDIR"), largest_file(10):
+        ktb.load(STORED / "format-1" / "unfinished" / "checkpoint.zip")
+    for error in (OSError(errno.EMFILE, "Too many"), RuntimeError("RESOURCE_EXHAUSTED")):
+        monkeypatch.setattr(keras.saving, "load_model", Mock(side_effect=error))
+        with pytest.raises(type(error)):
+            ktb.load(stored)
+
+
 def test_a_lock_that_is_a_link_makes_no_file_elsewhere(stored, tmp_path):
     (stored / ".draft.keras-transformer-blocks.lock").symlink_to(tmp_path / "outside")
     with pytest.raises(UsageError, match="is a link"):
@@ -138,3 +193,16 @@ def test_a_config_that_is_larger_than_its_file_is_refused(stored, tmp_path, neve
     for path in (stored, checkpoint):
         with pytest.raises(UsageError, match=r"damaged: its model's config needs over"):
             ktb.load(path)
+
+
+@pytest.mark.parametrize("is_part", [False, True])
+def test_a_class_that_was_not_imported_is_not_called_damage(tmp_path, is_part):
+    def rename(record):
+        own = {"module": None, "class_name": "Mine", "registered_name": "my>Mine"}
+        part = {"position": {**own, "config": {}}}
+        record["model"]["config"].update(part) if is_part else record["model"].update(own)
+
+    checkpoint = shutil.copy(STORED / "format-1" / "unfinished" / "checkpoint.zip", tmp_path)
+    edit_member(checkpoint, "checkpoint.json", rename)
+    with pytest.raises(UsageError, match=r"zip needs the class 'Mine'.*Import the module"):
+        ktb.load(checkpoint)
