@@ -17,9 +17,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Autosave(keras.callbacks.Callback):
-    """After saving, Ctrl-C raises KeyboardInterrupt and SIGTERM raises SystemExit."""
+    """After saving, Ctrl-C raises KeyboardInterrupt and SIGTERM raises SystemExit.
 
-    def __init__(self, save: Callable[[], None], workers: Workers) -> None:
+    Without `save`, Ctrl-C still waits for the step to end, and SIGTERM is left alone.
+    """
+
+    def __init__(self, save: Callable[[], None] | None, workers: Workers) -> None:
         super().__init__()
         self._save, self._workers = save, workers
         self._signal = 0
@@ -30,7 +33,8 @@ class Autosave(keras.callbacks.Callback):
     def catching_signals(self) -> Iterator[None]:
         """A signal waits for the step to end, since half a step's update is not worth saving."""
         is_main = threading.current_thread() is threading.main_thread()
-        usual = {each: signal.signal(each, self._on_signal) for each in _SIGNALS if is_main}
+        caught = _SIGNALS if self._save else (signal.SIGINT,)
+        usual = {each: signal.signal(each, self._on_signal) for each in caught if is_main}
         try:
             yield
         finally:
@@ -39,9 +43,9 @@ class Autosave(keras.callbacks.Callback):
 
     def _on_signal(self, number: int, frame: object) -> None:
         is_second_ctrl_c = number == self._signal == signal.SIGINT
+        self._signal = number  # also if it raises now: a garbage collector's hook swallows that
         if is_second_ctrl_c or (not self._has_stepped and self._workers.count == 1):
             raise _ending(number)
-        self._signal = number
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._has_stepped = self._has_news = True
@@ -65,7 +69,7 @@ class Autosave(keras.callbacks.Callback):
     def _vote(self, is_due: bool) -> None:
         wishes = [is_due, *(self._signal == each for each in _SIGNALS)]
         is_due, *signaled = self._workers.sum(wishes)
-        if self._has_news and (is_due or any(signaled)):
+        if self._save and self._has_news and (is_due or any(signaled)):
             started = time.monotonic()
             self._save()
             self._saved_at, self._has_news = time.monotonic(), False

@@ -1,6 +1,7 @@
 """A run from its examples to its folder. `ktb train` and a task's `fit` are calls of `train`."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import keras
 
 from keras_transformer_blocks.backend.devices import is_out_of_memory
+from keras_transformer_blocks.backend.donation import keeping_weights
 from keras_transformer_blocks.backend.strategies import current_strategy
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in
@@ -94,7 +96,8 @@ def train(
 
         # The optimizer, the schedule, and what keeps track of the run
         status.doing = "Compiling the model."
-        model.compile(plan.new_optimizer(job.recipe, model, batches.per_pass))
+        new_optimizer = functools.partial(plan.new_optimizer, job.recipe, model, batches.per_pass)
+        model.compile(new_optimizer())
         model.optimizer.build(model.trainable_variables)
         schedule = BudgetScheduler(plan.time_limit, warmup_steps=pace_of(model).warmup_steps)
         schedule.compiling_steps = batches.shapes or 1
@@ -110,14 +113,17 @@ def train(
                     write_checkpoint(own_folder, job.as_run(), whole, arrays)
             saved = position
 
-        autosave = Autosave(save, workers)
+        def recover() -> None:
+            state.on_train_end()  # which gives the best weights, if there has been a round
+            model.compile(new_optimizer())
+
+        autosave = Autosave(save if folder else None, workers)
         schedule.steps = saved.steps if saved else 0
         batches, rising = stack.enter_context(_step_options(task, plan, batches, schedule))
         callbacks = [schedule, *rising, *job.callbacks, *state.keepers()]
         callbacks += [ProgressBar(status, schedule, batches.per_pass)] if verbose else []
-        if folder:
-            callbacks.append(autosave)  # last, when all the state of a step or a round is in place
-            stack.enter_context(autosave.catching_signals())
+        callbacks.append(autosave)  # last, when all the state of a step or a round is in place
+        stack.enter_context(autosave.catching_signals())
         rounds, steps = plan.rounds(job.recipe, batches.per_pass)
         every = RunCallbacks(callbacks, schedule, job.callbacks, model, rounds, steps)
 
@@ -125,7 +131,8 @@ def train(
             every.begin()
             if start:
                 _go_on_from(start, state, batches, status)
-            _fit_the_rest(state, batches, validation, every)
+            with keeping_weights(model, recover):
+                _fit_the_rest(state, batches, validation, every)
             every.end({name: values[-1] for name, values in state.history.history.items()})
             resuming.check_has_not_diverged(task.history)
             status.doing = "Finishing the run."
@@ -140,7 +147,7 @@ def train(
                         write_run(own_folder, finished, keeps_checkpoint=saved is not None)
                         token_cache.remove_cache(own_folder)
                 saved = None
-                autosave.stop_if_signaled()
+            autosave.stop_if_signaled()
         except FloatingPointError as error:
             way_on = resuming.way_on(plan, job.recipe.rate(model, plan.optimizer), start, saved)
             if model.compute_dtype == "float16":

@@ -155,6 +155,48 @@ def test_a_checkpoint_is_overwritten_only_by_a_whole_one(broken, broken_once, la
     assert path.read_bytes() == broken_once
 
 
+@pytest.mark.only_on("jax")
+@pytest.mark.parametrize(
+    ("at_step", "signals", "error"),
+    [
+        (1, 1, KeyboardInterrupt),
+        (2, 1, KeyboardInterrupt),
+        (2, 2, KeyboardInterrupt),
+        (2, 0, MemoryError),
+    ],
+)
+def test_a_step_that_is_broken_off_leaves_weights(labeled, monkeypatch, at_step, signals, error):
+    """The step only does what JAX does to its arguments, which spares compiling it."""
+    task, steps = new(T.TextClassifier, labeled), []
+    before = [weight.copy() for weight in task.model.get_weights()]
+
+    def step(state, batches):
+        steps.append(next(batches))
+        after = keras.tree.map_structure(lambda value: value + 1, state)
+        keras.tree.map_structure(lambda value: value.delete(), state)
+        if len(steps) == at_step:
+            with (
+                contextlib.suppress(KeyboardInterrupt) if at_step == 1 else contextlib.nullcontext()
+            ):
+                for _ in range(signals):
+                    signal.raise_signal(signal.SIGINT)
+            if not signals:
+                raise RuntimeError("RESOURCE_EXHAUSTED")
+        return {"loss": 1.0}, after
+
+    monkeypatch.setattr(
+        type(task.model),
+        "make_train_function",
+        lambda model: setattr(model, "train_function", step),
+    )
+    with pytest.raises(error):
+        task.fit(labeled, **RUN)
+    assert len(steps) == at_step
+    for old, now in zip(before, task.model.get_weights(), strict=True):
+        np.testing.assert_allclose(now, old + (at_step if signals == 1 else 0), atol=1e-6)
+    assert all(np.isfinite(each.numpy()).all() for each in task.model.optimizer.variables)
+
+
 def test_other_examples_settings_or_models_are_refused(broken, broken_once, labeled):
     for examples, arguments, message in [
         ([labeled[::-1]], {}, "not the training examples"),
