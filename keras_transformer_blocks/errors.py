@@ -3,6 +3,7 @@
 import contextvars
 import difflib
 import importlib
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,6 +11,13 @@ __all__ = ["UsageError"]
 
 # While a command runs, the flag that stands for each Python argument
 FLAGS: contextvars.ContextVar[Mapping[str, str]] = contextvars.ContextVar("flags")
+# All but tab and line feed, and those that reverse the direction of text
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
+
+
+def printable(text: str) -> str:
+    """Escape control characters, which a terminal would obey. JSON stays valid."""
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 class UsageError(ValueError):
@@ -25,6 +33,9 @@ class UsageError(ValueError):
 
     argument: str | None = None
     __init__ = Exception.__init__  # or `tf.function` would raise it again as another class
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # it may quote a file
 
 
 class MissingPackageError(ModuleNotFoundError):

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from keras_transformer_blocks.errors import printable
+
 # All that some reader of the output takes for the end of a line
 LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
@@ -17,15 +19,16 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def write_lines(lines: Iterable[str]) -> None:
-    """In UTF-8, whatever the locale."""
+    """In UTF-8, whatever the locale. A terminal gets no control characters."""
+    lines = map(printable, lines) if sys.stdout.isatty() else lines
     sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
     sys.stdout.buffer.flush()
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def as_json_line(value: Any) -> str:
-    line = json.dumps(value, ensure_ascii=False)
+    line = printable(json.dumps(value, ensure_ascii=False))
     return LINE_BREAKS.sub(lambda found: json.dumps(found[0])[1:-1], line)

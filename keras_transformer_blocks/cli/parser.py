@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from keras_transformer_blocks import choices
 from keras_transformer_blocks.decoding.options import OPTIONS
+from keras_transformer_blocks.errors import printable
 from keras_transformer_blocks.tasks.registry import TASKS
 from keras_transformer_blocks.version import __version__
 
@@ -45,7 +46,7 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments") and "predict" in sys.argv[1:2]:
             message += ". Give the text on standard input: `ktb predict RUN < FILE`"
-        self.exit(2, f"ktb: error: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"ktb: error: {printable(message)}. See `{self.prog} --help`.\n")
 
 
 def _add_command(commands: Any, place: str, summary: str) -> argparse.ArgumentParser:
@@ -92,6 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--pairs", action="store_true", help=about)
     about = "for tag: print each line's entities with their places, as JSON Lines"
     predict.add_argument("--entities", action="store_true", help=about)
+    _add_long_texts(predict)
     _add_encoding(predict)
 
     evaluate = _add_command(commands, "use.evaluate", "score a run on a test set")
@@ -110,6 +112,9 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--quantize", choices=choices.QUANTIZATIONS, help=about)
     about = "those to have, such as serving_default; by default all. Fewer start sooner"
     export.add_argument("--signatures", nargs="+", metavar="NAME", help=about)
+    _add_long_texts(export)
+    about = "the most items in a row's list, such as its tags (default: the run's --max-length)"
+    export.add_argument("--max-items", type=int, metavar="N", help=about)
 
     about = "draw positions, masks, attention, the history of a run, or a loss landscape"
     _add_plots(commands.add_parser("plot", help=about, description=about))
@@ -238,6 +243,11 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
         if option.flag is not None:
             metavar, text = option.flag
             flag(f"--{name.replace('_', '-')}", type=type(option.off), metavar=metavar, help=text)
+
+
+def _add_long_texts(parser: argparse.ArgumentParser) -> None:
+    about = "read all of a long text in overlapping windows (default), or only its beginning"
+    parser.add_argument("--long-texts", choices=("windows", "cut"), help=about)
 
 
 def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:

@@ -16,13 +16,15 @@ from keras_transformer_blocks.cli.console import given, say
 from keras_transformer_blocks.cli.examples import corpus_for, first_example, read_examples
 from keras_transformer_blocks.cli.strategy import strategy_scope
 from keras_transformer_blocks.data.documents import mix
+from keras_transformer_blocks.data.splitting import SeenInputs, not_in
 from keras_transformer_blocks.errors import invalid, require, spelled
 from keras_transformer_blocks.layers.checks import check_count
 from keras_transformer_blocks.runs import training
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
+from keras_transformer_blocks.runs.folder import naming_damage
 from keras_transformer_blocks.runs.job import Job
 from keras_transformer_blocks.runs.plan import Plan, checked_choices
-from keras_transformer_blocks.runs.stored import FinishedRun
+from keras_transformer_blocks.runs.stored import FinishedRun, inputs_seen_by
 from keras_transformer_blocks.tasks.loading import load, task_in
 from keras_transformer_blocks.tasks.registry import TASKS
 from keras_transformer_blocks.tasks.task import Task, training_job
@@ -33,6 +35,10 @@ from keras_transformer_blocks.training.progress import Status
 _SIZES = ("vocabulary_size", "hidden_dim", "num_layers", "num_heads", "intermediate_dim")
 _OF_LABELS = ("problem", "pair_column")  # flags that a resumed run remembers
 _SHAPE = ("preset", *_SIZES, "position", "norm_placement")
+_NO_VALIDATION = (
+    "Nothing is held out: too few examples are known to be new to the model. To validate, give "
+    "`--valid` with examples that it was never trained on."
+)
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -56,13 +62,17 @@ def train(arguments: argparse.Namespace) -> None:
         corpus = corpus_for(kind, arguments, context)
         with workers.failing_together():
             examples = read_examples(kind, arguments.train, arguments, context)
+            seen = _seen_before(arguments, start)
             if arguments.valid is None:
-                used, held = corpus.hold_out(examples)
+                used, held = (seen or SeenInputs()).hold_out(examples, corpus.hold_out)
             else:
                 used, held = examples, read_examples(kind, arguments.valid, arguments, context)
             if arguments.mix is not None:
                 general = read_examples(kind, arguments.mix, arguments, context)
                 used = mix(used, general, **given(arguments, "share"))
+                held = not_in(used, held) if arguments.valid is None else held
+        if arguments.start is not None and not held:
+            status.say(_NO_VALIDATION)
         status.doing = "Making the tokenizer and the model."
         dtype = _dtype(arguments, start)
         known = examples if arguments.mix is None else used
@@ -82,6 +92,10 @@ def train(arguments: argparse.Namespace) -> None:
         job.asked = given(
             arguments, "task", *_SHAPE, "max_length", "dropout", "lora_rank", "start", "context"
         )
+        if seen is not None:
+            (start.record["made_with"] if start else task.made_with)["seen_before"] = str(seen)
+            finished, trained_on = job.as_finished_run, str(seen.add(used))
+            job.as_finished_run = lambda: dataclasses.replace(finished(), trained_on=trained_on)
         job.greeting = first_example(corpus, examples)
         return job
 
@@ -90,6 +104,17 @@ def train(arguments: argparse.Namespace) -> None:
         training.train(prepare, choices, out, arguments.resume, arguments.overwrite)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
+
+
+def _seen_before(arguments: argparse.Namespace, start: Checkpoint | None) -> SeenInputs | None:
+    """The inputs that the model knew when the run began. None if its checkpoint does not say."""
+    if start is not None:
+        stored = start.record["made_with"].get("seen_before")
+        with naming_damage(start.path):
+            return None if stored is None else SeenInputs(stored)
+    if arguments.start is None:
+        return SeenInputs()
+    return inputs_seen_by(Path(arguments.start), arguments.task)
 
 
 def _class_weight(words: list[str] | None) -> Any:

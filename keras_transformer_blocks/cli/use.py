@@ -4,11 +4,12 @@ import argparse
 import json
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say, write_lines
+from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say
 from keras_transformer_blocks.cli.examples import examples_for
-from keras_transformer_blocks.data.readers.sources import Source
+from keras_transformer_blocks.cli.predicting import standard_input, write_results
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import UsageError, invalid
@@ -25,43 +26,47 @@ def predict(arguments: argparse.Namespace) -> None:
     options = _options(arguments, task)
     if task.kind == "translate" and "n_best" in options and not arguments.json:
         raise invalid("n_best", "gives several translations a line, which only `--json` can show.")
-    if sys.stdin.isatty():
-        say("Type one text a line, then press Ctrl-D.")
-    typed = Source.of_bytes(sys.stdin.buffer.read(), "standard input")
-    lines = list(TextFile(typed.only_file(), arguments.encoding).lines())
-    run = task.predict_details if arguments.json else task.predict
     for name, kind in (("pairs", "classify"), ("entities", "tag")):
         if getattr(arguments, name) and task.kind != kind:
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")
-    if arguments.entities:
-        return write_lines(map(json.dumps, task.entities(lines)))
-    if task.kind == "classify" and _are_pairs(lines, task, arguments.pairs):
-        lines = [_as_pair(line, number) for number, line in enumerate(lines, 1)]
-    # A translator takes lines that belong together as one list.
-    results = run([lines], **options)[0] if task.kind == "translate" else run(lines, **options)
-    write_lines(
-        json.dumps(each) if arguments.json else _as_line(each, task.kind) for each in results
-    )
+    run = task.predict_details if arguments.json else task.predict
+    run = task.entities if arguments.entities else run
+    is_json = arguments.json or arguments.entities
+
+    def results_for(lines: list[str]) -> Iterator[str]:
+        rows = [tuple(line.split("\t")) for line in lines] if are_pairs else lines
+        # A translator takes lines that belong together as one list.
+        results = run([rows], **options)[0] if task.kind == "translate" else run(rows, **options)
+        return (json.dumps(each) if is_json else _as_line(each, task.kind) for each in results)
+
+    if sys.stdin.isatty():
+        say("Type one text a line, then press Ctrl-D.")
+    with standard_input(arguments.encoding) as text:
+        are_pairs = task.kind == "classify" and _are_pairs(text, task, arguments.pairs)
+        write_results(text, results_for, keeps_documents=_context(task, options) > 0)
 
 
-def _are_pairs(lines: list[str], task: Any, is_asked: bool) -> bool:
+def _context(task: Any, options: dict[str, Any]) -> int:
+    options = {**getattr(task, "default_options", {}), **options}
+    return getattr(task, "context", 0) if options.get("context") is None else options["context"]
+
+
+def _are_pairs(text: TextFile, task: Any, is_asked: bool) -> bool:
     """A checkpoint does not say whether it is for pairs. One with a single output mostly is."""
+    single = next((n for n, line in enumerate(text.lines(), 1) if line.count("\t") != 1), None)
     if is_asked or task.pairs:
+        if single:
+            raise UsageError(
+                f"Line {single} of standard input must be two texts with a tab between."
+            )
         return True
-    has_tabs = bool(lines) and all(line.count("\t") == 1 for line in lines)
-    if not has_tabs or task.tokenizer.is_trained_here:
+    if single or not text.first_lines(1) or task.tokenizer.is_trained_here:
         return False
     if task.problem != "regression":
         warnings.warn(
             "Each line is read as one text. If a tab divides two, give `--pairs`.", stacklevel=2
         )
     return task.problem == "regression"
-
-
-def _as_pair(line: str, number: int) -> Any:
-    if line.count("\t") != 1:
-        raise UsageError(f"Line {number} of standard input must be two texts with a tab between.")
-    return tuple(line.split("\t"))
 
 
 def _as_line(result: str | float | list[Any], kind: str) -> str:
@@ -91,14 +96,14 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
-    options = _options(arguments, task) | given(arguments, "quantize", "signatures")
+    options = _options(arguments, task) | given(arguments, "quantize", "signatures", "max_items")
     print(task.export(arguments.directory, **options))
     if arguments.quantize is not None:
         say("This export needs oneDNN: start its server with TF_ENABLE_ONEDNN_OPTS=1.")
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, *_FOR_TRANSLATE, *OPTIONS)
+    options = given(arguments, "long_texts", *_FOR_TRANSLATE, *OPTIONS)
     for name in options:
         if not applies or name not in (*options_of(task), "bleu_tokenizer"):
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")

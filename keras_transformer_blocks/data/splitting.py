@@ -1,8 +1,11 @@
-"""Holding out a validation set, the same way each time."""
+"""Holding out a validation set, the same way each time, and never of what was trained on."""
 
+import base64
 import hashlib
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+import itertools
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from keras_transformer_blocks.data.documents import END, passages
@@ -12,6 +15,7 @@ from keras_transformer_blocks.data.spool import (
     SpooledText,
     Text,
     collected,
+    lines_of,
     parts_of,
 )
 
@@ -20,6 +24,7 @@ _MOST_INPUTS = 1000
 _MOST_CHARACTERS = 20_000
 _PASSAGE_CHARACTERS = 2000
 _FEWEST_PASSAGES = 5  # of which one can be spared
+_BITS = 1 << 23  # of `SeenInputs`; a million inputs set 11% of them
 
 
 def hold_out(examples: Any, *, documents: bool = False) -> tuple[Any, list[Any]]:
@@ -29,7 +34,7 @@ def hold_out(examples: Any, *, documents: bool = False) -> tuple[Any, list[Any]]
     any letter case or spacing. Of one long text, passages are held out. A stream stays on disk.
 
     With `documents`, the examples are pairs to translate with context. Evenly spread passages are
-    then held out, and a blank pair marks each cut.
+    then held out, less any pair whose source is also in training. A blank pair marks each cut.
 
     Example:
         >>> training, validation = ktb.data.hold_out([(f"text {n}", "label") for n in range(100)])
@@ -77,7 +82,70 @@ def _hold_out_pairs(examples: Iterable[Any]) -> tuple[Any, list[Any]]:
             else:
                 yield from [END] * (number > 1 and (is_first or number % apart == 1)) + passage
 
-    return collected(others(), stream=isinstance(examples, Spool)), validation
+    training = collected(others(), stream=isinstance(examples, Spool))
+    return training, not_in(training, validation)
+
+
+def not_in(training: Iterable[Any], held: list[Any]) -> list[Any]:
+    """The held pairs whose source is not one of `training`."""
+    shared = set(map(_key_of, held)).intersection(map(_key_of, training))
+    return _only(held, lambda pair: _key_of(pair) not in shared)
+
+
+def _only(examples: list[Any], is_wanted: Callable[[Any], bool]) -> list[Any]:
+    """In documents, a blank pair takes the place of each other one, to make no false neighbours."""
+    kept = [each if each != END and is_wanted(each) else END for each in examples]
+    wanted = [each for each in kept if each != END]
+    return kept if wanted and END in examples else wanted
+
+
+class SeenInputs:
+    """The inputs that a model was trained on, as a Bloom filter with one hash.
+
+    It may take a new input for a seen one, but never the reverse. `str` gives its `stored` form.
+    """
+
+    def __init__(self, stored: str = "") -> None:
+        size, packed = _BITS // 8, base64.b64decode(stored)
+        self._bits = bytearray(zlib.decompressobj().decompress(packed, size).ljust(size, b"\0"))
+
+    def __str__(self) -> str:
+        return base64.b64encode(zlib.compress(self._bits)).decode()
+
+    @classmethod
+    def everything(cls) -> "SeenInputs":
+        seen = cls()
+        seen._bits = bytearray(b"\xff" * len(seen._bits))
+        return seen
+
+    def add(self, examples: Iterable[Any]) -> "SeenInputs":
+        for byte, bit, _ in itertools.chain.from_iterable(map(self._places, examples)):
+            self._bits[byte] |= bit
+        return self
+
+    def __contains__(self, example: Any) -> bool:
+        """Of a text with several lines, True if at least half of it was seen."""
+        votes = (n if self._bits[byte] & bit else -n for byte, bit, n in self._places(example))
+        return sum(votes) >= 0
+
+    @staticmethod
+    def _places(example: Any) -> Iterator[tuple[int, int, int]]:
+        """The byte, the bit and the length of each line of a text, or of any other input."""
+        for part in (
+            filter(str.strip, lines_of(example)) if isinstance(example, Text) else [example]
+        ):
+            byte, bit = divmod(int.from_bytes(_key_of(part), "big") % _BITS, 8)
+            yield byte, 1 << bit, len(part)
+
+    def hold_out(self, examples: Any, split: Callable[[Any], Any]) -> tuple[Any, list[Any]]:
+        """As `split(examples)`, but what was seen stays in training."""
+        training, held = split(examples)
+        if not (seen := _only(held, self.__contains__)):
+            return training, held
+        if not (unseen := _only(held, lambda each: each not in self)):
+            return examples, []
+        both = itertools.chain(training, [END] * (END in seen), seen)
+        return collected(both, stream=isinstance(training, Spool)), unseen
 
 
 def _key_of(example: Any) -> bytes:

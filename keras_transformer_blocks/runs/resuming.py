@@ -92,7 +92,13 @@ def resumed_plan(start: Checkpoint, job: Job, choices: dict[str, Any]) -> Plan:
         raise mistake("resume", f"The weights in {start.path} have diverged. {_ANEW}.")
     for name in ("training", "validation"):
         digest = digest_of(job.examples[name]()) if name in job.examples else ""
-        if digest != record["examples"].get(name):
+        if digest == (before := record["examples"].get(name)):
+            continue
+        # Older checkpoints of translators held out some pairs that were also in training.
+        may_have_leaked = record["task"] == "translate" and "validates_on_unseen" not in record
+        if name == "validation" and before and may_have_leaked:
+            start.position = dataclasses.replace(start.position, best_cost=None)
+        else:
             raise UsageError(
                 f"These are not the {name} examples that {start.path} was made with. Give the same "
                 "ones, or start anew in another folder. Without `--valid`, `ktb train` divides its "

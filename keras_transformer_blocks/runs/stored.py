@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from keras_transformer_blocks.data.splitting import SeenInputs
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.runs import folder as files
 from keras_transformer_blocks.runs.folder import CHECKPOINT, HISTORY, MANIFEST, MODEL, naming_damage
@@ -35,6 +36,7 @@ class Run:
     settings: dict[str, Any]  # the task's other arguments
     history: list[dict[str, float]]
     naive_bayes: NaiveBayes | None
+    trained_on: str | None = None  # a stored `SeenInputs`, if all its training is known
 
 
 def start_manifest(run: Run, draft: Path) -> dict[str, Any]:
@@ -61,6 +63,8 @@ def write_run(folder: Path, run: Run, keeps_checkpoint: bool = False) -> None:
         manifest = start_manifest(run, draft)
         names = [MODEL, *parts_of(manifest)]
         manifest["crc32"] = {name: files.crc32(draft / name) for name in names}
+        if run.trained_on is not None:
+            manifest["trained_on"] = run.trained_on
         if run.history:
             (draft / HISTORY).write_text(json.dumps(run.history) + "\n")
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
@@ -114,6 +118,21 @@ class FinishedRun:
         except files.DAMAGE as error:
             warnings.warn(f"{path} is unreadable, but the model needs none: {error}", stacklevel=2)
             return []
+
+
+def inputs_seen_by(folder: Path, task: str) -> SeenInputs:
+    """What a run has learned for this task. One that was trained without a record may know all."""
+    if not files.current(folder, MANIFEST).is_file():
+        return SeenInputs.everything()
+    record = FinishedRun(folder).record
+    if record["task"] != task:
+        return SeenInputs()
+    if "trained_on" in record:
+        with naming_damage(folder):
+            return SeenInputs(record["trained_on"])
+    is_import = record["tokenizers"].get("tokenizer", "").endswith(ImportedTokenizer.file_suffix)
+    is_untrained = is_import and not files.current(folder, HISTORY).exists()
+    return SeenInputs() if is_untrained else SeenInputs.everything()
 
 
 def checked_manifest(content: bytes, place: Path) -> dict[str, Any]:

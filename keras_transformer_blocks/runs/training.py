@@ -107,7 +107,8 @@ def train(
         def save() -> None:
             nonlocal saved
             position, arrays = state.snapshot()
-            whole = {**record, "made_with": task.made_with, "position": vars(position)}
+            whole = {**record, "validates_on_unseen": True}
+            whole |= {"made_with": task.made_with, "position": vars(position)}
             with workers.failing_together():
                 if own_folder:
                     write_checkpoint(own_folder, job.as_run(), whole, arrays)

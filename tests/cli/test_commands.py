@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import keras
@@ -12,8 +13,14 @@ import pytest
 import tensorflow as tf
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.cli import predicting
 from keras_transformer_blocks.cli.main import run
+from keras_transformer_blocks.data.splitting import SeenInputs, hold_out_passages
+from keras_transformer_blocks.runs import training
 from keras_transformer_blocks.runs.state import RunState
+from keras_transformer_blocks.runs.stored import write_run
+from keras_transformer_blocks.tasks.prediction import warn_of_rows
+from keras_transformer_blocks.training.progress import Status
 
 KTB = Path(sys.executable).with_name("ktb")
 SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
@@ -119,6 +126,96 @@ def test_a_line_break_in_a_translation_stays_on_its_line(saved, monkeypatch, cap
     monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda self, documents: [["one\ntwo"]])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"text\n")))
     assert call("predict run") == 0 and capsys.readouterr().out == "one two\n"
+
+
+@pytest.mark.filterwarnings("default:.* lines were truncated")
+def test_ctrl_c_in_predict_keeps_finished_lines_and_their_numbers(saved, monkeypatch, capsys):
+    def predict(self, documents):
+        (lines,) = documents
+        if "stop" in lines:
+            raise KeyboardInterrupt
+        warn_of_rows(lines, ["long" in line for line in lines], "were truncated", "Too long.")
+        return [lines]
+
+    lines = ["a", "long 1", "b", "c", "d", "long 2", "stop"]
+    monkeypatch.setattr(predicting, "_FEWEST_LINES", 2)
+    monkeypatch.setattr(ktb.tasks.Translator, "predict", predict)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
+    assert call("predict run") == 130
+    output = capsys.readouterr()
+    assert output.out.splitlines() == lines[:6]
+    assert (
+        "2 of 6 lines were truncated (line 2, 6): Too long. The first begins 'long 1'" in output.err
+    )
+
+
+def test_predict_divides_no_document_that_gives_context(saved, monkeypatch):
+    calls = []
+    monkeypatch.setattr(predicting, "_FEWEST_LINES", 2)
+    monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda _, d, context: calls.extend(d) or d)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a\nb\nc\n\nd\n")))
+    assert call("predict run --context 1") == 0 and calls == [["a", "b", "c", ""], ["d"]]
+
+
+@pytest.mark.parametrize(("is_terminal", "shown"), [(True, r"\u001b[2J"), (False, "\x1b[2J")])
+def test_a_terminal_gets_no_control_characters(saved, monkeypatch, capsys, is_terminal, shown):
+    monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda self, documents: documents)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"\x1b[2J\n")))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    assert call("predict run") == 0 and capsys.readouterr().out == f"{shown}\n"
+
+
+def test_messages_escape_control_characters(capsys):
+    with zipfile.ZipFile("corpus.zip", "w") as archive:
+        archive.writestr("\x1b[2J.tsv", "no tab")
+    with pytest.raises(ValueError, match=r"corpus.zip/\\u001b"):
+        ktb.data.read_pairs("corpus.zip")
+    for command in ("preview translate corpus.zip", "preview tag \x1b[2J", "demo \x1b[2J"):
+        assert call(command) == 2 and r"\u001b[2J" in capsys.readouterr().err
+
+
+@pytest.fixture
+def divided(monkeypatch):
+    """Runs `ktb train` without its steps, and gives the sources for training and validation."""
+    found = []
+
+    def train(prepare, choices, out, *_):
+        job = prepare(None, Status(verbose=True))
+        parts = (job.examples.get(name, list)() for name in ("training", "validation"))
+        found[:] = [{source for source, _ in part} - {""} for part in parts]
+        out.mkdir()
+        write_run(out, job.as_finished_run())
+
+    def run(flags):
+        assert call(f"train translate {flags}") == 0
+        return tuple(found)
+
+    monkeypatch.setattr(training, "train", train)
+    return run
+
+
+def test_nothing_is_held_out_that_was_trained_on(saved, divided, pairs, capsys):
+    for name, part in {"old": pairs[:200], "all": pairs[:400], "twice": pairs[:200] * 2}.items():
+        Path(f"{name}.tsv").write_text("".join(f"{s}\t{t}\n" for s, t in part), encoding="utf-8")
+    old, _ = divided(f"--train old.tsv --valid test.tsv --out a {SMALL}")
+    used, held = divided("--train all.tsv --from a --out b")
+    assert held and not held & (old | used) and used | held == dict(pairs[:400]).keys()
+    assert divided("--train all.tsv --from b --out c")[1] == held
+    assert divided("--train old.tsv --from c --out d") == (old, set())
+    assert "Nothing is held out" in capsys.readouterr().err
+    assert not divided("--train all.tsv --from run --out e")[1]  # which has no record
+    used, fewer = divided("--train all.tsv --from a --mix all.tsv --mix-share 0.3 --out f")
+    assert fewer and fewer < held and not fewer & used
+    used, held = divided(f"--train twice.tsv --context 1 --out g {SMALL}")
+    assert not held & used
+
+
+def test_passages_that_were_trained_on_stay_in_training(pairs):
+    old, new = ("\n".join(side) for side in zip(*pairs, strict=True))
+    seen = SeenInputs(str(SeenInputs().add([old])))
+    assert seen.hold_out([old], hold_out_passages) == ([old], [])
+    _, held = seen.hold_out([old, new], hold_out_passages)
+    assert held and all(passage in new for passage in held)
 
 
 def test_evaluate_prints_scores_with_signatures(saved, translator, pairs, capsys):

@@ -1,6 +1,7 @@
 """A run that is broken off, and what it leaves."""
 
 import contextlib
+import dataclasses
 import json
 import signal
 import threading
@@ -12,7 +13,12 @@ import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs import autosave
+from keras_transformer_blocks.runs.checkpoint import Checkpoint
+from keras_transformer_blocks.runs.resuming import resumed_plan
+from keras_transformer_blocks.runs.token_cache import digest_of
+from keras_transformer_blocks.tasks.task import training_job
 from tests.helpers import assert_same_weights, largest_file
+from tests.release.store import STORED
 
 SMALL = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "intermediate_dim": 16}
 RUN = {"epochs": 3, "batch_tokens": 256, "seed": 1, "verbose": False}
@@ -195,6 +201,20 @@ def test_a_step_that_is_broken_off_leaves_weights(labeled, monkeypatch, at_step,
     for old, now in zip(before, task.model.get_weights(), strict=True):
         np.testing.assert_allclose(now, old + (at_step if signals == 1 else 0), atol=1e-6)
     assert all(np.isfinite(each.numpy()).all() for each in task.model.optimizer.variables)
+
+
+def test_an_older_translators_validation_may_lose_its_leaked_pairs(translator, pairs, tmp_path):
+    job = training_job(translator, pairs[:9], pairs[9:11], [])
+    digests = {"training": digest_of(pairs[:9]), "validation": digest_of(pairs[8:11])}
+    with (STORED / "format-2" / "unfinished" / "checkpoint.zip").open("rb") as file:
+        start = Checkpoint(file, tmp_path)
+    start.position = dataclasses.replace(start.position, best_cost=0.1)
+    start.record |= {"task": "translate", "examples": digests, "tokenizing": job.tokenizing}
+    start.record["model"] = keras.saving.serialize_keras_object(translator.model)
+    assert resumed_plan(start, job, {}) == start.plan and start.position.best_cost is None
+    start.record["validates_on_unseen"] = True
+    with pytest.raises(ValueError, match="not the validation examples"):
+        resumed_plan(start, job, {})
 
 
 def test_other_examples_settings_or_models_are_refused(broken, broken_once, labeled):
