@@ -94,9 +94,9 @@ def not_in(training: Iterable[Any], held: list[Any]) -> list[Any]:
 
 def _only(examples: list[Any], is_wanted: Callable[[Any], bool]) -> list[Any]:
     """In documents, a blank pair takes the place of each other one, to make no false neighbours."""
-    kept = [each if each != END and is_wanted(each) else END for each in examples]
-    wanted = [each for each in kept if each != END]
-    return kept if wanted and END in examples else wanted
+    kept = [each if each is not END and is_wanted(each) else END for each in examples]
+    wanted = [each for each in kept if each is not END]
+    return kept if wanted and any(each is END for each in examples) else wanted
 
 
 class SeenInputs:
@@ -131,9 +131,8 @@ class SeenInputs:
     @staticmethod
     def _places(example: Any) -> Iterator[tuple[int, int, int]]:
         """The byte, the bit and the length of each line of a text, or of any other input."""
-        for part in (
-            filter(str.strip, lines_of(example)) if isinstance(example, Text) else [example]
-        ):
+        parts = filter(str.strip, lines_of(example)) if isinstance(example, Text) else [example]
+        for part in parts:
             byte, bit = divmod(int.from_bytes(_key_of(part), "big") % _BITS, 8)
             yield byte, 1 << bit, len(part)
 
