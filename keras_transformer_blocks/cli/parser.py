@@ -85,7 +85,7 @@ def build_parser() -> argparse.ArgumentParser:
     flag("--revision", metavar="REV", help="a branch, tag or commit on the hub (default: main)")
     _add_out(import_, required=True)
 
-    about = "run a task on standard input, one output line for each input line"
+    about = "run a task or its export on standard input, one output line for each input line"
     predict = _add_command(commands, "use.predict", about)
     _add_run_and_search(predict)
     predict.add_argument("--json", action="store_true", help="print every output, as JSON Lines")
@@ -95,6 +95,10 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--entities", action="store_true", help=about)
     _add_long_texts(predict)
     _add_encoding(predict)
+
+    info = _add_command(commands, "describing.info", "show what a run or an export is")
+    info.add_argument("run", metavar="RUN_OR_EXPORT", help=f"{_RUN}, or that `ktb export` wrote")
+    info.add_argument("--json", action="store_true", help="print one JSON object")
 
     evaluate = _add_command(commands, "use.evaluate", "score a run on a test set")
     _add_run_and_search(evaluate, with_n_best=False)
@@ -247,7 +251,7 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
 
 def _add_long_texts(parser: argparse.ArgumentParser) -> None:
     about = "read all of a long text in overlapping windows (default), or only its beginning"
-    parser.add_argument("--long-texts", choices=("windows", "cut"), help=about)
+    parser.add_argument("--long-texts", choices=choices.LONG_TEXTS, help=about)
 
 
 def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:

@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say
@@ -13,8 +14,12 @@ from keras_transformer_blocks.cli.predicting import standard_input, write_result
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.serving.description import version_in
+from keras_transformer_blocks.tasks.exported import ExportedTask, main_output
+from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task, options_of
+from keras_transformer_blocks.tasks.text_tagger import entities_in
 from keras_transformer_blocks.tasks.translation.glossaries import terms_in
 
 _FOR_TRANSLATE = ("split_sentences", "context", "markup", "glossary", "bleu_tokenizer")
@@ -22,6 +27,9 @@ _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
 def predict(arguments: argparse.Namespace) -> None:
+    if version := version_in(Path(arguments.run)):
+        _predict_by_export(ExportedTask(version), arguments)
+        return
     task = load(arguments.run)
     options = _options(arguments, task)
     if task.kind == "translate" and "n_best" in options and not arguments.json:
@@ -46,6 +54,29 @@ def predict(arguments: argparse.Namespace) -> None:
         write_results(text, results_for, keeps_documents=_context(task, options) > 0)
 
 
+def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> None:
+    for name in given(arguments, "long_texts", *_FOR_TRANSLATE, *OPTIONS):
+        raise invalid(name, "is fixed in an export. Give it to `ktb export`.")
+    asked = [name for name in ("pairs", "entities") if getattr(arguments, name)]
+    signature = asked[0] if asked else "serving_default"
+    are_pairs = len(export.inputs_of(signature)) == 2
+
+    def as_line(row: dict[str, Any]) -> str:
+        if arguments.json or arguments.entities:
+            return json.dumps(entities_in(row) if arguments.entities else row)
+        usual = "classify" if "label" in row else ""  # for an export that does not say
+        return _as_line(main_output(row), export.description.get("task", usual))
+
+    def results_for(lines: list[str]) -> Iterator[str]:
+        columns = unzip(line.partition("\t")[::2] for line in lines) if are_pairs else [lines]
+        return map(as_line, export.predict_details(signature, *columns))
+
+    with standard_input(arguments.encoding) as text:
+        if are_pairs:
+            _check_pairs(text)
+        write_results(text, results_for, keeps_documents=False)
+
+
 def _context(task: Any, options: dict[str, Any]) -> int:
     options = {**getattr(task, "default_options", {}), **options}
     return getattr(task, "context", 0) if options.get("context") is None else options["context"]
@@ -53,20 +84,25 @@ def _context(task: Any, options: dict[str, Any]) -> int:
 
 def _are_pairs(text: TextFile, task: Any, is_asked: bool) -> bool:
     """A checkpoint does not say whether it is for pairs. One with a single output mostly is."""
-    single = next((n for n, line in enumerate(text.lines(), 1) if line.count("\t") != 1), None)
     if is_asked or task.pairs:
-        if single:
-            raise UsageError(
-                f"Line {single} of standard input must be two texts with a tab between."
-            )
+        _check_pairs(text)
         return True
-    if single or not text.first_lines(1) or task.tokenizer.is_trained_here:
+    if _first_single(text) or not text.first_lines(1) or task.tokenizer.is_trained_here:
         return False
     if task.problem != "regression":
         warnings.warn(
             "Each line is read as one text. If a tab divides two, give `--pairs`.", stacklevel=2
         )
     return task.problem == "regression"
+
+
+def _check_pairs(text: TextFile) -> None:
+    if number := _first_single(text):
+        raise UsageError(f"Line {number} of standard input must be two texts with a tab between.")
+
+
+def _first_single(text: TextFile) -> int | None:
+    return next((n for n, line in enumerate(text.lines(), 1) if line.count("\t") != 1), None)
 
 
 def _as_line(result: str | float | list[Any], kind: str) -> str:
@@ -96,14 +132,14 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
-    options = _options(arguments, task) | given(arguments, "quantize", "signatures", "max_items")
+    options = _options(arguments, task) | given(arguments, "quantize", "signatures")
     print(task.export(arguments.directory, **options))
     if arguments.quantize is not None:
         say("This export needs oneDNN: start its server with TF_ENABLE_ONEDNN_OPTS=1.")
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "long_texts", *_FOR_TRANSLATE, *OPTIONS)
+    options = given(arguments, "long_texts", "max_items", *_FOR_TRANSLATE, *OPTIONS)
     for name in options:
         if not applies or name not in (*options_of(task), "bleu_tokenizer"):
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")

@@ -52,8 +52,10 @@ class Checkpoint:
             raise FileNotFoundError(f"There is no folder {name}.")
         if self.has(MANIFEST):
             raise UsageError(f"{name} is a run already, and needs no import.")
+        self.origin = {"checkpoint": self.name}
         if not self._is_local:
             self.folder = _download(self.name, revision, _SMALL_FILES)
+            self.origin["revision"] = self.folder.name  # The hub's cache names it by its commit.
         if not self.has("config.json"):
             raise FileNotFoundError(
                 f"{name} has no config.json. Give a folder that transformers' `save_pretrained` "

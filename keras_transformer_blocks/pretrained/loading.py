@@ -71,4 +71,6 @@ def load(
     if "AutoModel" in "".join(checkpoint.config.get("auto_map", ())):
         raise checkpoint.config.refusal("auto_map", "code from a checkpoint is never run")
     checkpoint.config.expect(quantization_config=None, pruned_heads={})
-    return FAMILIES[family](checkpoint, prefix)
+    task = FAMILIES[family](checkpoint, prefix)
+    task.origin = checkpoint.origin
+    return task

@@ -19,6 +19,7 @@ from keras_transformer_blocks.text import SentencePieceTokenizer
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.naive_bayes import NaiveBayes
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.version import __version__
 
 FORMAT_VERSION = 2  # A run of format 1 is one without naive Bayes.
 _TOKENIZERS = {
@@ -36,6 +37,7 @@ class Run:
     settings: dict[str, Any]  # the task's other arguments
     history: list[dict[str, float]]
     naive_bayes: NaiveBayes | None
+    origin: Mapping[str, str] = dataclasses.field(default_factory=dict)  # see `Task.origin`
     trained_on: str | None = None  # a stored `SeenInputs`, if all its training is known
 
 
@@ -44,7 +46,8 @@ def start_manifest(run: Run, draft: Path) -> dict[str, Any]:
     names = {name: f"{name}{each.file_suffix}" for name, each in run.tokenizers.items()}
     for name, tokenizer in run.tokenizers.items():
         tokenizer.save(draft / names[name])
-    own = {"task": run.task, "tokenizers": names, "settings": run.settings}
+    own: dict[str, Any] = {"task": run.task, "tokenizers": names, "settings": run.settings}
+    own |= {"version": __version__, "origin": dict(run.origin)}
     if run.naive_bayes is not None:
         run.naive_bayes.save(draft / files.NAIVE_BAYES)
     return {"format_version": FORMAT_VERSION, **own, "naive_bayes": run.naive_bayes is not None}

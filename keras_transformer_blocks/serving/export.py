@@ -15,12 +15,19 @@ from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.attention import Attention
 from keras_transformer_blocks.layers.checks import check_choice
 from keras_transformer_blocks.serving.copies import changed_copy
+from keras_transformer_blocks.serving.description import (
+    GRAPH,
+    latest_version,
+    signatures_of,
+    write_description,
+)
 from keras_transformer_blocks.serving.graph_check import check_servable
 from keras_transformer_blocks.serving.int8 import Int8Products, check_at_load
 from keras_transformer_blocks.serving.limits import Count, within_limits
 from keras_transformer_blocks.serving.requests import in_slices, padded
 from keras_transformer_blocks.serving.simplify import simplify
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
+from keras_transformer_blocks.version import __version__
 
 _DRAFT = ".unfinished"
 
@@ -72,12 +79,13 @@ def export_version(
     resources: Sequence[Any],
     int8: Int8Products | None = None,
     checks_ragged: bool = True,
+    description: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder.
 
     With `int8`, the signatures run a copy of `model` that has those products.
     """
-    if (directory / "saved_model.pb").exists():
+    if (directory / GRAPH).exists():
         raise UsageError(
             f"{directory} is itself one version. Export to {directory.parent} instead."
         )
@@ -105,13 +113,15 @@ def export_version(
         except tf.errors.OpError as error:
             cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
             raise OSError(f"Cannot write in {directory}: {cause}. Is its disk full?") from error
-        _check_and_simplify(draft / "saved_model.pb", checks_ragged)
+        graph = _check_and_simplify(draft / GRAPH, checks_ragged)
+        own = {"version": __version__, "signatures": signatures_of(graph)}
+        write_description(draft, {**(description or {}), **own})
         if examples := {name: each.example for name, each in signatures.items() if each.example}:
             write_warmup_requests(draft, examples)
-        return draft.rename(directory / str(_latest_version(directory) + 1))
+        return draft.rename(directory / str(latest_version(directory) + 1))
 
 
-def _check_and_simplify(file: Path, checks_ragged: bool) -> None:
+def _check_and_simplify(file: Path, checks_ragged: bool) -> Any:
     from tensorflow.core.protobuf import saved_model_pb2
 
     saved = saved_model_pb2.SavedModel.FromString(file.read_bytes())
@@ -119,6 +129,7 @@ def _check_and_simplify(file: Path, checks_ragged: bool) -> None:
     check_servable(meta_graph)
     simplify(meta_graph, checks_ragged)
     file.write_bytes(saved.SerializeToString(deterministic=True))
+    return meta_graph
 
 
 def _trace(signature: Signature) -> "tf.types.experimental.ConcreteFunction":
@@ -147,8 +158,3 @@ def _fixed(name: str, rows: tf.Tensor, shape: Sequence[int] | None) -> tf.Tensor
             "joins the parts of a request, and aborts if they differ beyond their first axis."
         )
     return rows
-
-
-def _latest_version(directory: Path) -> int:
-    names = (entry.name for entry in directory.iterdir())
-    return max((int(name) for name in names if name.isascii() and name.isdigit()), default=0)

@@ -31,7 +31,7 @@ class EncoderTask(Task):
 
     def _reader(self, options: Mapping[str, Any]) -> Reader:
         is_whole = options["long_texts"] == "windows"
-        return Reader(self.tokenizer, self.max_length, is_whole, options.get("most_bytes"))
+        return Reader(self.tokenizer, self.max_length, is_whole, options.get("bytes_per_text"))
 
     def _outputs_of(self, windows: Windows) -> tf.Tensor:
         """`(windows, features)`, from a model that pools."""
@@ -53,12 +53,17 @@ class EncoderTask(Task):
         names: Sequence[str] = ("text",),
     ) -> Signature:
         """`run`, with the limits that only an export has."""
-        max_items = options.get("max_items") or self.max_length
-        options = {**options, "most_bytes": MOST_SERVED_BYTES, "max_items": max_items}
+        options = options | self._row_limits(options)
         longest = MOST_SERVED_BYTES if self._reader(options).is_whole else self.max_length
         run = functools.partial(run, **options)
         signature = self._signature(run, names, self._served_shapes(options))
         return signature._replace(work={TOKENS: tokens_up_to(longest)})
+
+    def _row_limits(self, options: dict[str, Any]) -> dict[str, int]:
+        limits = {"bytes_per_text": MOST_SERVED_BYTES}
+        if "max_items" in options:
+            limits["max_items"] = options["max_items"] or self.max_length
+        return limits
 
     def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
         causes = {

@@ -63,5 +63,7 @@ def task_in(stored: FinishedRun | Checkpoint, dtype: str) -> Any:
     run = stored.run(dtype)
     with naming_damage(stored.path):
         task = TASKS[kind].load()(run.model, **run.tokenizers, **run.settings)
+        task.origin = dict(stored.record.get("origin", {}))
     task.history, task.naive_bayes = run.history, run.naive_bayes
+    task._loaded_from, task._saved_by = str(stored.path), stored.record.get("version")
     return task

@@ -52,7 +52,7 @@ from keras_transformer_blocks.serving.export import (
     export_version,
     for_export,
 )
-from keras_transformer_blocks.serving.limits import TOKENS, tokens_up_to
+from keras_transformer_blocks.serving.limits import MOST, ROWS, TOKENS, tokens_up_to
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks import attention, inputs, int8_check, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
@@ -164,6 +164,10 @@ class Task(abc.ABC):
         self.rising_dropout: RisingDropout | None = None
         self.naive_bayes = None
         self.made_with: dict[str, Any] = {}
+        # Those that apply of the imported `checkpoint`, its `revision` and the `parent` run
+        self.origin: dict[str, str] = {}
+        self._loaded_from: str | None = None
+        self._saved_by: str | None = None  # the package's version
         limit = model.position_limit
         if max_length is None:
             max_length = self._default_max_length()
@@ -279,6 +283,8 @@ class Task(abc.ABC):
                 "task, or carry an encoder among fill-mask, classify, tag and embed."
             )
         task = cls(model, **{**settings, **own, **old.tokenizers, "max_length": length})
+        origin = {**start.origin, "parent": start._loaded_from}
+        task.origin = {name: value for name, value in origin.items() if value is not None}
         task._adapt_to(examples)
         if lora_rank is not None:
             task.model.enable_lora(lora_rank)
@@ -490,8 +496,15 @@ class Task(abc.ABC):
             return export_on_tensorflow(task.save, Path(folder), options)
         if quantize is not None:
             int8_check.warn_if_int8_differs(task.model, list(map(task._ids_read, int8_check.TEXTS)))
+        description = _description(task, checked) | {"quantize": quantize}
         return export_version(
-            Path(folder), wanted, task.model, tokenizers, int8, checks_ragged=False
+            Path(folder),
+            wanted,
+            task.model,
+            tokenizers,
+            int8,
+            checks_ragged=False,
+            description=description,
         )
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
@@ -511,6 +524,10 @@ class Task(abc.ABC):
         """The largest that a row can have, for each output of `_run` that is a list."""
         return {}
 
+    def _row_limits(self, options: dict[str, Any]) -> dict[str, int]:
+        """Those of an export with these options."""
+        return {}
+
     def _in_float32(self: SomeTask) -> SomeTask:
         """Without optimizer or adapters. Mixed precision is for a GPU; a CPU is slower with it."""
         task, model = copy.copy(self), self.model
@@ -525,9 +542,11 @@ def _unpickled(kind: type[SomeTask], files: Mapping[str, bytes]) -> SomeTask:
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
-        run = FinishedRun(Path(folder)).run("float32")
+        stored = FinishedRun(Path(folder))
+        run = stored.run("float32")
     task = kind(run.model, **run.tokenizers, **run.settings)
     task.history, task.naive_bayes = run.history, run.naive_bayes
+    task.origin = stored.record["origin"]
     return task
 
 
@@ -543,12 +562,36 @@ def options_of(task: Task) -> Mapping[str, Any]:
     return task._known_options
 
 
+def description_of(task: Task) -> dict[str, Any]:
+    """What `ktb info` shows of a run. Its limits and signatures are those of a default export."""
+    options = task._checked_options({})
+    signatures = {
+        name: {"inputs": list(each.example)} for name, each in task._signatures(options).items()
+    }
+    return _description(task, options) | {"signatures": signatures}
+
+
+def _description(task: Task, options: dict[str, Any]) -> dict[str, Any]:
+    plain = bool | int | float | str  # which leaves out a glossary's terms
+    return {
+        "task": task.kind,
+        "version": task._saved_by,
+        **{name: task.origin.get(name) for name in ("checkpoint", "revision", "parent")},
+        "parameters": task.model.count_params(),
+        "labels": getattr(task, "labels", None),
+        "options": {name: value for name, value in options.items() if isinstance(value, plain)},
+        "limits": {"max_length": task.max_length, "rows": MOST[ROWS], **task._row_limits(options)},
+    }
+
+
 def as_run(task: Task) -> Run:
     tokenizers: dict[str, Any] = {"tokenizer": task.tokenizer}
     if (target := getattr(task, "target_tokenizer", task.tokenizer)) is not task.tokenizer:
         tokenizers["target_tokenizer"] = target
     settings = {name: getattr(task, name) for name in ("max_length", *task._traits.settings)}
-    return Run(task.kind, task.model, tokenizers, settings, task.history, task._naive_bayes)
+    return Run(
+        task.kind, task.model, tokenizers, settings, task.history, task._naive_bayes, task.origin
+    )
 
 
 def training_job(

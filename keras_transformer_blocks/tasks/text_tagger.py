@@ -169,13 +169,7 @@ class TextTagger(LabelingTask):
         run = functools.partial(self._entities, **self._checked_options(options))
         rows = prediction.map_rows(run, whole)
         self._warn_of_truncation(texts, rows)
-        return [
-            [
-                dict(zip(_OF_ENTITY, values, strict=True))
-                for values in zip(*(row[f"{key}s"] for key in _OF_ENTITY), strict=True)
-            ]
-            for row in rows
-        ]
+        return list(map(entities_in, rows))
 
     def _entities(self, text: tf.Tensor, **options: Any) -> Outputs:
         reader = self._reader(options)
@@ -205,6 +199,12 @@ class TextTagger(LabelingTask):
         sentences, labels = inputs.unzip(self._checked_examples(examples))
         self._warn_of_unknown(label for row in labels for label in row)
         return scores.entity_scores(labels, self.predict(sentences))
+
+
+def entities_in(row: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """From a row of the signature `entities`, which has a list for each key."""
+    columns = (row[f"{key}s"] for key in _OF_ENTITY)
+    return [dict(zip(_OF_ENTITY, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
 def _without_spaces(words: Sequence[str]) -> list[str]:

@@ -226,12 +226,30 @@ def test_evaluate_prints_scores_with_signatures(saved, translator, pairs, capsys
     assert f"BLEU {expected['bleu']:.2f}  nrefs:1|case:mixed" in capsys.readouterr().out
 
 
-def test_export_prints_the_new_version(saved, capsys):
+def test_export_prints_the_new_version_which_says_what_it_is(
+    saved, translator, capsys, monkeypatch
+):
     assert call("export run serving --beams 2 --signatures serving_default") == 0
     assert Path(capsys.readouterr().out.strip(), "saved_model.pb") == Path(
         "serving/1/saved_model.pb"
     )
-    assert Path("serving/1/saved_model.pb").is_file()
+    assert call("info serving --json") == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found == json.loads(Path("serving/1/info.json").read_text())
+    assert (found["task"], found["version"]) == ("translate", ktb.__version__)
+    assert found["options"]["beams"] == 2 and found["limits"]["max_length"] == translator.max_length
+    assert found["signatures"].keys() == {"serving_default"}
+    assert found["signatures"]["serving_default"]["inputs"] == {"text": "string[batch]"}
+    assert call("predict serving --beams 1") == call("predict serving --entities") == 2
+    assert "is fixed in an export" in capsys.readouterr().err
+
+    Path("serving/1/info.json").unlink()  # as in an export of version 0.1.0
+    assert call("info serving/1 --json") == 0
+    assert json.loads(capsys.readouterr().out) == {"signatures": found["signatures"]}
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"The dog sees a cat.\n\n")))
+    assert call("predict serving") == 0
+    expected = translator.predict(["The dog sees a cat.", ""], beams=2)
+    assert capsys.readouterr().out.splitlines() == expected
 
 
 @pytest.mark.xla

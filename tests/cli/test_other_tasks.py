@@ -83,6 +83,16 @@ def test_a_pretrained_encoder_is_carried_into_a_labeling_task(output_of, kind, f
     assert set(first.split()) <= set(task.labels) and len(first.split()) == 1 + (kind == "tag")
     results = json.loads(*output_of(f"evaluate {kind} --test {file} --json"))
     assert 0 <= results["f1"] <= 1 and 0 <= results["accuracy"] <= 1
+    found = json.loads(*output_of(f"info {kind} --json"))
+    assert (found["task"], found["parent"], found["labels"]) == (kind, "encoder", task.labels)
+    assert f"version: {ktb.__version__}" in output_of(f"info {kind}")
+    if kind == "tag":
+        long = "The dog sees a cat. " * 100
+        (whole,), (cut,) = (output_of(f"predict tag{x}", long) for x in ("", " --long-texts cut"))
+        assert len(cut.split()) < 256 and len(whole.split()) == 500
+        output_of("export tag served --max-items 500 --signatures serving_default")
+        assert output_of("predict served", long) == [whole]
+        assert json.loads(*output_of("predict served --json", long + "a"))["reason"] == "items"
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,13 @@ def test_a_text_that_normalizing_shrinks_is_still_reported_when_cut():
     assert row["truncated"]
 
 
+def test_a_run_remembers_its_checkpoint_and_its_parent(tmp_path):
+    imported("bert-embed").save(tmp_path / "start")
+    T.TextEmbedder.from_task(ktb.load(tmp_path / "start"), [("a", "b")]).save(tmp_path / "next")
+    origin = {"checkpoint": str(CHECKPOINTS / "bert-embed"), "parent": str(tmp_path / "start")}
+    assert ktb.load(tmp_path / "next").origin == origin
+
+
 def test_a_prefix_goes_before_each_text_and_is_stored(tmp_path):
     ktb.pretrained.load(CHECKPOINTS / "bert-embed", prefix="The").save(tmp_path)
     assert ktb.load(tmp_path).predict(["dog"]) == imported("bert-embed").predict(["The dog"])
