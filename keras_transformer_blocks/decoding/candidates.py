@@ -31,6 +31,12 @@ class Candidates:
         self, logits: Tensor, rows: Tensor, ids: Tensor, length: Tensor
     ) -> tuple[Tensor, Tensor]:
         """A few `log_probabilities` a hypothesis, its best among them, and their tokens."""
+        if (choices := self._request.first_choices) is not None:
+            logits = ops.cond(
+                ops.equal(length, 0),
+                lambda: ops.where(gather(choices, rows), logits, IMPOSSIBLE),
+                lambda: logits,
+            )
         logits = ops.cond(
             self._renormalizes,
             lambda: logits + self._bans(_every_id(logits), length),
@@ -60,6 +66,9 @@ class Candidates:
         def blocked() -> Tensor:
             size = options["no_repeat_ngram_size"]
             left = processors.block_ngrams(plain, history, end, size, request.end_id)
+            if request.first_choices is not None:  # which may all be repeats
+                has_choice = ops.any(left > IMPOSSIBLE, axis=1, keepdims=True)
+                left = ops.where(has_choice | (length > 0), left, plain)
             return ops.cond(self._renormalizes, lambda: _log_softmax(left), lambda: left)
 
         forced = ops.where(ops.equal(every_id, for_device(first_id)), 0.0, IMPOSSIBLE)

@@ -28,6 +28,7 @@ class Request(NamedTuple):
     banned_ids: tuple[int, ...]
     beams: Tensor | int
     most_steps: Tensor | int  # no limit is higher. It sizes the buffers that cannot grow.
+    first_choices: Tensor | None = None  # (batch, vocabulary), True for tokens that may come first
 
 
 def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from keras_transformer_blocks.decoding.request import (
 )
 from keras_transformer_blocks.decoding.results import no_results, results
 from keras_transformer_blocks.decoding.searching import beams_of, most_steps
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.composite import serialized
 from keras_transformer_blocks.layers.embedding import TokenEmbedding, check_ids
@@ -72,7 +72,7 @@ class GeneratingModel(VocabularyHead):
 
     @compiling.without_autograph
     @takes_search_options
-    def generate(self, ids: Any, **options: Any) -> dict[str, Tensor]:
+    def generate(self, ids: Any, *, first_choices: Any = None, **options: Any) -> dict[str, Tensor]:
         """Write a target for each source, or continue each prompt, with a key-value cache.
 
         It runs on every backend, and inside a `tf.function`. `max_new_tokens`, and the arguments
@@ -81,6 +81,8 @@ class GeneratingModel(VocabularyHead):
 
         Args:
             ids: `(batch, length)` with padding, or lists of different lengths.
+            first_choices: Booleans `(batch, vocabulary)`: the tokens that each output may begin
+                with. They share all the probability of that step.
             beams: 1 is greedy search, or sampling.
             max_new_tokens: The end token counts. By default twice the source's length plus 10,
                 or 64 after a prompt. A learned position table ends the output sooner.
@@ -106,7 +108,7 @@ class GeneratingModel(VocabularyHead):
             >>> model.generate([[5, 6, 3], [7, 3]], beams=4, n_best=2)["ranking_scores"].shape
             TensorShape([2, 2])
         """
-        return generate_after(self, ids, (), options)
+        return generate_after(self, ids, (), options, first_choices)
 
     def _source(self, rows: Any) -> Any:
         """The ids that `generate()` was given, as an int32 matrix that the first stack can read."""
@@ -139,7 +141,11 @@ def default_limits(model: GeneratingModel, lengths: Any) -> Any:
 
 
 def generate_after(
-    model: GeneratingModel, ids: Any, written: Any, options: Mapping[str, Any]
+    model: GeneratingModel,
+    ids: Any,
+    written: Any,
+    options: Mapping[str, Any],
+    first_choices: Any = None,
 ) -> dict[str, Tensor]:
     """`generate()`, for outputs that follow the padded ids `written`. `()` is for none."""
     given = checked_options("`generate()`", options)
@@ -150,6 +156,11 @@ def generate_after(
         first = keras.tree.flatten(source)[0]
         tensors, beams = option_tensors(given, ops.shape(first)[0]), beams_of(given)
         checks.check_special_ids(model.output_vocabulary_size, first_id=given.get("first_id"))
+        if first_choices is not None:
+            tensors["first_choices"] = choices = ops.cast(first_choices, "bool")
+            shape = (first.shape[0], model.output_vocabulary_size)
+            if not checks.shapes_match(choices.shape, shape):
+                raise invalid("first_choices", f"needs shape {shape}; got {tuple(choices.shape)}.")
         if first.shape[0] == 0:
             return no_results(beams)
         steps = most_steps(given, default_limits(model, first.shape[1] or 0))
@@ -202,9 +213,9 @@ def _request(
     if (table := model.position_limit) is not None:  # the last token needs no position
         limits = ops.minimum(limits, table + 1 - ops.sum(ops.cast(prompts >= 0, "int32"), axis=1))
     banned = (model.padding_id, model.start_id)
-    return Request(
-        prompts, {**options, "max_new_tokens": limits}, model.end_id, banned, beams, steps
-    )
+    options = {**options, "max_new_tokens": limits}
+    choices = options.pop("first_choices", None)
+    return Request(prompts, options, model.end_id, banned, beams, steps, choices)
 
 
 def _lengths(model: GeneratingModel, ids: Tensor) -> Tensor:

@@ -101,7 +101,7 @@ def generate(
         return search(ids, tf.identity, options)
     padded, rows = _in_few_shapes(model, ids.to_tensor(model.padding_id)), ids.shape[0]
     by_row = {name: values.numpy() for name, values in options.items() if tf.is_tensor(values)}
-    by_row = {name: np.resize(values, len(padded)) for name, values in by_row.items()}
+    by_row = {name: values[np.arange(len(padded)) % rows] for name, values in by_row.items()}
     by_row["max_new_tokens"][rows:] = 1
     found = search(padded, functools.partial(_in_few_shapes, model), options | by_row)
     return {name: tf.constant(ops.convert_to_numpy(each)[:rows]) for name, each in found.items()}

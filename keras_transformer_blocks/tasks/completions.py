@@ -1,5 +1,6 @@
 """`(prompt, completion)` pairs for a generator, which learns only to write the completion."""
 
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,27 +11,38 @@ from keras_transformer_blocks.errors import UsageError, spelled
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
+_LONGEST = 2048  # context that a corpus gets by default
+
 
 class Completion(NamedTuple):
     prompt: str
     text: str
 
 
+def _sides(pairs: list[Completion], tokenizer: Tokenizer) -> Iterator[tuple[list[int], list[int]]]:
+    """Each side is tokenized alone, as a prompt later is."""
+    prompts = framing.encode_parts(tokenizer, [(pair.prompt, True) for pair in pairs])
+    texts = framing.encode_parts(tokenizer, [(pair.text, False) for pair in pairs])
+    return zip((ids or [tokenizer.start_id] for ids in prompts), texts, strict=True)
+
+
+def length_for(pairs: Iterator[Completion], tokenizer: Tokenizer, usual: int) -> int:
+    """`usual`, doubled until it holds every pair of up to 2,048 tokens."""
+    while chunk := list(itertools.islice(pairs, 1000)):
+        for prompt, text in _sides(chunk, tokenizer):
+            while usual < len(prompt) + len(text) <= _LONGEST:
+                usual = min(2 * usual, _LONGEST)
+    return usual
+
+
 def ids_and_labels(
     chunks: Iterable[list[Completion]], tokenizer: Tokenizer, max_length: int
 ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray], list[Completion]]]:
-    """And the pairs that these belong to. Each side is tokenized alone, as a prompt later is."""
+    """And the pairs that these belong to."""
     total = left_out = 0
     for chunk in chunks:
-        sides = [
-            (text, is_prompt)
-            for pair in chunk
-            for text, is_prompt in zip(pair, (True, False), strict=True)
-        ]
-        rows = framing.encode_parts(tokenizer, sides)
         found: tuple[list, list, list] = ([], [], [])
-        for pair, prompt, text in zip(chunk, rows[::2], rows[1::2], strict=True):
-            prompt = prompt or [tokenizer.start_id]
+        for pair, (prompt, text) in zip(chunk, _sides(chunk, tokenizer), strict=True):
             if len(prompt) + len(text) <= max_length:
                 labels = [*[tokenizer.padding_id] * (len(prompt) - 1), *text, tokenizer.end_id]
                 found[0].append(np.array(prompt + text, "int32"))

@@ -55,7 +55,7 @@ class GeneratingTask(Task):
     def _write(
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
-        """`text`, `score` and `truncated`. A row's `max_new_tokens` is 0 for the default.
+        """`text`, `score`, `truncated` and `reason`. A row's `max_new_tokens` is 0 by default.
 
         A row that would go on past `ceiling` tokens is truncated.
         """

@@ -1,7 +1,7 @@
 """Text generation: a decoder-only model over a stream of text."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -13,21 +13,25 @@ from keras_transformer_blocks.data.batches.packing import packed_sequences
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.batches.windows import overlapping_windows, stream_windows
 from keras_transformer_blocks.data.spool import parts_of
+from keras_transformer_blocks.decoding.options import DEFAULT_NEW_TOKENS
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.models.generation import default_limits
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.plan import Plan, Recipe
+from keras_transformer_blocks.serving.limits import Work
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
-from keras_transformer_blocks.tasks.completions import Completion, ids_and_labels
+from keras_transformer_blocks.tasks.completions import Completion, ids_and_labels, length_for
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask
+from keras_transformer_blocks.tasks.healing import heal, ids_to_heal
 from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.ragged import lengths_of
-from keras_transformer_blocks.text.strings import as_valid_text
-from keras_transformer_blocks.text.tokenizer import continuation
+from keras_transformer_blocks.text.strings import as_valid_text, without_broken_end
+from keras_transformer_blocks.text.tokenizer import Tokenizer, continuation
 
 _SCORED_AT_ONCE = 4096  # tokens
+_LONGEST_OUTPUT = 2048  # tokens, by default, of a model that has learned to end
 
 
 class _Part(NamedTuple):
@@ -46,8 +50,13 @@ class TextGenerator(GeneratingTask):
     write only the completion. `predict` gives each prompt's continuation, without the prompt. Its
     options are those of `CausalLM.generate` but `n_best`, each with one value for all rows.
 
+    By default a model that has learned to end writes to its end, its context or 2,048 tokens, and
+    any other writes 64. An output that stops before its end token is `truncated`, with the `reason`
+    "length". If the prompt was cut, the reason is "input". Of a model that never ends, `predict`
+    warns only of that.
+
     With a tokenizer that was trained here, a prompt is read as the start of a line, so an empty
-    one begins a new line of text.
+    one begins a new line of text. It may end in a space or in half a word; an import's, in a space.
 
     Args:
         model: A `ktb.models.CausalLM` with the tokenizer's `vocabulary_size`.
@@ -57,6 +66,8 @@ class TextGenerator(GeneratingTask):
             The continuation has to fit the context too, unless the model has a
             `sliding_window` and relative positions; to make room, it may take up to half.
         default_options: As in `Translator`.
+        learned_from: "stream", "documents" or "completions"; `fit` sets it. The last two teach a
+            model to end. By default an import counts as having learned that, and no other model.
 
     Example:
         >>> text = "one two three four five\\n" * 50
@@ -72,11 +83,30 @@ class TextGenerator(GeneratingTask):
     _traits = Traits(
         CausalLM,
         Recipe(max_length=128, vocabulary_growth=1, decay_passes=2.5),
-        settings=("default_options",),
-        truncation="the prompt and its continuation do not fit the context of {max_length} tokens. "
-        "Shorten the prompt, or lower {max_new_tokens}.",
+        settings=("default_options", "learned_from"),
+        truncation="the prompt and its continuation do not fit the context of {max_length} tokens, "
+        "or the output met its limit. Shorten the prompt, or set {max_new_tokens}.",
     )
     _default_beams = 1
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        *,
+        max_length: int | None = None,
+        default_options: Mapping[str, Any] | None = None,
+        learned_from: str | None = None,
+    ) -> None:
+        super().__init__(model, tokenizer, max_length=max_length, default_options=default_options)
+        if learned_from is None:
+            learned_from = "stream" if tokenizer.is_trained_here else "documents"
+        checks.check_choice("learned_from", learned_from, ("stream", "documents", "completions"))
+        self.learned_from = learned_from
+
+    @property
+    def _default_new_tokens(self) -> int:
+        return DEFAULT_NEW_TOKENS if self.learned_from == "stream" else _LONGEST_OUTPUT
 
     def _default_max_length(self) -> int:
         usual = max(self.model.options.sliding_window or 0, self._traits.recipe.max_length)
@@ -84,12 +114,27 @@ class TextGenerator(GeneratingTask):
 
     @classmethod
     def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
+        settings = {"learned_from": "completions"} if isinstance(next(examples), Completion) else {}
         # It then writes on past its context, over distances that it was trained for.
-        return {"sliding_window": max_length}, {}
+        return {"sliding_window": max_length}, settings
+
+    @classmethod
+    def _length_for(cls, examples: Iterator[Any], tokenizer: Tokenizer, usual: int) -> int:
+        """A stream can be cut anywhere, but a pair is learned only whole."""
+        pairs = itertools.takewhile(lambda each: isinstance(each, Completion), examples)
+        return length_for(pairs, tokenizer, usual)
 
     def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments:
         """A window that was as long as the context stays so."""
-        return options if self.model.options.sliding_window == self.max_length else {}, {}
+        return options if self.model.options.sliding_window == self.max_length else {}, settings
+
+    def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> None:
+        lengths = training[0].lengths
+        if len(training) == 2:
+            self.learned_from = "completions"
+        else:  # a few long files do not teach a model to end
+            has_ends = len(lengths) > 1 and lengths.mean() <= _LONGEST_OUTPUT
+            self.learned_from = "documents" if has_ends else "stream"
 
     @classmethod
     def _checked_examples(cls, examples: Any) -> Iterator[Any]:
@@ -147,24 +192,40 @@ class TextGenerator(GeneratingTask):
         self, text: tf.Tensor, max_new_tokens: tf.Tensor, ceiling: int, **search: Any
     ) -> Outputs:
         ending, is_part = framing.enough_of(self.tokenizer, text, self.max_length, from_end=True)
-        ids = framing.prompt_ids(self.tokenizer, ending)
+        # In training, a completion began with a token of its own, whatever its prompt ended with.
+        heals = self.learned_from != "completions" and search["first_id"] is None
+        ids = (ids_to_heal if heals else framing.prompt_ids)(self.tokenizer, ending)
         lengths = lengths_of(ids)
-        asked = tf.where(max_new_tokens > 0, max_new_tokens, default_limits(self.model, lengths))
-        if self._slides:
-            kept, limits = tf.minimum(lengths, self.max_length), asked
-        else:  # the last new token is never read, so it needs no room
-            kept = tf.minimum(
-                lengths, tf.maximum(self.max_length + 1 - asked, self.max_length // 2)
-            )
-            limits = tf.minimum(asked, self.max_length + 1 - kept)
-        limits = tf.minimum(limits, ceiling)
+        asked = tf.where(max_new_tokens > 0, max_new_tokens, self._default_new_tokens)
+        limits, kept = tf.minimum(asked, ceiling), tf.minimum(lengths, self.max_length)
+        if not self._slides:  # the last new token is never read, so it needs no room
+            room = tf.where(max_new_tokens > 0, max_new_tokens, DEFAULT_NEW_TOKENS)
+            kept = tf.minimum(kept, tf.maximum(self.max_length + 1 - room, self.max_length // 2))
+            limits = tf.minimum(limits, self.max_length + 1 - kept)
         prompts = tf.gather(ids, tf.ragged.range(lengths - kept, lengths), batch_dims=1)
+        repeated = tf.zeros_like(lengths)
+        if heals:
+            prompts, search["first_choices"], repeated = heal(self.model, self.tokenizer, prompts)
         found = bridge.generate(self.model, prompts, max_new_tokens=limits, **search)
+        written = continuation(self.tokenizer, found["ids"])
+        sizes = tf.strings.length(written)
+        new = tf.strings.substr(written, tf.minimum(repeated, sizes), sizes)
+        was_cut = is_part | (kept < lengths)
         return {
-            "text": continuation(self.tokenizer, found["ids"]),
+            "text": without_broken_end(new),
             "score": finite(found["log_probabilities"]),
-            "truncated": is_part | (kept < lengths) | (found["truncated"] & (limits < asked)),
+            "truncated": was_cut | found["truncated"],
+            "reason": tf.where(was_cut, "input", tf.where(found["truncated"], "length", "")),
         }
+
+    def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
+        if self.learned_from == "stream":  # every output stops at a limit, and no end is lost
+            rows = [{"truncated": row["reason"] == "input"} for row in rows]
+        super()._warn_of_truncation(texts, rows)
+
+    def _work(self, options: dict[str, Any]) -> Work:
+        limit = options["max_new_tokens"] or self._default_new_tokens
+        return super()._work({**options, "max_new_tokens": limit})
 
     def evaluate(self, examples: str | Iterable[Any]) -> dict[str, float]:
         """`nats_per_char`: the negative log-probability of the text, over its characters.

@@ -43,6 +43,11 @@ def repair_utf8(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
 
 
+def without_broken_end(texts: tf.Tensor) -> tf.Tensor:
+    """Without the U+FFFD that `repair_utf8` made of a last character whose bytes stop short."""
+    return without(texts, r"\x{FFFD}+$")
+
+
 def stripped(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(texts, f"^[{SPACE}]+|[{SPACE}]+$", "")
 

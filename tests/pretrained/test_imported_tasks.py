@@ -102,6 +102,14 @@ def test_the_first_token_of_a_text_is_scored_too():
     assert task.evaluate("The dog")["nats_per_char"] == pytest.approx(nats / 7, rel=1e-4)
 
 
+def test_a_prompt_may_end_in_a_space():
+    task, bare = imported("gpt2"), ["The dog", "The dog:\n "]
+    fits = [[piece[:1] == b" " != piece for piece in task.tokenizer.piece_bytes.all]] * 2
+    found = task.model.generate(task.tokenizer.encode(bare), first_choices=fits, max_new_tokens=3)
+    spaced = task.predict([f"{text} " for text in bare], max_new_tokens=3)
+    assert [f" {text}" for text in spaced] == task.tokenizer.decode(found["ids"])
+
+
 def test_characters_that_the_tokenizer_lacks_are_reported():
     with pytest.warns(UserWarning, match="1 of 2 texts as unknown, such as those with П в"):
         imported("t5").dataset([("A dog.", "Привет"), ("A cat.", "Katzen")], shuffle=False)
@@ -120,7 +128,7 @@ def test_the_commands_import_and_adapt_without_changing_the_start(tmp_path, monk
 
 
 def test_exports_hold_each_kind_of_tokenizer(tmp_path):
-    texts = ["The [MASK] sees 12  cats.", *BAD.values()]
+    texts = ["The [MASK] sees 12  cats.", "The dog ", "A cat:\n  ", *BAD.values()]
     names = ["marian", "bart", "gpt2", "bert-fill-mask", "bert-tag"]
     requests = {"all": ("serving_default", {"text": texts})}
     requests["none"] = ("serving_default", {"text": []})

@@ -17,6 +17,7 @@ from tests.serving.client import BAD, assert_same_row, rows_of, serve, warmup_re
 pytestmark = pytest.mark.slow
 M, T = ktb.models, ktb.tasks
 TEXTS = ["The [MASK] sees a [MASK].", "I know that two birds have fed the king.", *BAD.values()]
+TEXTS += ["The dog sees ", "The dog se"]  # prompts that end inside a token
 CLIENTS = [TEXTS[2:7], TEXTS[:1], TEXTS[1:5]]
 NEUTRAL = {
     "max_new_tokens": 0,

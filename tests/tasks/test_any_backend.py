@@ -48,7 +48,8 @@ def test_a_task_learns_and_no_row_changes_another(kind, pairs, tmp_path):
     assert losses[-1] < losses[0]
     options = {"max_new_tokens": 5} if kind in KINDS[:2] else {}
     texts = ["The [MASK] sees a cat.", "", "Today two dogs have seen the small horse."]
-    together = ktb.load(tmp_path).predict_details(texts, **options)
+    together = (loaded := ktb.load(tmp_path)).predict_details(texts, **options)
+    assert kind is not T.TextGenerator or loaded.learned_from == "documents"
     for name, value in task.predict_details(texts[:1], **options)[0].items():
         is_float = np.asarray(value).dtype.kind == "f"
         assert together[0][name] == (

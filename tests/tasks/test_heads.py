@@ -152,4 +152,8 @@ def test_a_generator_learns_only_the_completions():
 
     with pytest.warns(UserWarning, match="Left out 1 of 4 pairs"):
         task.fit([*pairs, ("dog " * 40, "cat")], **FIT | {"epochs": 100})
-    assert task.predict([prompt for prompt, _ in pairs]) == [text for _, text in pairs]
+    rows = task.predict_details([prompt for prompt, _ in pairs])
+    assert [(row["text"], row["truncated"], row["reason"]) for row in rows] == [
+        (text, False, "") for _, text in pairs
+    ]
+    assert task.learned_from == "completions"

@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models.copying import copy_model
+from keras_transformer_blocks.tasks import text_generator
 from tests.helpers import array, log_softmax
+from tests.serving.client import assert_same_row
 
 pytestmark = pytest.mark.slow
 TEXT = "one two three four\nfive six seven\n" * 40
@@ -38,10 +41,60 @@ def test_without_a_window_prompt_and_continuation_share_the_context(task):
         copy_model(task.model, sliding_window=None), task.tokenizer, max_length=8
     )
     fits, cut = bounded.predict_details(["one", "one two three four\nfive six"], max_new_tokens=4)
-    assert (fits["text"], fits["truncated"]) == (" two three four\n", False)
-    assert (cut["text"], cut["truncated"]) == (" seven\none two", True)
+    assert (fits["text"], fits["truncated"], fits["reason"]) == (
+        " two three four\n",
+        True,
+        "length",
+    )
+    assert (cut["text"], cut["truncated"], cut["reason"]) == (" seven\none two", True, "input")
     (ended,) = bounded.predict_details(["one"], max_new_tokens=50)
-    assert (ended["text"], ended["truncated"]) == (" two three four\nfive six seven", True)
+    assert (ended["text"], ended["reason"]) == (" two three four\nfive six seven", "length")
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_model_that_never_ends_writes_64_tokens_and_no_warning(task):
+    (row,) = task.predict_details(["one"])
+    assert (task.learned_from, row["truncated"], row["reason"]) == ("stream", True, "length")
+    assert task.predict(["one"]) == task.predict(["one"], max_new_tokens=64) == [row["text"]]
+
+
+def test_a_model_that_has_learned_to_end_goes_on_and_a_cut_is_reported(task, monkeypatch):
+    monkeypatch.setattr(text_generator, "_LONGEST_OUTPUT", 80)
+    ending = ktb.tasks.TextGenerator(
+        task.model, task.tokenizer, max_length=8, learned_from="documents"
+    )
+    with pytest.warns(UserWarning, match="met its limit"):
+        assert ending.predict(["one"]) == task.predict(["one"], max_new_tokens=80)
+
+
+@pytest.mark.parametrize("options", [{}, {"beams": 2}, {"top_p": 0.5, "seed": 1}])
+def test_a_prompt_may_end_inside_a_token(task, options):
+    prompts = ["one two" + " three"[:size] for size in range(6)]
+    rows = task.predict_details(prompts, max_new_tokens=3, **options)
+    for prompt, row in zip(prompts, rows, strict=True):
+        assert prompt + row["text"] == "one two three four\n"
+        assert_same_row(row, *task.predict_details([prompt], max_new_tokens=3, **options))
+
+
+def test_a_begun_word_is_finished_even_if_it_repeats(task):
+    prompt = "one two three four\none two thr"
+    assert task.predict([prompt], max_new_tokens=1, no_repeat_ngram_size=2) == ["ee"]
+
+
+def test_an_output_never_ends_in_part_of_a_character(task, monkeypatch):
+    ids = [task.tokenizer.piece_bytes.all.index(bytes([byte])) for byte in "猫🙂".encode()]
+    rows = tf.ragged.constant([ids[:size] for size in range(1, 8)])
+    found = {"ids": rows, "log_probabilities": tf.zeros(7), "truncated": tf.ones(7, tf.bool)}
+    monkeypatch.setattr(text_generator.bridge, "generate", lambda *_, **__: found)
+    assert task.predict([""] * 7) == ["", "", "猫", "猫", "猫", "猫", "猫🙂"]
+
+
+def test_the_default_length_holds_the_pairs_up_to_a_cap(task):
+    def length_for(examples):
+        return task._length_for(task._checked_examples(examples), task.tokenizer, 128)
+
+    lengths = [length_for([("one", " two" * count)]) for count in (9, 200, 2000, 3000)]
+    assert lengths == [128, 256, 2048, 128] and length_for(TEXT * 9) == 128
 
 
 def test_nats_per_char_is_the_full_passes_loss_over_the_characters(task):
