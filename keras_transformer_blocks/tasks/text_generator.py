@@ -114,9 +114,8 @@ class TextGenerator(GeneratingTask):
 
     @classmethod
     def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
-        settings = {"learned_from": "completions"} if isinstance(next(examples), Completion) else {}
         # It then writes on past its context, over distances that it was trained for.
-        return {"sliding_window": max_length}, settings
+        return {"sliding_window": max_length}, {}
 
     @classmethod
     def _length_for(cls, examples: Iterator[Any], tokenizer: Tokenizer, usual: int) -> int:
@@ -126,7 +125,13 @@ class TextGenerator(GeneratingTask):
 
     def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments:
         """A window that was as long as the context stays so."""
-        return options if self.model.options.sliding_window == self.max_length else {}, settings
+        return options if self.model.options.sliding_window == self.max_length else {}, {}
+
+    def _adapt_to(self, examples: Iterable[Any]) -> None:
+        """So that an unfinished run, or one of `model.fit`, reads its prompts as in training."""
+        can_look = not isinstance(examples, Iterator)  # its caller may still train on it
+        if can_look and isinstance(next(self._checked_examples(examples)), Completion):
+            self.learned_from = "completions"
 
     def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> None:
         lengths = training[0].lengths

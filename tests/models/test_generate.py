@@ -134,6 +134,7 @@ def test_sees_new_weights_and_still_exports(tmp_path):
         ([[5]], {"length_penalty": -1}, "`length_penalty` must be"),
         ([[5]], {"max_new_tokens": 0}, "`max_new_tokens` must be"),
         ([[5], [6]], {"max_new_tokens": [1, 2, 3]}, "each of the 2 rows"),
+        ([[5]], {"first_choices": [[True]]}, "`first_choices` needs shape"),
         ([5, 6], {}, r"shape \(batch, length\)"),
         (["text"], {}, "takes token ids"),
         ([[50]], {}, "outside the vocabulary"),
