@@ -1,5 +1,6 @@
 """Translation: an encoder-decoder model and its tokenizers."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -18,7 +19,7 @@ from keras_transformer_blocks.decoding.options import check_value, given_options
 from keras_transformer_blocks.errors import invalid, spelled
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import Transformer
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.plan import Plan, Recipe
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.limits import Work
 from keras_transformer_blocks.tasks import attention, inputs, prediction
@@ -32,12 +33,19 @@ from keras_transformer_blocks.tasks.translation.glossaries import terms_in
 from keras_transformer_blocks.tasks.translation.likelihood import likelihood
 from keras_transformer_blocks.tasks.translation.new_characters import can_grow, with_characters
 from keras_transformer_blocks.tasks.translation.pipeline import translate
-from keras_transformer_blocks.tasks.translation.results import CUT
+from keras_transformer_blocks.tasks.translation.results import (
+    LENGTH,
+    LONG_SENTENCE,
+    REASONS,
+    flagged,
+)
 from keras_transformer_blocks.text.framing import encode_sentences
+from keras_transformer_blocks.text.imported import for_plain_text
 from keras_transformer_blocks.text.terms import Glossary
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _PAIRS_FOR_BLEU = 200  # at most, in each validation
+_SHORT_RUN = 1000  # steps or pairs. Fewer do not teach a trained model to read longer texts.
 
 
 class Translator(GeneratingTask):
@@ -47,11 +55,12 @@ class Translator(GeneratingTask):
     each of which is a list of pairs or ends with `("", "")`.
 
     `predict` translates each text sentence by sentence. For a document that is a list of its lines
-    it gives a list. Its options are those of `Transformer.generate`, each with one value for all
-    rows, and with 4 `beams` unless it samples; and these:
+    it gives a list. It copies placeholders, URLs, e-mail addresses and code. Its options are those
+    of `Transformer.generate`, each with one value for all rows, and with 4 `beams` unless it
+    samples; and these:
 
     - `context`: Translate each sentence after so many before it, and their translations.
-    - `markup`: Keep HTML and XML tags, placeholders, URLs, e-mail addresses and emoji.
+    - `markup`: Read the text as HTML or XML, and keep its tags and emoji.
     - `glossary`: Terms and the translations to use, as a dict or the path of a table.
     - `n_best`: `predict_details` adds so many `candidates`, and the `scores` that rank them.
     - `split_sentences`: "always", "never", or "auto": unless the model learned from paragraphs.
@@ -64,12 +73,12 @@ class Translator(GeneratingTask):
             pairs are left out of training, and a longer sentence is cut; both are reported.
         prefix: Goes before each source, such as T5's "translate English to German:". A space is
             added unless it ends with one.
-        trained_length: The tokens of the longest sources that the model has learned from. Making a
-            shuffled `dataset` raises it to what 99.9% of its sources fit in; in fine-tuning, half.
+        trained_length: The tokens of the longest sources that the model has learned from. `fit`
+            raises it to what 99.9% of its sources fit in; in fine-tuning, half.
         default_options: Defaults for the options of `predict`, `evaluate` and `export`.
         context: The earlier sentences that training puts before each, and that option's default.
             `from_examples` and `from_task` take it too.
-        corpus_profile: What the training pairs were like. Making a shuffled `dataset` sets it.
+        corpus_profile: What the training pairs were like. `fit` sets it.
 
     Example:
         >>> pairs = [("A dog runs.", "Ein Hund rennt."), ("A cat sits.", "Eine Katze sitzt.")]
@@ -87,9 +96,8 @@ class Translator(GeneratingTask):
         Transformer,
         Recipe(decay_passes=10, prefers_muon=True, has_rising_dropout=True),
         settings=("default_options", "prefix", "trained_length", "context", "corpus_profile"),
-        truncation="a sentence has more than {max_length} tokens, its translation met the length "
-        f"limit, or a text has over {paragraphs.MOST_SENTENCES:,} sentences. Shorten it, or raise "
-        "{max_new_tokens}.",
+        truncation="a sentence has more than {max_length} tokens, or its translation met the "
+        "length limit. Shorten it, or raise {max_new_tokens}.",
     )
     _default_beams = 4
     _known_options: ClassVar[Mapping[str, Any]] = {
@@ -131,7 +139,7 @@ class Translator(GeneratingTask):
             learned = profile.assumed(self.tokenizer, self.trained_length, splits)
         else:
             learned = profile.Profile(**self.corpus_profile)
-        tokenizers = (self.tokenizer, self.target_tokenizer)
+        tokenizers = for_plain_text(self.tokenizer), for_plain_text(self.target_tokenizer)
         longest = min(self.trained_length or self.max_length, self.max_length)
         return Engine(
             self.model, *tokenizers, self.max_length, self.prefix, longest, learned, self.context
@@ -157,28 +165,25 @@ class Translator(GeneratingTask):
             )
             return
         pairs = Spool(inputs.text_pairs(flattened(examples)))
-        self.model, (self.tokenizer, self.target_tokenizer) = with_characters(self._engine, pairs)
+        engine = dataclasses.replace(  # the task keeps tokenizers that read special tokens
+            self._engine, tokenizer=self.tokenizer, target_tokenizer=self.target_tokenizer
+        )
+        self.model, (self.tokenizer, self.target_tokenizer) = with_characters(engine, pairs)
 
     def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
-        sources = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
-        targets = SentenceEncoder(self.target_tokenizer, self.max_length)
+        engine = self._engine
+        sources = SentenceEncoder(engine.tokenizer, self.max_length, self.prefix)
+        targets = SentenceEncoder(engine.target_tokenizer, self.max_length)
         if self.context:
             (frame,) = encode_sentences(self.tokenizer, ["."], self.max_length, self.prefix)
-            room = min(self.max_length - len(frame), self._engine.longest_window)
-            found = windows.with_context(chunks, self.context, self._engine.tokenizers, room)
+            room = min(self.max_length - len(frame), engine.longest_window)
+            found = windows.with_context(chunks, self.context, engine.tokenizers, room)
             is_new = self.model.fine_tuning_rate is None
-            chunks = windows.as_pairs(found, self.target_tokenizer, learns_context=is_new)
+            chunks = windows.as_pairs(found, engine.target_tokenizer, learns_context=is_new)
         return usable_pairs(chunks, sources, targets)
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
-        (sources, labels, *skipped), model, engine = columns, self.model, self._engine
-        if batching.shuffle:  # a few outliers teach a model little, and a fine-tuned one less
-            share = 0.999 if model.fine_tuning_rate is None else 0.5
-            usual = np.quantile(sources.lengths, share, method="higher")
-            self.trained_length = max(self.trained_length or 0, int(usual))
-            found = profile.measured(columns[:2], engine.tokenizers, self.prefix, self.context)
-            knew_symbols = model.fine_tuning_rate is not None and engine.profile.symbols
-            self.corpus_profile = {**vars(found), "symbols": found.symbols or knew_symbols}
+        (sources, labels, *skipped), model = columns, self.model
         return packed_pairs(
             sources,
             labels,
@@ -188,10 +193,28 @@ class Translator(GeneratingTask):
             padding_id=model.padding_id,
         )
 
+    def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> None:
+        self._note_training(training, int(self.model.optimizer.iterations))
+
+    def _note_training(self, columns: list[Sequences], steps: int) -> None:
+        """Set `corpus_profile` and `trained_length`, after so many steps on those pairs."""
+        engine, is_tuned = self._engine, self.model.fine_tuning_rate is not None
+        start = engine.profile
+        found = profile.measured(columns[:2], engine.tokenizers, self.prefix, self.context)
+        fields = {**vars(found), "symbols": found.symbols or (is_tuned and start.symbols)}
+        had_training = is_tuned or self.corpus_profile is not None
+        is_short = min(steps, len(columns[0])) < _SHORT_RUN
+        if had_training and is_short and found.summarizes == start.summarizes:
+            fields["paragraphs"] = start.paragraphs
+        else:  # a few outliers teach a model little, and a fine-tuned one less
+            usual = np.quantile(columns[0].lengths, 0.5 if is_tuned else 0.999, method="higher")
+            self.trained_length = max(self.trained_length or 0, int(usual))
+        self.corpus_profile = fields
+
     def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]] | None:
         pairs = [pair for pair in self._checked_examples(examples) if all(pair)]
         sources, references = inputs.unzip(pairs[:: len(pairs) // _PAIRS_FOR_BLEU + 1])
-        ids = encode_sentences(self.tokenizer, sources, self.max_length, self.prefix)
+        ids = encode_sentences(self._engine.tokenizer, sources, self.max_length, self.prefix)
         return bleu.greedy_bleu(self.model, ids, references, self.target_tokenizer) if ids else None
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -221,20 +244,23 @@ class Translator(GeneratingTask):
         lines = documents.Lines(texts)
         rows = self._details(lines, options)
         reasons = [row["reason"] for row in rows]
-        self._warn_of_truncation(lines.texts, [{"truncated": each == CUT} for each in reasons])
+        limits = [LONG_SENTENCE] if options.get("max_new_tokens") else [LONG_SENTENCE, LENGTH]
+        cut = [{**row, "truncated": REASONS.index(row["reason"]) in limits} for row in rows]
+        self._warn_of_truncation(lines.texts, cut)
         documents.warn_of_suspects(lines.texts, reasons)
         return lines.grouped([row["text"] for row in rows])
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[Any]:
         lines = documents.Lines(texts)
-        rows = self._details(lines, options)
-        return lines.grouped({n: v for n, v in row.items() if n != "reason"} for row in rows)
+        return lines.grouped(self._details(lines, options))
 
     def _details(self, lines: documents.Lines, options: Mapping[str, Any]) -> list[dict[str, Any]]:
         check_text_ops()
         checked = self._checked_options(options)
         return lines.translated(
-            lambda *rows: self._run(rows[0], documents=rows[1], **checked), checked["context"]
+            lambda *rows: self._run(rows[0], documents=rows[1], **checked),
+            checked["context"],
+            copies_code=self._engine.profile.translates,
         )
 
     def _write(
@@ -244,11 +270,15 @@ class Translator(GeneratingTask):
             self._engine, text, max_new_tokens=max_new_tokens, ceiling=ceiling, **search
         )
 
+    def _ids_read(self, text: str) -> list[int]:
+        encoder = SentenceEncoder(self._engine.tokenizer, self.max_length, self.prefix)
+        return encoder.ids([text])[0].tolist()
+
     def attention_scores(self, text: str, target: str | None = None) -> dict[str, dict[str, Any]]:
         source = self.tokenizer, self._ids_read(inputs.check_string("text", text))
         if target is None:
             (target,) = self.predict([text], split_sentences="never")
-        encoder = SentenceEncoder(self.target_tokenizer, self.max_length)
+        encoder = SentenceEncoder(self._engine.target_tokenizer, self.max_length)
         (labels,) = encoder.ids([inputs.check_string("target", target)])
         written = self.target_tokenizer, [self.model.start_id, *labels[:-1].tolist()]
         return attention.with_tokens(self.model, self.max_length, source, written)
@@ -272,7 +302,7 @@ class Translator(GeneratingTask):
         if earlier:
             previous = Previous(tf.stack(earlier[::2], axis=1), tf.stack(earlier[1::2], axis=1))
         found = likelihood(self._engine, source, target, previous)
-        return {"score": found.score, "truncated": found.truncated}
+        return {"score": found.score, **flagged(tf.where(found.truncated, LONG_SENTENCE, 0))}
 
     def _work(self, options: dict[str, Any]) -> Work:
         splits = options["split_sentences"] != "never"

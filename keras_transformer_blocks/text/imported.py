@@ -1,6 +1,7 @@
 """A pretrained model's tokenizer, as data that TensorFlow ops run."""
 
 import base64
+import copy
 import dataclasses
 import json
 import os
@@ -14,7 +15,7 @@ from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text import subwords
 from keras_transformer_blocks.text.ragged import as_texts, rows_joined, where_true
-from keras_transformer_blocks.text.strings import as_strings, isolate
+from keras_transformer_blocks.text.strings import as_strings, isolate, matches
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import SPACE_MARK
 
@@ -159,6 +160,17 @@ class ImportedTokenizer(Tokenizer):
         return self._added(_after(self.definition.first_steps, texts), normalized)
 
 
+def for_plain_text(tokenizer: Tokenizer) -> Tokenizer:
+    """A view of a tokenizer that reads the names of its start, end and such tokens as text."""
+    if not isinstance(tokenizer, ImportedTokenizer):
+        return tokenizer
+    own, view = tokenizer.definition, copy.copy(tokenizer)
+    ids = (own.padding_id, own.start_id, own.end_id, own.unknown_id, own.mask_id)
+    names = {own.pieces[each] for each in ids if each is not None}
+    view._added, view._added_later = view._added.without(names), view._added_later.without(names)
+    return view
+
+
 class _AddedTokens(tf.Module):
     """Tokens that are found in a text as they are spelled there, the longest first."""
 
@@ -166,14 +178,24 @@ class _AddedTokens(tf.Module):
         super().__init__()
         self._pattern = "|".join(map(literal, sorted(pieces, key=len, reverse=True)))
         self._pieces = _table(pieces, "") if pieces else None
+        self._is_partial = False
+
+    def without(self, spellings: Iterable[str]) -> "_AddedTokens":
+        """A copy that finds fewer. It shares the table, which an export holds."""
+        fewer, unwanted = copy.copy(self), set(map(literal, spellings))
+        fewer._pattern = "|".join(each for each in self._pattern.split("|") if each not in unwanted)
+        fewer._is_partial = True
+        return fewer
 
     def __call__(
         self, texts: tf.Tensor, cut_rest: Callable[[tf.Tensor], tf.RaggedTensor]
     ) -> tf.RaggedTensor:
-        if self._pieces is None:
+        if self._pieces is None or not self._pattern:
             return cut_rest(texts)
         parts = isolate(texts, self._pattern)
         pieces = self._pieces.lookup(parts.values)
+        if self._is_partial:
+            pieces = tf.where(matches(parts.values, self._pattern), pieces, "")
         rest = cut_rest(tf.where(pieces != "", "", parts.values))
         return rows_joined(parts, tf.concat([where_true(pieces, pieces != ""), rest], axis=1))
 

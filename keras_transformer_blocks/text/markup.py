@@ -1,4 +1,4 @@
-"""Finding tags, placeholders, addresses and emoji, each of which leaves one sign in its text."""
+"""Finding tags, placeholders, addresses, code and emoji. Each leaves one sign in its text."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from keras_transformer_blocks.text.characters import (
     STAND_IN,
 )
 from keras_transformer_blocks.text.ragged import as_texts, counted_in_rows, neighbours, row_of_each
-from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
 
 _NAME = r"(?:[A-Za-z_][\w:.-]*|\d+)"
 _ATTRIBUTES = r"""(?:\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]*[^\s"'<>/]))?)*\s*"""
@@ -32,17 +32,30 @@ _EMPTY = (
 _VOID_NAMES = "area|base|col|embed|img|input|link|meta|source|track|wbr"
 _IN_ADDRESS = rf"""[^{SPACE}<>"()。，、]"""
 _BRACKETED = rf"\({_IN_ADDRESS}*\)"
+_TO_ITS_END = (
+    rf"(?:{_IN_ADDRESS}|{_BRACKETED})*(?:[\pL\pN/=_#%+~-]|{_BRACKETED}|{ENTITY}|\{{\w*\}}+)"
+)
+_IN_NAME = r"\w\xC0-\x{24F}\-"  # Repeating all of Unicode's letters would overflow RE2's memory.
+_LINK_TARGET = r"""\]\((?:[^\s()\[\]]|\([^\s()]*\))+(?: "[^"\n]*")?\)"""  # of Markdown
+_FENCED = "|".join(
+    rf"(?m:^)[ \t]*{fence}+[^`\n]*(?s:\n.*?)??\n[ \t]*{fence}+" for fence in ("````", "```", "~~~")
+)
+_NOT_TRANSLATED = r"""(?i).*\s(?:translate\s*=\s*["']?no|class\s*=\s*["'][^"']*\bnotranslate)\b.*"""
 _PLACEHOLDERS = (
     f"(?i:<code{_ATTRIBUTES}>[^<]*</code>)",
-    rf"\b(?:[A-Za-z]{{2,10}}://|www\.|mailto:)(?:{_IN_ADDRESS}|{_BRACKETED})*"
-    rf"(?:[\pL\pN/=_#%+~-]|{_BRACKETED}|{ENTITY}|\{{\w*\}})",
-    r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+",
-    r"\{\{[^{}]*\}\}|[$%#]\{[^{}]*\}|\{[\w.\[\]-]*(?:[,:!][^{}]*)?\}|\$[A-Za-z_]\w*",
-    r"%(?:\d+\$|\(\w+\))?[-+#0]*\d*(?:\.\d+)?(?:hh?|ll?|z)?(?:[sdifuxXeEgGcpr]\b|@)|%\d\b|%%",
+    r"\B`+[^`\s](?:[^`\n]*[^`\s])?`+\B",
+    _LINK_TARGET,
+    rf"\b(?:[A-Za-z]{{2,10}}://|www\.|mailto:){_TO_ITS_END}",
+    rf"[{_IN_NAME}.+]{{1,64}}@[{_IN_NAME}]+(?:\.[{_IN_NAME}]+)+(?:\?\w+={_TO_ITS_END})?",
+    rf"\b[\w-]{{1,63}}(?:\.[\w-]{{1,63}}){{0,4}}\.(?:com|org|net|edu|gov|io)[/?]{_TO_ITS_END}",
+    r"\{\{+[^{}]*\}\}+|\{%[^{}]*%\}|[$%#]\{[^{}]*\}|\{\$?[\w.\[\]-]*(?:[,:!][^{}]*)?\}",
+    r"\$[A-Za-z_]\w*|%[A-Z_]{2,}%|%\(\w+\)[-+#0]*\d*(?:\.\d+)?[a-zA-Z]",
+    r"%(?:\d+\$)?[-+#0]*\d*(?:\.\d+)?(?:hh?|ll?|z)?(?:[sdifuxXeEgGcpr]\b|@)|%\d\b|%%",
     f"{STAND_IN}|[{SIGNS}]",
 )
 _PLACEHOLDER = "|".join(_PLACEHOLDERS)
-_MARK = "|".join((_EMPTY, _PLACEHOLDER, _OPENING, _CLOSING, EMOJI, ENTITY))
+COPIED = f"{_FENCED}|{_PLACEHOLDER}"  # with or without markup
+_MARK = "|".join((_FENCED, _EMPTY, _PLACEHOLDER, _OPENING, _CLOSING, EMOJI, ENTITY))
 # Elements side by side that each begin with a capital, such as a row of buttons, are no sentence.
 _APART = rf"[^\pL\pN{PLACEHOLDER}]*"
 _LABELS = rf"(?:{_APART}{OPENS}\p{{Lu}}[^{OPENS}{CLOSES}]*{CLOSES}){{2,}}{_APART}"
@@ -56,6 +69,24 @@ class Marks(NamedTuple):
     partners: tf.Tensor  # of a tag that opens or closes, the index of the other
 
 
+def masked_in_plain_text(texts: tf.Tensor) -> tuple[tf.Tensor, Marks]:
+    """As `masked`, for only that which is to be copied."""
+    parts = isolate(texts, COPIED)
+    own, is_mark = parts.values, matches(parts.values, COPIED)
+    signed = tf.where(matches(own, _FENCED), BREAKS, tf.where(is_mark, PLACEHOLDER, own))
+    own, signed = _with_brackets_left(own, signed)
+    count = tf.shape(own[is_mark])
+    marks = Marks(own[is_mark], tf.fill(count, PLACEHOLDER), tf.zeros(count, tf.int32))
+    return as_texts(parts.with_values(signed)), marks
+
+
+def _with_brackets_left(parts: tf.Tensor, signed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mark of a link is only its target. A model reads the brackets."""
+    is_link = matches(parts, _LINK_TARGET)
+    targets = tf.where(is_link, without(parts, r"^\]\(|\)$"), parts)
+    return targets, tf.where(is_link, f"]({PLACEHOLDER})", signed)
+
+
 def masked(texts: tf.Tensor) -> tuple[tf.Tensor, Marks]:
     """A tag without a partner is text, unless it is a block's, or first or last in its line."""
     parts = isolate(texts, _MARK)
@@ -64,13 +95,25 @@ def masked(texts: tf.Tensor) -> tuple[tf.Tensor, Marks]:
     steps = tf.cast(matches(own, _OPENING), tf.int32) - tf.cast(matches(own, _CLOSING), tf.int32)
     partners = _nested_partners(row_of_each(parts), names, steps)
 
+    # An element that is not to be translated becomes one mark, in the place of its first tag.
+    places = tf.range(tf.size(own))
+    begins = (steps > 0) & (partners >= 0) & matches(own, _NOT_TRANSLATED)
+    ends = (steps < 0) & (partners >= 0) & tf.gather(begins, tf.maximum(partners, 0))
+    is_inside = tf.cumsum(tf.cast(begins, tf.int32) - tf.cast(ends, tf.int32), exclusive=True) > 0
+    firsts = tf.gather(places[~is_inside], tf.cumsum(tf.cast(~is_inside, tf.int32)) - 1)
+    own = tf.strings.unsorted_segment_join(own, firsts, tf.size(own))
+    is_whole = begins & ~is_inside
+    steps = tf.where(begins | is_inside, 0, steps)
+    partners = tf.where(begins | is_inside, -1, partners)
+
     is_tag = (steps != 0) | matches(own, _EMPTY)
     at_edge = matches(neighbours(parts, -1), rf"(?:.*[{LINE_BREAK}][\t ]*)?")
     at_edge |= matches(neighbours(parts, 1), rf"(?:[\t ]*[{LINE_BREAK}].*)?")
     at_edge |= matches(neighbours(parts, -1), r"[\t ]+") & (neighbours(parts, -2) == "")
     is_void = matches(own, _EMPTY) | (steps > 0) & matches(names, _VOID_NAMES)
     breaks = is_tag & (matches(names, BLOCK_NAMES) | at_edge & (partners < 0) & ~is_void)
-    is_placeholder = matches(own, _PLACEHOLDER) | entities.is_unknown(own)
+    breaks |= matches(own, _FENCED) | is_whole & matches(names, BLOCK_NAMES)
+    is_placeholder = matches(own, _PLACEHOLDER) | entities.is_unknown(own) | is_whole & ~breaks
 
     kinds = tf.where(is_void | breaks | matches(own, EMOJI), POINT, "")
     kinds = tf.where(partners >= 0, tf.where(steps > 0, OPENS, CLOSES), kinds)
@@ -80,6 +123,7 @@ def masked(texts: tf.Tensor) -> tuple[tf.Tensor, Marks]:
     is_label = tf.gather(matches(as_texts(parts.with_values(signed)), _LABELS), row_of_each(parts))
     is_label &= partners >= 0
     kinds, signed = tf.where(is_label, POINT, kinds), tf.where(is_label, BREAKS, signed)
+    own, signed = _with_brackets_left(own, signed)
     numbers = tf.cumsum(tf.cast(is_mark, tf.int32), exclusive=True)
     partners = tf.gather(numbers, tf.maximum(partners, 0))
     marks = Marks(own[is_mark], kinds[is_mark], partners[is_mark])

@@ -60,6 +60,35 @@ _INLINE = f"[{OPENS}{CLOSES}]"
 _LEAD = f"^(?:{_INLINE}*{_EDGE})+"
 _TRAIL = f"(?:({_STOP}{_CLOSING}*)(?:{_FOOTNOTE}|{_EDGE}|{_INLINE})+|(?:{_EDGE}{_INLINE}*)+)$"
 
+_WRAP = r"[ \t]*\r?\n[ \t]*"
+_FULL_LINE = 55  # characters. Verse, headings and the items of a list are mostly shorter.
+_GOES_ON = rf"(?:a|an|and|at|by|for|from|of|or|the|to|with|(?:{'|'.join(ABBREVIATIONS.split())})\.)"
+
+
+def unwrapped(texts: tf.Tensor) -> tf.Tensor:
+    """Put a space for each line break inside a sentence. Lists, verse and headings keep theirs."""
+    parts = isolate(texts, f"(?:{_WRAP})+")
+    before, after = neighbours(parts, -1), neighbours(parts, 1)
+    is_full = tf.strings.length(before, "UTF8_CHAR") >= _FULL_LINE
+    is_lower = matches(after, rf"{_OPENING}\p{{Ll}}.*")
+    needs_more = matches(before, f".* {_GOES_ON}")
+
+    is_open = matches(before, rf"[^#|].*[\pL\pN,;%{PLACEHOLDER}{CLOSES}]{_CLOSING}*")
+    is_open &= is_full | is_lower & matches(before, ".* .*[^,;]")
+    may_wrap = matches(parts.values, _WRAP) & (is_open | needs_more)
+    may_wrap &= matches(after, rf"{_OPENING}[\pL\pN{PLACEHOLDER}].*")
+    is_item = matches(after, r"(?:[•–—*-]|\(?(?:\d+|\pL|[ivx]+)[.)])\s.*")
+    may_wrap &= ~is_item & ~matches(after, _SURELY_BEGINS)
+
+    # Unlike a list's items, wrapped lines lead to the end of a sentence.
+    runs = tf.cumsum(tf.cast(matches(parts.values, r"\s+") & ~may_wrap, tf.int64))
+    runs += row_of_each(parts)
+    has_stop = may_wrap & matches(after, rf".*(?:{_STOP}[^\pL\pN].*|{_STOP}|:)")
+    places = tf.range(tf.size(runs))
+    last_stops = tf.gather(tf.math.segment_max(tf.where(has_stop, places, -1), runs), runs)
+    wraps = may_wrap & ((places <= last_stops) | is_full & is_lower)
+    return as_texts(parts.with_values(tf.where(wraps, " ", parts.values)))
+
 
 def split_sentences(texts: tf.Tensor, within_lines: tf.Tensor) -> tf.RaggedTensor:
     """Valid UTF-8 `(batch,)` to `(batch, None)`. Joined again, a row's parts give its text.
@@ -98,8 +127,9 @@ def count_ends(texts: tf.Tensor) -> tf.Tensor:
 
 def with_edges_apart(sentences: tf.Tensor, only_spaces: bool) -> tuple[tf.Tensor, ...]:
     """What stands before each one's words, those, and what follows: emoji, footnotes and tags."""
-    rest = without(sentences, f"^[{SPACE}]+" if only_spaces else _LEAD)
-    cores = tf.strings.regex_replace(rest, f"()[{SPACE}]+$" if only_spaces else _TRAIL, r"\1")
+    spaces = f"[{SPACE}{BREAKS}]+"
+    rest = without(sentences, f"^{spaces}" if only_spaces else _LEAD)
+    cores = tf.strings.regex_replace(rest, f"(){spaces}$" if only_spaces else _TRAIL, r"\1")
     whole, inner, size = map(tf.strings.length, (sentences, rest, cores))
     leads = tf.strings.substr(sentences, 0 * whole, whole - inner)
     return leads, cores, tf.strings.substr(rest, size, inner - size)

@@ -1,14 +1,17 @@
 """Finding a glossary's terms, at a cost that does not grow with their number."""
 
+import itertools
 from collections.abc import Mapping
+from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.text.characters import BETWEEN_WORDS
-from keras_transformer_blocks.text.ragged import as_texts, row_of_each
+from keras_transformer_blocks.text.ragged import row_of_each
 from keras_transformer_blocks.text.strings import SPACE, StringMap, as_strings, isolate, stripped
 
 _MOST_PARTS = 40  # of a term: its words, and the spaces and signs between them
+_BEGINNING = " "  # in place of a translation, for the first parts of a longer term
 
 
 def _in_one_form(parts: tf.Tensor) -> tf.Tensor:
@@ -23,13 +26,15 @@ class Glossary:
     def __init__(self, terms: Mapping[str, str]) -> None:
         with tf.init_scope():
             parts = isolate(stripped(as_strings(list(terms))), BETWEEN_WORDS)
-            keys = as_texts(parts.with_values(_in_one_form(parts.values))).numpy()
-            sizes = parts.row_lengths().numpy()
-            self._translations = StringMap(dict(zip(keys, terms.values(), strict=True)))
-        self._longest = int(sizes.max())
-        if self._longest > _MOST_PARTS:
-            term = list(terms)[sizes.argmax()]
+            rows = parts.with_values(_in_one_form(parts.values)).to_list()
+        sizes = list(map(len, rows))
+        if max(sizes) > _MOST_PARTS:
+            term = list(terms)[sizes.index(max(sizes))]
             raise invalid("glossary", f"has a term of over {_MOST_PARTS // 2} words: {term!r:.60}.")
+        entries = {key: _BEGINNING for row in rows for key in itertools.accumulate(row)}
+        entries.update(zip(map(b"".join, rows), terms.values(), strict=True))
+        with tf.init_scope():
+            self._translations = StringMap(entries)
 
     def find(self, parts: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
         """For each part, the translation of a term that begins there, and where its term begins.
@@ -38,15 +43,11 @@ class Glossary:
         """
         plain, rows = _in_one_form(parts.values), row_of_each(parts)
         places = tf.range(tf.size(plain))
-        lasts = places[:, None] + tf.range(self._longest)
-        fits = lasts < tf.cast(tf.gather(parts.row_limits(), rows), tf.int32)[:, None]
-        lasts = tf.where(fits, lasts, places[:, None])
-        exact, lower = (
-            self._lookup(each, lasts) for each in (plain, tf.strings.lower(plain, "utf-8"))
-        )
-        found = tf.where(exact != "", exact, lower)
-        ends = tf.reduce_max(tf.where(found != "", lasts + 1, 0), axis=1)
-        longest = tf.gather(found, tf.maximum(ends - 1 - places, 0), batch_dims=1)
+        limits = tf.cast(tf.gather(parts.row_limits(), rows), tf.int32)
+        exact, exact_ends = self._longest(plain, limits)
+        lower, lower_ends = self._longest(tf.strings.lower(plain, "utf-8"), limits)
+        longest = tf.where(exact_ends >= lower_ends, exact, lower)
+        ends = tf.maximum(exact_ends, lower_ends)
 
         starts = places[ends > 0]
         starts = starts[_leftmost(starts, tf.gather(ends, starts))]
@@ -55,14 +56,25 @@ class Glossary:
         owners = tf.where(is_inside, owners, -1)
         return tf.where(owners == places, longest, ""), owners
 
-    def _lookup(self, parts: tf.Tensor, lasts: tf.Tensor) -> tf.Tensor:
-        """For the runs from each part to each of its `lasts`."""
-        sizes = tf.strings.length(parts)
-        ends = tf.cumsum(sizes)
-        starts = tf.broadcast_to((ends - sizes)[:, None], tf.shape(lasts))
-        starts, ends = tf.reshape(starts, [-1]), tf.reshape(tf.gather(ends, lasts), [-1])
-        runs = tf.strings.substr(tf.strings.reduce_join(parts), starts, ends - starts)
-        return tf.reshape(self._translations(runs), tf.shape(lasts))
+    def _longest(self, parts: tf.Tensor, limits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """For each part, the translation of the longest term that begins there, and its end or 0.
+
+        A run of parts grows only while it begins a term, so a long term costs no more memory.
+        """
+
+        def grown(size: Any, starts: Any, runs: Any, found: Any, ends: Any) -> tuple[Any, ...]:
+            runs += tf.gather(parts, starts + size)
+            values, own_ends = self._translations(runs), starts + size + 1
+            is_term = (values != "") & (values != _BEGINNING)
+            found = tf.tensor_scatter_nd_update(found, starts[is_term][:, None], values[is_term])
+            ends = tf.tensor_scatter_nd_update(ends, starts[is_term][:, None], own_ends[is_term])
+            goes_on = (values != "") & (own_ends < tf.gather(limits, starts))
+            return size + 1, starts[goes_on], runs[goes_on], found, ends
+
+        places, blank = tf.range(tf.size(parts)), tf.zeros_like(parts)
+        start = (tf.constant(0), places, blank, blank, 0 * places)
+        shapes = (tf.TensorShape([]), *[tf.TensorShape([None])] * 4)
+        return tf.while_loop(lambda _, starts, *__: tf.size(starts) > 0, grown, start, shapes)[3:]
 
 
 def _leftmost(starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,6 +38,14 @@ def test_the_padding_token_in_a_text_is_not_hidden_from_the_model():
     tokenizer = imported("bert-tag").tokenizer
     plain, spaced = tokenizer.tokenize(["a [PAD] b", "a [ PAD ] b"]).to_list()
     assert plain == spaced and tokenizer.padding_id not in plain
+
+
+def test_a_translator_reads_the_name_of_the_end_token_as_text():
+    task = imported("t5")
+    end, texts = task.tokenizer.end_id, ["a </s> dog", "</s>"]
+    assert all(end in ids for ids in task.tokenizer.encode(texts))
+    read = task._engine.source_ids(tf.constant(texts))[0].to_list()
+    assert [ids.count(end) for ids in read] == [1, 1]
 
 
 def test_a_text_that_normalizing_shrinks_is_still_reported_when_cut():

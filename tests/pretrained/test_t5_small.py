@@ -49,6 +49,27 @@ def test_markup_is_kept(t5):
     assert unflagged(t5, f"Visit {address} for help.", markup=True).split().count(address) == 1
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Hello %(name)s", "Hallo %(name)s"),
+        ("Visit https://a.org/help?lang=en now.", "Besuchen Sie jetzt https://a.org/help?lang=en."),
+        ("Run `pip install acme` first.", "Führen Sie zuerst `pip install acme` aus."),
+        ("[a link](docs/x.md)", "[ein Link](docs/x.md)"),
+        ("It was <s>10</s> but now it is five.", "Es war <s>10</s>, aber jetzt ist es fünf."),
+        ("Please do not\nreturn the device.", "Bitte geben Sie das Gerät nicht zurück."),
+        ("WASH YOUR HANDS BEFORE EATING.", "WASCHEN SIE IHRE HÄNDE BEVOR SIE ESSEN."),
+    ],
+)
+def test_plain_text_needs_no_option(t5, text, expected):
+    assert unflagged(t5, text) == expected
+
+
+def test_a_sentinel_stays_one_token(t5):
+    sentinel = t5.tokenizer.encode(["<extra_id_0>"])[0][0]
+    assert sentinel in t5._ids_read("The <extra_id_0> is old.")
+
+
 def test_a_term_costs_no_other_word_and_brings_its_own_characters(t5):
     terms = {"lamp": "Leuchte", "doctors": "Ärzte"}
     assert unflagged(t5, "Ask the doctors.", glossary=terms) == "Fragen Sie die Ärzte."

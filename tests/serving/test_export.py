@@ -95,8 +95,10 @@ def test_no_row_changes_another(replies):
 
 def test_bad_rows_are_repaired_or_flagged(translator, replies):
     rows = dict(zip(BAD, replies["mixed"][len(GOOD) :], strict=True))
-    assert rows["empty"] == rows["blank"] == {"text": "", "score": 0, "truncated": False}
+    whole = {"truncated": False, "reason": ""}
+    assert rows["empty"] == rows["blank"] == {"text": "", "score": 0, **whole}
     assert rows["long"]["truncated"] and rows["huge"]["truncated"]
+    assert rows["long"]["reason"] == "long sentence"
     (repaired,) = translator.predict_details(["The dog\ufffd\ufffd sees a cat."])
     assert rows["invalid"] == pytest.approx(repaired, abs=1e-3)
     assert replies["no rows"] == replies["score no rows"] == []
@@ -104,7 +106,8 @@ def test_bad_rows_are_repaired_or_flagged(translator, replies):
 
 def test_score_gives_the_log_probability_that_the_search_found(replies):
     for scored, found in zip(replies["score"][: len(GOOD) + 2], replies["mixed"], strict=False):
-        assert scored == pytest.approx({"score": found["score"], "truncated": False}, abs=1e-3)
+        expected = {"score": found["score"], "truncated": False, "reason": ""}
+        assert scored == pytest.approx(expected, abs=1e-3)
     flags = dict(zip(BAD, (row["truncated"] for row in replies["score"][len(GOOD) :]), strict=True))
     assert {name for name, flag in flags.items() if flag} == {"long", "huge"}
 
@@ -118,7 +121,7 @@ def test_serving_default_has_one_input_and_each_weight_is_stored_once(translator
     assert signature.structured_input_signature[1] == {
         "text": tf.TensorSpec([None], tf.string, "text")
     }
-    assert set(signature.structured_outputs) == {"text", "score", "truncated"}
+    assert set(signature.structured_outputs) == {"text", "score", "truncated", "reason"}
     stored = tf.train.list_variables(str(exported / "variables" / "variables"))
     assert sum(np.prod(shape) for _, shape in stored if shape) == translator.model.count_params()
 

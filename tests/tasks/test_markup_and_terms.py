@@ -45,6 +45,28 @@ def test_placeholders_come_out_once_each(translator):
         assert "sees" not in output
 
 
+def test_plain_text_keeps_what_is_to_be_copied(translator):
+    marks = ["%(name)s", "{{name}}", "https://a.org/b?lang=en", "me@a.org?subject=a", "`the dog`"]
+    texts = [f"The dog sees {mark} today." for mark in marks] + [f"A cat sees {' '.join(marks)}."]
+    for text, output in zip(texts, translator.predict(texts), strict=True):
+        assert [output.count(mark) for mark in marks] == [text.count(mark) for mark in marks]
+        assert "sees" not in output
+
+
+@pytest.mark.parametrize("markup", [False, True])
+def test_a_fenced_block_is_copied(translator, markup):
+    text = "A cow sees a man.\n```sh\nthe dog\n\n  sees a cat.\n```\nA cow sees a man."
+    expected = text.replace("A cow sees a man", "Eine Kuh sieht einen Mann")
+    found = translator.predict([text, text.split("\n")], markup=markup)
+    assert found == [expected, expected.split("\n")]
+
+
+def test_a_block_that_is_not_to_be_translated_is_copied(translator):
+    kept = '<div translate="no"><p>A cow <b translate=no>sees</b> a man.</p></div>'
+    found = translator.predict([f"{kept}<p>A cow sees a man.</p>"], markup=True)
+    assert found == [f"{kept}<p>Eine Kuh sieht einen Mann.</p>"]
+
+
 @given(
     st.lists(st.sampled_from([*"<>/&\"'. \n{}\0", "<b>", "</b>", "<p>", "dog", "\ufde0"])).map(
         "".join

@@ -1,7 +1,13 @@
 import pytest
+import tensorflow as tf
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.runs.token_cache import tokenized
 from keras_transformer_blocks.tasks.translation import paragraphs
+
+
+def as_if_trained(task, pairs, steps=1000):
+    task._note_training(tokenized(iter(pairs), task._encode).columns, steps)
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +44,19 @@ def test_a_short_text_is_split_unless_the_model_learned_from_paragraphs(
 
     three = [tuple(map(" ".join, zip(*pairs[n : n + 3], strict=True))) for n in range(50)]
     task.dataset(three)
+    assert (task.corpus_profile, task.trained_length) == (None, 30)
+    tuned = ktb.tasks.Translator.from_task(translator, three)
+    as_if_trained(tuned, three * 20, steps=50)
+    assert tuned.predict(text) == joined and tuned.trained_length == translator.trained_length
+    as_if_trained(tuned, three * 20)
+    assert tuned.corpus_profile["paragraphs"]
+
+    as_if_trained(task, three)
     assert task.predict(text, split_sentences="always") == joined
     assert task.predict_details(text)[0]["text"] == whole[0]
     assert task.predict_details(lines)[0]["text"] == f"{first[1]['text']}\n{second[1]['text']}"
 
-    task.dataset([(source, "Ein Hund.") for source, _ in three])  # summaries
+    as_if_trained(task, [(source, "Ein Hund.") for source, _ in three])  # summaries
     assert task.predict_details(lines) == task.predict_details(lines, split_sentences="never")
     with pytest.raises(ValueError, match="`split_sentences` must be one of"):
         translator.predict(text, split_sentences=True)
@@ -51,7 +65,7 @@ def test_a_short_text_is_split_unless_the_model_learned_from_paragraphs(
 def test_what_has_no_words_passes_through(translator):
     texts = ["\u200b", "\u3164\ufeff", "-", "12345", "🎉", "ℹ️ 3.5 %", "***\n\n---"]
     rows = translator.predict_details(texts)
-    assert rows == [{"text": text, "score": 0, "truncated": False} for text in texts]
+    assert rows == [{"text": text, "score": 0, "truncated": False, "reason": ""} for text in texts]
     text = "🎉 The dog sees a cat.[1] 🌊 The cat sees a dog!\n42"
     first, second = translator.predict(["The dog sees a cat.", "The cat sees a dog!"])
     assert translator.predict([text]) == [f"🎉 {first}[1] 🌊 {second}\n42"]
@@ -96,9 +110,19 @@ def test_n_best_lists_are_ranked_and_differ(translator, sentences):
         translator.predict_details(texts, n_best=3, beams=2)
 
 
-def test_a_row_past_the_limit_is_flagged(translator, sentences, monkeypatch):
+def test_only_an_export_limits_a_row_and_flags_it(translator, sentences, monkeypatch):
     monkeypatch.setattr(paragraphs, "MOST_SENTENCES", 9)
     sources, alone = sentences
-    rows = translator.predict_details([" ".join(sources[:count]) for count in (9, 10)])
-    assert [row["truncated"] for row in rows] == [False, True]
-    assert rows[1]["text"].strip() == " ".join(row["text"] for row in alone[:9])
+    texts = [" ".join(sources[:count]) for count in (9, 10)]
+    served = translator._run(tf.constant(texts), **translator._checked_options({}))
+    assert served["truncated"].numpy().tolist() == [False, True]
+    assert served["reason"].numpy().tolist() == [b"", b"long text"]
+    assert served["text"][1].numpy().decode().strip() == " ".join(row["text"] for row in alone[:9])
+    monkeypatch.setattr(paragraphs, "MOST_BYTES", 50)
+    assert translator.predict(texts[1:]) == [" ".join(row["text"] for row in alone[:10])]
+
+
+def test_a_wrapped_line_is_no_sentence_but_a_line_of_a_file_is(translator):
+    lines = ["The dog sees", "a cat."]
+    assert translator.predict(["\n".join(lines)]) == ["Der Hund sieht eine Katze."]
+    assert translator.predict_details([lines]) == [translator.predict_details(lines)]

@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import keras
 import numpy as np
@@ -37,7 +38,20 @@ def test_truncation_is_never_silent(translator):
         translations = translator.predict(["", "dog " * 100, "The dog sees a cat."])
     assert translations[0] == "" and translator.predict([]) == []
     (row,) = translator.predict_details(["The dog sees a cat."], max_new_tokens=2)
-    assert row["truncated"] and row["text"] == "Der Hund"
+    assert row["truncated"] and row["text"] == "Der Hund" and row["reason"] == "length"
+    assert translator.predict_details(["dog " * 100])[0]["reason"] == "long sentence"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)  # the caller knows of that limit
+        translator.predict(["The dog sees a cat."], max_new_tokens=2)
+
+
+def test_capitals_are_translated_and_stay_capitals(translator):
+    texts = ["THE DOG SEES A CAT. A cow sees a man."]
+    assert translator.predict(texts) == ["DER HUND SIEHT EINE KATZE. Eine Kuh sieht einen Mann."]
+    found = translator.predict(
+        ["THE <b>DOG</b> SEES A CAT."], markup=True, glossary={"cat": "Mieze"}
+    )
+    assert found == ["DER <b>HUND</b> SIEHT EINE MIEZE."]
 
 
 def test_a_model_without_context_warns_and_loses_no_sentence(translator):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from keras_transformer_blocks.tasks.translation import stand_ins
 from keras_transformer_blocks.text import entities, markup
 from keras_transformer_blocks.text.alignment import Attention
 from keras_transformer_blocks.text.marked import as_parts
@@ -48,10 +49,39 @@ def backwards(words):
         *("https://a.org/b?lang=en&amp;c=d", "https://a.org/A_(b)", "www.a.org", "a.b+c@d-e.org"),
         *("🎉", "👩🏽‍🚀", "🇩🇪", "1️⃣", "<br>", '<img alt="a > b. C">', "<x/>", "<!-- a <b> c -->"),
         "<script>if (a<b) c('</i>')</script>",
+        *("`a. B`", "a.org/b?c=d", "{% if a %}", '<i translate="no">a <i>b</i>. C</i>'),
     ],
 )
 def test_a_mark_is_found_whole(mark):
     assert marks_in(f"See ({mark}), or {mark}.") == [mark, mark]
+
+
+@pytest.mark.parametrize(
+    ("text", "marks"),
+    [
+        ("See [a link](docs/x.md) or ![it](a_(b).png 'x'", ["docs/x.md"]),
+        ("Hi %(name)s, <b>{{name}}</b> 🎉 &amp; ``a b``.", ["%(name)s", "{{name}}", "``a b``"]),
+        ("Ask jürgen@a.de?subject=b&cc=c.", ["jürgen@a.de?subject=b&cc=c"]),
+        ("It`s 5% of $20, isn`t it? ``Yes'' and ``no''. [1] (a)", []),
+    ],
+)
+def test_plain_text_has_only_marks_to_copy(text, marks):
+    found = markup.masked_in_plain_text(tf.constant([text]))[1].texts.numpy()
+    assert [each.decode() for each in found] == marks
+
+
+def test_stand_ins_become_their_marks_once_each():
+    texts = tf.constant(["X2X a X1X.", "b X1X,X1X,X7X!", "c"])
+    counts = tf.constant([0, 2, 4]), tf.constant([2, 2, 0])
+    found, lacked = stand_ins.put_back(texts, *counts, tf.constant(["%s", "X1X", "{a}", "{b}"]))
+    assert found.numpy().tolist() == [b"X1X a %s.", b"b {a},, {b}!", b"c"]
+    assert lacked.numpy().tolist() == [False, True, False]
+
+
+def test_a_link_is_mended_or_reported():
+    texts, sources = tf.constant([["[b ] (X1X)."], ["b X1X."]]), tf.constant(["[a](X1X)."] * 2)
+    found, is_broken = stand_ins.with_links_closed(texts, sources)
+    assert found[0, 0] == "[b](X1X)." and is_broken.numpy().tolist() == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_transformer_blocks.text.sentences import split_sentences
+from keras_transformer_blocks.text.sentences import split_sentences, unwrapped
 
 
 def split(texts):
@@ -43,6 +43,26 @@ def split(texts):
 )
 def test_boundaries(marked):
     assert split([marked.replace("|", "")]) == [marked.split("|")]
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Please do not~return the device.",
+        "We met the~President and Dr.~Smith on a~day in May.\nThen we left.",
+        "This line is about as long as the lines of an old letter are,~London being far.",
+        "This line is about as long as the lines of an old letter are and~has no stop",
+        "- Do not~return it.\n- Keep the\n- box.\na) one thing\nb) another.",
+        "wash the dishes\nfeed the cat\n\nmilk\neggs\nbread.",
+        "Roses are red,\nviolets are blue.",
+        "The woods are lovely, dark and deep\nBut I have promises to keep.",
+        "# A heading\nsome text.",
+        "Buy these things:\nred apples.\nand so on\n\nand on.",
+    ],
+)
+def test_only_a_line_break_inside_a_sentence_becomes_a_space(marked):
+    texts = tf.constant([marked.replace("~", wrap) for wrap in ("\n", " \r\n  ")])
+    assert unwrapped(texts).numpy().tolist() == [marked.replace("~", " ").encode()] * 2
 
 
 def test_every_terminator_of_unicode_ends_a_sentence():

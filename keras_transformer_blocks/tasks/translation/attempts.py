@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks.translation import judging, results
+from keras_transformer_blocks.tasks.translation import capitals, judging, results, stand_ins
 from keras_transformer_blocks.tasks.translation.context import Previous, as_sentences
 from keras_transformer_blocks.tasks.translation.engine import Engine, Found
 from keras_transformer_blocks.tasks.translation.likelihood import likelihood
@@ -17,6 +17,7 @@ from keras_transformer_blocks.text.draft import for_each
 from keras_transformer_blocks.text.framing import enough_of
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.marked import as_parts
+from keras_transformer_blocks.text.markup import count_marks
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
 from keras_transformer_blocks.text.restoring import Restored, restored
 from keras_transformer_blocks.text.strings import matches, stripped
@@ -44,20 +45,29 @@ class Attempts:
         self._engine, self._sentences, self._options = engine, sentences, options
         self._has_terms, self._rows = glossary is not None, row_of_each(sentences.rows)
         cores = sentences.rows.values
-        self._marked = None
-        sources = self._switched = cores
-        self._marks, is_too_much = tf.zeros_like(cores, tf.int32), tf.zeros_like(cores, tf.bool)
-        if sentences.marks is not None or glossary is not None:
-            rows, parts = self._marked = as_parts(cores, sentences.marks, glossary)
-            sources, self._switched = (as_texts(rows.with_values(each)) for each in parts[1:3])
+        marks = sentences.marks if sentences.has_markup else None
+        self._copies = sentences.marks is not None and not sentences.has_markup
+        sources = switched = stand_ins.with_stand_ins(cores) if self._copies else cores
+        self._marked, self._marks = None, tf.zeros_like(cores, tf.int32)
+        self._copied = count_marks(cores) if self._copies else self._marks
+        is_too_much = self._copied > MOST_MARKS
+        if marks is not None or glossary is not None:
+            rows, parts = self._marked = as_parts(sources, marks, glossary)
+            sources, switched = (as_texts(rows.with_values(each)) for each in parts[1:3])
             self._marks = sums(parts.kinds != "", rows)
             is_too_long = lengths_of(rows) > _PARTS_A_TOKEN * engine.max_length
-            is_too_much = is_too_long | (self._marks > MOST_MARKS)
+            is_too_much |= is_too_long | (self._marks > MOST_MARKS)
 
-        visible = cores if sentences.marks is None else entities.decoded(cores)
+        visible = entities.decoded(cores) if sentences.has_markup else cores
         has_words = judging.is_translatable(engine, visible)
         is_too_much &= has_words
-        self.sources = tf.where(has_words & ~is_too_much, stripped(sources), "")
+        sources = tf.where(has_words & ~is_too_much, stripped(sources), "")
+        self._in_capitals = capitals.are_to_lower(engine, sources) & engine.profile.translates
+        self.sources = tf.where(self._in_capitals, capitals.lowered(sources), sources)
+        # A second attempt reads the terms' translations, or else the marks as they were given.
+        self._switched = sentences.originals
+        if self._marked is not None:
+            self._switched = tf.where(self._in_capitals, capitals.lowered(switched), switched)
         reasons = tf.where(is_too_much, results.TOO_MUCH_MARKUP, 0)
         self.start = Results.unchanged(sentences.originals, options["n_best"], reasons)
 
@@ -75,11 +85,29 @@ class Attempts:
         if previous is not None and not engine.learned_context:
             texts = tf.where(found.had_context[:, None], as_sentences(texts, sources), texts)
 
-        final = Restored(texts, texts, *[tf.zeros_like(texts, tf.bool)] * 2)
+        has_broken_link = tf.zeros_like(is_lost)
+        if self._sentences.marks is not None:
+            texts, has_broken_link = stand_ins.with_links_closed(texts, sources)
+        in_capitals = tf.gather(self._in_capitals, batch)
+        cased = tf.where(in_capitals[:, None], tf.strings.upper(texts, "utf-8"), texts)
+
+        final = Restored(cased, texts, *[tf.zeros_like(texts, tf.bool)] * 2)
         if self._marked is not None:
             final = self._restored(batch, switched, found, final)
         reason, strayed = judging.judged(engine, found, sources, final.plain[:, 0], is_lost)
         merit = tf.where(strayed, NO_SCORE, self._merits(tags + plain, previous, final, switched))
+        tries_again, is_misplaced = final.lacked_term[:, 0], has_broken_link
+        if self._copies:
+            whole, lacked = self._put_back(batch, final.text)
+            is_misplaced = lacked | has_broken_link
+            if not self._has_terms:  # a model that learned from placeholders may copy only those
+                is_right = _keep_marks(cased, sources, switched) & (reason == 0)
+                merit = tf.where(switched, tf.where(is_right, 1.0, NO_SCORE), merit)
+                whole = tf.where(switched[:, None], cased, whole)
+                is_misplaced &= ~switched
+                tries_again = is_misplaced & ~in_capitals
+            final = final._replace(text=whole)
+        reason = tf.maximum(reason, tf.where(is_misplaced, results.MISPLACED, 0))
         new = Results(
             tf.ensure_shape(final.text, [None, own["n_best"]]),
             finite(found.outputs["ranking_scores"]),
@@ -87,7 +115,16 @@ class Attempts:
             finite(found.outputs["log_probabilities"][:, 0]),
             reason,
         )
-        return Attempt(new, merit, strayed, final.lacked_term[:, 0])
+        return Attempt(new, merit, strayed, tries_again)
+
+    def _put_back(self, batch: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """(sentences, candidates) with their marks, and whether the best lacked a stand-in."""
+        assert self._sentences.marks is not None
+        (firsts, marks), shape = self._sentences.marks, tf.shape(texts)
+        own = tf.gather(batch, tf.range(tf.size(texts)) // shape[1])
+        firsts, counts = tf.gather(firsts, own), tf.gather(self._copied, own)
+        texts, lacked = stand_ins.put_back(tf.reshape(texts, [-1]), firsts, counts, marks.texts)
+        return tf.reshape(texts, shape), tf.reshape(lacked, shape)[:, 0]
 
     def _texts(self, sources: tf.Tensor, found: Found) -> tuple[tf.Tensor, tf.Tensor]:
         """(sentences, candidates), and whether the best lost a character of its source."""
@@ -111,7 +148,7 @@ class Attempts:
     ) -> Restored:
         assert self._marked is not None
         (rows, parts), sentences = self._marked, self._sentences
-        has_markup = sentences.marks is not None
+        has_markup = sentences.has_markup
 
         def restore(row: tf.Tensor, column: tf.Tensor) -> Restored:
             index, length = batch[row], found.outputs["lengths"][row, column]
@@ -120,8 +157,10 @@ class Attempts:
             ids = found.outputs["ids"][row, column, :length]
             attention = self._engine.attention(sentences.tags[index], found.source_ids[row], ids)
             read = tf.where(switched[row], own.switched, own.read)
+            upper = tf.strings.upper(own.switched, "utf-8")
+            own = own._replace(switched=tf.where(self._in_capitals[index], upper, own.switched))
             marked = sentences.rows.values[index] if has_markup else None
-            return restored(plain.plain[row, column], own, read, attention, marked)
+            return restored(plain.text[row, column], own, read, attention, marked)
 
         is_wanted = tf.gather(self._marks, batch) > 0
         if has_markup:  # to be escaped, or to lose a stand-in that came from the context
@@ -148,6 +187,17 @@ class Attempts:
             return tf.tensor_scatter_nd_update(merits, rivals, means)
 
         return tf.cond(tf.size(rivals) > 0, scored, lambda: merits)
+
+
+def _keep_marks(texts: tf.Tensor, sources: tf.Tensor, is_asked: tf.Tensor) -> tf.Tensor:
+    """Whether all of (sentences, candidates) have what is to be copied, in its source's order."""
+
+    def compared() -> tf.Tensor:
+        both = tf.concat([sources[:, None], texts], axis=1)
+        copied = tf.reshape(stand_ins.copied_parts(tf.reshape(both, [-1])), tf.shape(both))
+        return tf.reduce_all(copied == copied[:, :1], axis=1)
+
+    return tf.cond(tf.reduce_any(is_asked), compared, lambda: is_asked)
 
 
 def _replaced(values: Any, is_wanted: tf.Tensor, function: Any) -> Any:

@@ -1,7 +1,8 @@
 """A Python caller's texts and documents, on their way to tensors and back."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
@@ -10,9 +11,10 @@ from keras_transformer_blocks.tasks import inputs, prediction
 from keras_transformer_blocks.tasks.translation import results
 from keras_transformer_blocks.tasks.translation.attempts import MOST_MARKS
 from keras_transformer_blocks.tasks.translation.windows import MOST_CONTEXT
-from keras_transformer_blocks.text.strings import as_strings
+from keras_transformer_blocks.text.strings import as_strings, as_valid_text
 
 _AT_ONCE = 500_000  # characters, unless one document has more
+_FENCE = re.compile(r"[ \t]*(```+|~~~+)[^`]*")
 
 
 class Lines:
@@ -22,11 +24,13 @@ class Lines:
         given = list(inputs.several(texts))
         self._sizes = [len(each) if isinstance(each, list) else None for each in given]
         self.texts: list[str] = []
+        self._code: list[int] = []  # the lines of fenced blocks
         begins: list[bool] = []
         for row, each in enumerate(given):
             lines = [
                 inputs.as_text(line, row) for line in (each if isinstance(each, list) else [each])
             ]
+            self._code += [len(self.texts) + index for index in _fenced(lines)]
             self.texts += lines
             begins += [not before.strip() for before in ("", *lines)][:-1]
         self._documents = list(itertools.accumulate(map(int, begins)))
@@ -36,27 +40,49 @@ class Lines:
         return [next(rest) if n is None else list(itertools.islice(rest, n)) for n in self._sizes]
 
     def translated(
-        self, run: Callable[[tf.Tensor, tf.Tensor], Mapping[str, tf.Tensor]], context: int
+        self,
+        run: Callable[[tf.Tensor, tf.Tensor], Mapping[str, tf.Tensor]],
+        context: int,
+        copies_code: bool,
     ) -> list[dict[str, Any]]:
         """`run(texts, documents)` gets many at a time, to make its own batches of."""
         rows: list[dict[str, Any]] = []
+        code = set(self._code if copies_code else ())
+        texts = ["" if index in code else text for index, text in enumerate(self.texts)]
         size, numbers = 0, [*self._documents, None]
-        for end, text in enumerate(self.texts, 1):
+        for end, text in enumerate(texts, 1):
             size += len(text) + 1
             may_cut = not context or numbers[end] != numbers[end - 1]
-            if (size >= _AT_ONCE and may_cut) or end == len(self.texts):
+            if (size >= _AT_ONCE and may_cut) or end == len(texts):
                 part, size = slice(len(rows), end), 0
                 rows += prediction.as_dicts(
-                    run(as_strings(self.texts[part]), tf.constant(numbers[part]))
+                    run(as_strings(texts[part]), tf.constant(numbers[part]))
                 )
+        for index in code:
+            rows[index]["text"] = as_valid_text(self.texts[index])
         for row in filter(lambda row: "scores" in row, rows):
             count = 1 + sum(score > results.NO_SCORE for score in row["scores"][1:])
-            row.update(candidates=row["candidates"][:count], scores=row["scores"][:count])
+            candidates = [row["text"], *row["candidates"][1:count]]
+            row.update(candidates=candidates, scores=row["scores"][:count])
         return rows
 
 
-def warn_of_suspects(texts: Sequence[str], reasons: Sequence[int]) -> None:
+def _fenced(lines: Sequence[str]) -> Iterator[int]:
+    """The indices of the lines of Markdown's fenced blocks, the fences included."""
+    start, opening = 0, ""
+    for index, line in enumerate(map(as_valid_text, lines)):
+        if fence := _FENCE.fullmatch(line):
+            if not opening:
+                start, opening = index, fence[1]
+            elif fence[1].startswith(opening):
+                yield from range(start, index + 1)
+                opening = ""
+
+
+def warn_of_suspects(texts: Sequence[str], reasons: Sequence[str]) -> None:
     causes = {
+        results.MISPLACED: "the model left out a placeholder or broke a link. What it left out "
+        "stands at the end of its sentence.",
         results.UNKNOWN: "they have unknown characters, which the model cannot read or write. "
         f"U+FFFD stands for one that it cannot write. {spelled('markup')} keeps tags and emoji, "
         "and fine-tuning adds characters.",
@@ -66,7 +92,8 @@ def warn_of_suspects(texts: Sequence[str], reasons: Sequence[int]) -> None:
         "or is far too long to place them in. It is left as it was.",
     }
     for reason, cause in causes.items():
-        prediction.warn_of_rows(texts, [each == reason for each in reasons], "are flagged", cause)
+        is_meant = [each == results.REASONS[reason] for each in reasons]
+        prediction.warn_of_rows(texts, is_meant, "are flagged", cause)
 
 
 def as_columns(previous: Iterable[Any], count: int) -> list[list[str]]:

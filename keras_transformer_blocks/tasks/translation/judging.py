@@ -36,7 +36,8 @@ def judged(
     reasons = tf.where(is_unknown, results.UNKNOWN, 0)
     reasons = tf.where(ratios > highest, results.TOO_LONG, reasons)
     reasons = tf.where((ratios < lowest) | (texts == ""), results.TOO_SHORT, reasons)
-    reasons = tf.where(truncated | found.was_cut, results.CUT, reasons)
+    reasons = tf.where(truncated, results.LENGTH, reasons)
+    reasons = tf.where(found.was_cut, results.LONG_SENTENCE, reasons)
 
     lowest, highest = (usual * each for each in _LENGTHS_IN_CONTEXT)
     goes_on = matches(texts, _GOES_ON) & ~matches(sources, _GOES_ON)

@@ -6,14 +6,19 @@ from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving import limits
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.tasks.translation.results import CUT, NO_SCORE, Results
+from keras_transformer_blocks.tasks.translation.results import LONG_TEXT, NO_SCORE, Results, flagged
 from keras_transformer_blocks.text import markup
 from keras_transformer_blocks.text.characters import SURE_STOPS
 from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each, sums, where_true
-from keras_transformer_blocks.text.sentences import count_ends, split_sentences, with_edges_apart
+from keras_transformer_blocks.text.sentences import (
+    count_ends,
+    split_sentences,
+    unwrapped,
+    with_edges_apart,
+)
 from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, stripped, without
 
-# Of one row, which must not hold up a shared batch without end.
+# Of one row of an export, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
@@ -37,6 +42,7 @@ class Sentences(NamedTuple):
     rows: tf.RaggedTensor  # the words of each, with a sign for each mark
     is_part: tf.Tensor  # for each row, whether it is past a limit
     marks: tuple[tf.Tensor, markup.Marks] | None  # the first that each has, and all
+    has_markup: bool  # Without it, the only marks are those to be copied.
     tags: tf.Tensor  # of its language
     leads: tf.Tensor  # what stands before its words, as it was given
     originals: tf.Tensor
@@ -44,38 +50,49 @@ class Sentences(NamedTuple):
 
 
 def sentences_in(
-    texts: tf.Tensor, within_lines: "tf.Tensor | None", has_markup: bool, keeps_symbols: bool
+    texts: tf.Tensor,
+    within_lines: "tf.Tensor | None",
+    *,
+    has_markup: bool,
+    copies: bool,
+    keeps_symbols: bool,
+    is_served: bool,
 ) -> Sentences:
     """Rows that are not split `within_lines` are at their line breaks. With None, no row is.
 
+    With `copies`, placeholders, addresses and code become marks even without markup.
     With `keeps_symbols`, emoji and footnote marks at a sentence's ends count among its words.
     """
-    is_part = tf.strings.length(texts) > MOST_BYTES
-    texts = repair_utf8(_beginnings(texts))
+    is_part = (tf.strings.length(texts) > MOST_BYTES) & is_served
+    texts = repair_utf8(_beginnings(texts) if is_served else texts)
     if not has_markup:
         texts = stripped(texts) if within_lines is None else without(texts, _NEEDLESS_SPACE)
     tags, texts = with_language_apart(texts)
-    texts, marks = markup.masked(texts) if has_markup else (texts, None)
+    marks = None
+    if has_markup or copies:
+        texts, marks = markup.masked(texts) if has_markup else markup.masked_in_plain_text(texts)
     if within_lines is None:
         found = where_true(texts, texts != "")
     else:
-        found = split_sentences(texts, within_lines)
+        found = split_sentences(unwrapped(texts), within_lines)
 
-    kept = found[:, :MOST_SENTENCES]
+    most = MOST_SENTENCES if is_served else None
+    kept = found[:, :most]
     leads, cores, trails = with_edges_apart(kept.values, keeps_symbols and not has_markup)
     originals, own_marks = cores, None
     if marks is not None:
         firsts = tf.cumsum(markup.count_marks(found.values), exclusive=True)
-        firsts = found.with_values(firsts)[:, :MOST_SENTENCES].values
+        firsts = found.with_values(firsts)[:, :most].values
         inner = firsts + markup.count_marks(leads)
         places = zip(
             (leads, cores, trails), (firsts, inner, inner + markup.count_marks(cores)), strict=True
         )
         leads, originals, trails = (markup.unmasked(*each, marks) for each in places)
         own_marks = (inner, marks)
-    is_part |= found.row_lengths() > MOST_SENTENCES
+    is_part |= found.row_lengths() > kept.row_lengths()
     tags = tf.gather(tags, row_of_each(kept))
-    return Sentences(kept.with_values(cores), is_part, own_marks, tags, leads, originals, trails)
+    rows = kept.with_values(cores)
+    return Sentences(rows, is_part, own_marks, has_markup, tags, leads, originals, trails)
 
 
 def with_language_apart(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -93,12 +110,11 @@ def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> Outpu
     texts = sentences.leads[:, None] + results.texts + trails[:, None]
 
     worst = tf.math.unsorted_segment_max(results.reason, row_of_each(rows), rows.nrows())
-    worst = tf.where(sentences.is_part, CUT, tf.maximum(worst, 0))
+    worst = tf.maximum(worst, tf.where(sentences.is_part, LONG_TEXT, 0))
     outputs = {
         "text": as_texts(rows.with_values(texts[:, 0])),
         "score": finite(sums(results.score, rows)),
-        "truncated": worst > 0,
-        "reason": worst,
+        **flagged(worst),
     }
     return outputs if n_best is None else outputs | _best(rows, texts, results.scores, n_best)
 

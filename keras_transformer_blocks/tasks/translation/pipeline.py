@@ -26,13 +26,19 @@ def translate(
     documents: "tf.Tensor | None" = None,
     **search: Any,
 ) -> Outputs:
-    """Python gives `documents`, in which rows of one have the same number, and gets each `reason`.
+    """Python gives `documents`, in which rows of one have the same number.
 
-    In an export each row is a document.
+    In an export each row is a document, and has a limit.
     """
     within_lines = _rows_to_split(engine, texts, split_sentences)
-    keeps_symbols = engine.profile.symbols or within_lines is None
-    sentences = paragraphs.sentences_in(texts, within_lines, markup, keeps_symbols)
+    sentences = paragraphs.sentences_in(
+        texts,
+        within_lines,
+        has_markup=markup,
+        copies=engine.profile.translates,
+        keeps_symbols=engine.profile.symbols or within_lines is None,
+        is_served=documents is None,
+    )
 
     beams, rows = search.get("beams", 1), row_of_each(sentences.rows)
     attempts = Attempts(engine, sentences, glossary, {**search, "n_best": min(n_best or 1, beams)})
@@ -40,8 +46,7 @@ def translate(
     results = in_waves(
         attempts, attempts.start, attempts.sources, own, context, rows_at_once(beams)
     )
-    outputs = paragraphs.as_rows(sentences, results, n_best)
-    return {name: v for name, v in outputs.items() if name != "reason" or documents is not None}
+    return paragraphs.as_rows(sentences, results, n_best)
 
 
 def _rows_to_split(engine: Engine, texts: tf.Tensor, choice: str) -> "tf.Tensor | None":

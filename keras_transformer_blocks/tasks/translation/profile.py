@@ -34,6 +34,11 @@ class Profile:
     def summarizes(self) -> bool:
         return self.paragraphs and (self.length_ratios or (1, 1))[1] < 1 / _FAR
 
+    @property
+    def translates(self) -> bool:
+        """False if the model may write summaries or answers, which leave out parts of a source."""
+        return not (self.summarizes or (self.paragraphs and self.length_ratios is None))
+
 
 def checked_profile(fields: Mapping[str, Any] | None) -> dict[str, Any] | None:
     try:

@@ -7,8 +7,25 @@ import numpy as np
 from keras_transformer_blocks.backend.text_ops import tf
 
 NO_SCORE = float(np.finfo("float32").min)  # of a candidate that there is not
-# Why an output is not to be trusted, or 0. A row has the highest of its sentences'.
-UNKNOWN, TOO_LONG, TOO_SHORT, TOO_MUCH_MARKUP, CUT = range(1, 6)
+# Why an output is not to be trusted. A row has the last of its sentences' reasons.
+REASONS = (
+    "",
+    "placeholder",
+    "unknown characters",
+    "too long",
+    "too short",
+    "too much markup",
+    "length",
+    "long text",
+    "long sentence",
+)
+MISPLACED, UNKNOWN, TOO_LONG, TOO_SHORT, TOO_MUCH_MARKUP = range(1, 6)
+LENGTH, LONG_TEXT, LONG_SENTENCE = range(6, len(REASONS))
+
+
+def flagged(reasons: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The outputs `truncated` and `reason`, for indices into `REASONS`."""
+    return {"truncated": reasons > 0, "reason": tf.gather(REASONS, reasons)}
 
 
 class Results(NamedTuple):

@@ -27,10 +27,10 @@ class Attempt(NamedTuple):
     results: Results
     merit: tf.Tensor  # of a sentence's attempts, the highest stands
     strayed: tf.Tensor  # from its sentence into the context
-    lacked_term: tf.Tensor
+    lacked: tf.Tensor  # a term or a stand-in
 
 
-# From the sentences' indices, any context, and whether to give the model the terms' translations
+# From the sentences' indices, any context, and whether to give the model the other source
 Translate = Callable[[tf.Tensor, "Previous | None", tf.Tensor], Attempt]
 
 
@@ -129,7 +129,7 @@ def in_waves(
 def _after(old: _Attempts, attempt: Attempt) -> _Attempts:
     results, merit = _where(attempt.merit > old.merit, tuple(attempt[:2]), tuple(old[:2]))
     goes_alone = attempt.strayed & ~old.is_alone
-    switches = attempt.lacked_term & ~old.is_switched & ~goes_alone
+    switches = attempt.lacked & ~old.is_switched & ~goes_alone
     is_done = ~(goes_alone | switches)
     return _Attempts(results, merit, is_done, old.is_alone | goes_alone, old.is_switched | switches)
 
