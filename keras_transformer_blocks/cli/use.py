@@ -14,7 +14,7 @@ from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task, options_of
-from keras_transformer_blocks.tasks.translation.glossaries import terms_in
+from keras_transformer_blocks.translation.glossaries import terms_in
 
 _FOR_TRANSLATE = ("split_sentences", "context", "markup", "glossary", "bleu_tokenizer")
 _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}

@@ -22,27 +22,27 @@ from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.runs.plan import Plan, Recipe
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.limits import Work
-from keras_transformer_blocks.tasks import attention, inputs, prediction
+from keras_transformer_blocks.tasks import attention, bridge, documents, inputs, prediction
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder, usable_pairs
-from keras_transformer_blocks.tasks.generating_task import GeneratingTask
+from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, GeneratingTask
 from keras_transformer_blocks.tasks.task import Outputs, Traits
-from keras_transformer_blocks.tasks.translation import bleu, documents, paragraphs, profile, windows
-from keras_transformer_blocks.tasks.translation.context import Previous
-from keras_transformer_blocks.tasks.translation.engine import Engine
-from keras_transformer_blocks.tasks.translation.glossaries import terms_in
-from keras_transformer_blocks.tasks.translation.likelihood import likelihood
-from keras_transformer_blocks.tasks.translation.new_characters import can_grow, with_characters
-from keras_transformer_blocks.tasks.translation.pipeline import translate
-from keras_transformer_blocks.tasks.translation.results import (
+from keras_transformer_blocks.text.framing import encode_sentences
+from keras_transformer_blocks.text.imported import for_plain_text
+from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation import bleu, paragraphs, profile, windows
+from keras_transformer_blocks.translation.context import Previous
+from keras_transformer_blocks.translation.engine import Engine
+from keras_transformer_blocks.translation.glossaries import terms_in
+from keras_transformer_blocks.translation.likelihood import likelihood
+from keras_transformer_blocks.translation.new_characters import can_grow, with_characters
+from keras_transformer_blocks.translation.pipeline import translate
+from keras_transformer_blocks.translation.results import (
     LENGTH,
     LONG_SENTENCE,
     REASONS,
     flagged,
 )
-from keras_transformer_blocks.text.framing import encode_sentences
-from keras_transformer_blocks.text.imported import for_plain_text
-from keras_transformer_blocks.text.terms import Glossary
-from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation.terms import Glossary
 
 _PAIRS_FOR_BLEU = 200  # at most, in each validation
 _SHORT_RUN = 1000  # steps or pairs. Fewer do not teach a trained model to read longer texts.
@@ -139,10 +139,17 @@ class Translator(GeneratingTask):
             learned = profile.assumed(self.tokenizer, self.trained_length, splits)
         else:
             learned = profile.Profile(**self.corpus_profile)
-        tokenizers = for_plain_text(self.tokenizer), for_plain_text(self.target_tokenizer)
-        longest = min(self.trained_length or self.max_length, self.max_length)
         return Engine(
-            self.model, *tokenizers, self.max_length, self.prefix, longest, learned, self.context
+            self.model,
+            for_plain_text(self.tokenizer),
+            for_plain_text(self.target_tokenizer),
+            self.max_length,
+            self.prefix,
+            min(self.trained_length or self.max_length, self.max_length),
+            learned,
+            self.context,
+            bridge,
+            MOST_SERVED_TOKENS,
         )
 
     @classmethod

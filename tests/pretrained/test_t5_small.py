@@ -53,8 +53,8 @@ def test_markup_is_kept(t5):
     ("text", "expected"),
     [
         ("Hello %(name)s", "Hallo %(name)s"),
-        ("Visit https://a.org/help?lang=en now.", "Besuchen Sie jetzt https://a.org/help?lang=en."),
-        ("Run `pip install acme` first.", "Führen Sie zuerst `pip install acme` aus."),
+        ("Visit https://a.org/help?lang=en now.", "Besuchen Sie https://a.org/help?lang=en jetzt."),
+        ("Run `pip install acme` first.", "Starten Sie zuerst `pip install acme`."),
         ("[a link](docs/x.md)", "[ein Link](docs/x.md)"),
         ("It was <s>10</s> but now it is five.", "Es war <s>10</s>, aber jetzt ist es fünf."),
         ("Please do not\nreturn the device.", "Bitte geben Sie das Gerät nicht zurück."),

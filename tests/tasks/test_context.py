@@ -13,7 +13,7 @@ import pytest
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli.main import run
 from keras_transformer_blocks.models.generation import generate_after
-from keras_transformer_blocks.tasks.translation.windows import with_context
+from keras_transformer_blocks.translation.windows import with_context
 from tests.helpers import array, as_numpy, log_softmax, pad, randomize, small_transformer
 from tests.pretrained.agreement import CHECKPOINTS
 from tests.serving.client import BAD, rows_of, serve, warmup_requests

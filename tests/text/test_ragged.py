@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.text import ragged
-from keras_transformer_blocks.text.sentences import split_sentences
+from keras_transformer_blocks.translation.sentences import split_sentences
 from tests.pretrained.agreement import CHECKPOINTS
 
 

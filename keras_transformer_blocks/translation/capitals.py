@@ -1,10 +1,10 @@
 """Sentences in capitals, which most models copy or garble."""
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.tasks.translation.context import as_sentences
-from keras_transformer_blocks.tasks.translation.engine import Engine
-from keras_transformer_blocks.text.characters import STAND_IN
 from keras_transformer_blocks.text.strings import matches, without
+from keras_transformer_blocks.translation.characters import STAND_IN
+from keras_transformer_blocks.translation.context import as_sentences
+from keras_transformer_blocks.translation.engine import Engine
 
 
 def lowered(sentences: tf.Tensor) -> tf.Tensor:

@@ -10,12 +10,11 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_transformer_blocks.tasks.translation import stand_ins
-from keras_transformer_blocks.text import entities, markup
-from keras_transformer_blocks.text.alignment import Attention
-from keras_transformer_blocks.text.marked import as_parts
-from keras_transformer_blocks.text.restoring import restored
-from keras_transformer_blocks.text.terms import Glossary
+from keras_transformer_blocks.translation import entities, markup, stand_ins
+from keras_transformer_blocks.translation.alignment import Attention
+from keras_transformer_blocks.translation.marked import as_parts
+from keras_transformer_blocks.translation.restoring import restored
+from keras_transformer_blocks.translation.terms import Glossary
 
 
 def marks_in(text):

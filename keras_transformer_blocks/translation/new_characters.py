@@ -19,11 +19,11 @@ from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.models.base import features_of
 from keras_transformer_blocks.models.copying import with_more_ids
 from keras_transformer_blocks.models.inputs import id_matrix
-from keras_transformer_blocks.tasks.translation.engine import Engine
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.strings import as_valid_text
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation.engine import Engine
 
 MOST_NEW = 4000  # characters
 _EXAMPLES_EACH, _MOST_EXAMPLES, _AT_ONCE, _LONGEST = 16, 256, 16, 128

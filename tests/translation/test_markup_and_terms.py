@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_transformer_blocks.tasks.translation.attempts import MOST_MARKS
+from keras_transformer_blocks.translation.attempts import MOST_MARKS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lines (are flagged|were truncated)")
 TAG = re.compile("<[^<>]*>")

@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from keras_transformer_blocks.tasks.translation.bleu import bleu_metric, scores
+from keras_transformer_blocks.translation.bleu import bleu_metric, scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:BLEU counts characters")
 

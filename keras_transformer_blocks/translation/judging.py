@@ -5,14 +5,14 @@ import collections
 import regex
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.tasks.translation import results
-from keras_transformer_blocks.tasks.translation.engine import Engine, Found
-from keras_transformer_blocks.tasks.translation.profile import SLACK
-from keras_transformer_blocks.text.characters import EMOJI, INVISIBLE, SIGNS
 from keras_transformer_blocks.text.imported import literal
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.strings import matches, without
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation import results
+from keras_transformer_blocks.translation.characters import EMOJI, INVISIBLE, SIGNS
+from keras_transformer_blocks.translation.engine import Engine, Found
+from keras_transformer_blocks.translation.profile import SLACK
 
 # With context, an output outside these multiples of the usual length has mostly skipped its
 # sentence, or begun with the rest of the one before.

@@ -4,10 +4,10 @@ Unlike markup, this needs no pass for the model's attention, which would slow ev
 """
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.characters import SIGNS, STAND_IN, SURE_STOPS
-from keras_transformer_blocks.text.markup import COPIED
 from keras_transformer_blocks.text.ragged import as_texts, counted_in_rows, row_of_each
 from keras_transformer_blocks.text.strings import isolate, matches, stripped, without
+from keras_transformer_blocks.translation.characters import SIGNS, STAND_IN, SURE_STOPS
+from keras_transformer_blocks.translation.markup import COPIED
 
 _LINK = rf"\[[^\[\]]*\]\({STAND_IN}\)"
 

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.tasks.translation.windows import JOINT, JOINT_TOKENS
 from keras_transformer_blocks.text.framing import enough_of, with_ids_around
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.strings import matches, stripped
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation.windows import JOINT, JOINT_TOKENS
 
 
 class Previous(NamedTuple):

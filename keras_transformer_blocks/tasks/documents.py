@@ -8,10 +8,10 @@ from typing import Any
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.errors import invalid, spelled
 from keras_transformer_blocks.tasks import inputs, prediction
-from keras_transformer_blocks.tasks.translation import results
-from keras_transformer_blocks.tasks.translation.attempts import MOST_MARKS
-from keras_transformer_blocks.tasks.translation.windows import MOST_CONTEXT
 from keras_transformer_blocks.text.strings import as_strings, as_valid_text
+from keras_transformer_blocks.translation import results
+from keras_transformer_blocks.translation.attempts import MOST_MARKS
+from keras_transformer_blocks.translation.windows import MOST_CONTEXT
 
 _AT_ONCE = 500_000  # characters, unless one document has more
 _FENCE = re.compile(r"[ \t]*(```+|~~~+)[^`]*")

@@ -4,14 +4,13 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import rows_at_once
-from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.tasks.translation import paragraphs
-from keras_transformer_blocks.tasks.translation.attempts import Attempts
-from keras_transformer_blocks.tasks.translation.engine import Engine
-from keras_transformer_blocks.tasks.translation.waves import in_waves
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import row_of_each
-from keras_transformer_blocks.text.terms import Glossary
+from keras_transformer_blocks.translation import paragraphs
+from keras_transformer_blocks.translation.attempts import Attempts
+from keras_transformer_blocks.translation.engine import Engine
+from keras_transformer_blocks.translation.terms import Glossary
+from keras_transformer_blocks.translation.waves import in_waves
 
 
 def translate(
@@ -25,7 +24,7 @@ def translate(
     n_best: int | None,
     documents: "tf.Tensor | None" = None,
     **search: Any,
-) -> Outputs:
+) -> dict[str, tf.Tensor]:
     """Python gives `documents`, in which rows of one have the same number.
 
     In an export each row is a document, and has a limit.

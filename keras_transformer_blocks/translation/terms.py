@@ -6,9 +6,9 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.text.characters import BETWEEN_WORDS
 from keras_transformer_blocks.text.ragged import row_of_each
 from keras_transformer_blocks.text.strings import SPACE, StringMap, as_strings, isolate, stripped
+from keras_transformer_blocks.translation.characters import BETWEEN_WORDS
 
 _MOST_PARTS = 40  # of a term: its words, and the spaces and signs between them
 _BEGINNING = " "  # in place of a translation, for the first parts of a longer term

@@ -5,24 +5,23 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks.translation import capitals, judging, results, stand_ins
-from keras_transformer_blocks.tasks.translation.context import Previous, as_sentences
-from keras_transformer_blocks.tasks.translation.engine import Engine, Found
-from keras_transformer_blocks.tasks.translation.likelihood import likelihood
-from keras_transformer_blocks.tasks.translation.paragraphs import Sentences
-from keras_transformer_blocks.tasks.translation.results import NO_SCORE, Results
-from keras_transformer_blocks.tasks.translation.waves import Attempt
-from keras_transformer_blocks.text import entities
-from keras_transformer_blocks.text.draft import for_each
 from keras_transformer_blocks.text.framing import enough_of
 from keras_transformer_blocks.text.imported import ImportedTokenizer
-from keras_transformer_blocks.text.marked import as_parts
-from keras_transformer_blocks.text.markup import count_marks
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
-from keras_transformer_blocks.text.restoring import Restored, restored
 from keras_transformer_blocks.text.strings import matches, stripped
-from keras_transformer_blocks.text.terms import Glossary
-from keras_transformer_blocks.text.unknown import carried_over
+from keras_transformer_blocks.translation import capitals, entities, judging, results, stand_ins
+from keras_transformer_blocks.translation.context import Previous, as_sentences
+from keras_transformer_blocks.translation.draft import for_each
+from keras_transformer_blocks.translation.engine import Engine, Found
+from keras_transformer_blocks.translation.likelihood import likelihood
+from keras_transformer_blocks.translation.marked import as_parts
+from keras_transformer_blocks.translation.markup import count_marks
+from keras_transformer_blocks.translation.paragraphs import Sentences
+from keras_transformer_blocks.translation.restoring import Restored, restored
+from keras_transformer_blocks.translation.results import NO_SCORE, Results
+from keras_transformer_blocks.translation.terms import Glossary
+from keras_transformer_blocks.translation.unknown import carried_over
+from keras_transformer_blocks.translation.waves import Attempt
 
 MOST_MARKS = 200  # and terms, in one sentence
 _DROPPED_WORD = 1.0  # nats a token. A model finds a text that lacks a word likely enough.

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text import entities
-from keras_transformer_blocks.text.characters import (
+from keras_transformer_blocks.text.ragged import as_texts, counted_in_rows, neighbours, row_of_each
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
+from keras_transformer_blocks.translation import entities
+from keras_transformer_blocks.translation.characters import (
     BLOCK_NAMES,
     BREAKS,
     CLOSES,
@@ -16,8 +18,6 @@ from keras_transformer_blocks.text.characters import (
     SIGNS,
     STAND_IN,
 )
-from keras_transformer_blocks.text.ragged import as_texts, counted_in_rows, neighbours, row_of_each
-from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
 
 _NAME = r"(?:[A-Za-z_][\w:.-]*|\d+)"
 _ATTRIBUTES = r"""(?:\s+[\w:.@-]+(?:\s*=\s*(?:"[^"]*"|'[^']*'|[^\s"'<>]*[^\s"'<>/]))?)*\s*"""

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.devices import batch_factor
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.tasks.translation.context import Previous
-from keras_transformer_blocks.tasks.translation.results import Results
+from keras_transformer_blocks.translation.context import Previous
+from keras_transformer_blocks.translation.results import Results
 
 _MOST_BYTES = 32_768  # sentences times the longest, which bounds a batch's memory
 _SHORTEST_PASSAGE = 12  # sentences, for each one of context

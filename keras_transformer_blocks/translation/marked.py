@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text import entities
-from keras_transformer_blocks.text.characters import BETWEEN_WORDS, PLACEHOLDER, POINT
-from keras_transformer_blocks.text.markup import Marks, marks_at
 from keras_transformer_blocks.text.ragged import counted_in_rows, neighbours, sums
 from keras_transformer_blocks.text.strings import SPACE, isolate, matches
-from keras_transformer_blocks.text.terms import Glossary
+from keras_transformer_blocks.translation import entities
+from keras_transformer_blocks.translation.characters import BETWEEN_WORDS, PLACEHOLDER, POINT
+from keras_transformer_blocks.translation.markup import Marks, marks_at
+from keras_transformer_blocks.translation.terms import Glossary
 
 TERM = "term"  # a kind, as the signs of marks are
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_transformer_blocks.data.batches.sequences import Sequences
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.text.sentences import ABBREVIATIONS
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation.sentences import ABBREVIATIONS
 
 SLACK = 3  # tokens that are added to both lengths, since a short text's ratio says little
 _SAMPLE = 2000  # pairs

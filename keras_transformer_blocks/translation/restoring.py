@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text import alignment, entities
-from keras_transformer_blocks.text.characters import BETWEEN_WORDS
-from keras_transformer_blocks.text.compounds import Pieces
-from keras_transformer_blocks.text.draft import Draft
-from keras_transformer_blocks.text.marked import Parts
-from keras_transformer_blocks.text.placing_tags import with_tags
-from keras_transformer_blocks.text.placing_words import with_placeholders, with_words
 from keras_transformer_blocks.text.strings import isolate
+from keras_transformer_blocks.translation import alignment, entities
+from keras_transformer_blocks.translation.characters import BETWEEN_WORDS
+from keras_transformer_blocks.translation.compounds import Pieces
+from keras_transformer_blocks.translation.draft import Draft
+from keras_transformer_blocks.translation.marked import Parts
+from keras_transformer_blocks.translation.placing_tags import with_tags
+from keras_transformer_blocks.translation.placing_words import with_placeholders, with_words
 
 
 class Restored(NamedTuple):

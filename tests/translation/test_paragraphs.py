@@ -3,7 +3,7 @@ import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs.token_cache import tokenized
-from keras_transformer_blocks.tasks.translation import paragraphs
+from keras_transformer_blocks.translation import paragraphs
 
 
 def as_if_trained(task, pairs, steps=1000):

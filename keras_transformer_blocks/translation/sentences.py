@@ -4,7 +4,9 @@ The rules prefer a missed boundary, which costs a translator little, to a false 
 """
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.characters import (
+from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
+from keras_transformer_blocks.translation.characters import (
     BLOCK_NAMES,
     BREAKS,
     CLOSES,
@@ -15,8 +17,6 @@ from keras_transformer_blocks.text.characters import (
     POINT,
     SURE_STOPS,
 )
-from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each
-from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, isolate, matches, without
 
 # Those that often stand before a capital or a number, in the main European languages.
 ABBREVIATIONS = """

@@ -5,18 +5,17 @@ from typing import NamedTuple
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving import limits
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.tasks.translation.results import LONG_TEXT, NO_SCORE, Results, flagged
-from keras_transformer_blocks.text import markup
-from keras_transformer_blocks.text.characters import SURE_STOPS
 from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each, sums, where_true
-from keras_transformer_blocks.text.sentences import (
+from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, stripped, without
+from keras_transformer_blocks.translation import markup
+from keras_transformer_blocks.translation.characters import SURE_STOPS
+from keras_transformer_blocks.translation.results import LONG_TEXT, NO_SCORE, Results, flagged
+from keras_transformer_blocks.translation.sentences import (
     count_ends,
     split_sentences,
     unwrapped,
     with_edges_apart,
 )
-from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, stripped, without
 
 # Of one row of an export, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
@@ -100,7 +99,7 @@ def with_language_apart(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tags, without(texts, f"^{_LANGUAGE_TAG}")
 
 
-def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> Outputs:
+def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> dict[str, tf.Tensor]:
     rows = sentences.rows
     # Where the source needs no space between two sentences, the target may.
     is_tight = (sentences.trails == "") & (rows.values != "") & (neighbours(rows, 1) != "")
@@ -119,7 +118,9 @@ def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> Outpu
     return outputs if n_best is None else outputs | _best(rows, texts, results.scores, n_best)
 
 
-def _best(rows: tf.RaggedTensor, texts: tf.Tensor, scores: tf.Tensor, count: int) -> Outputs:
+def _best(
+    rows: tf.RaggedTensor, texts: tf.Tensor, scores: tf.Tensor, count: int
+) -> dict[str, tf.Tensor]:
     """After a row's best come those that differ from it in one sentence, by what that costs."""
     width, own = texts.shape[1], row_of_each(rows)
     earlier = tf.range(width) < tf.range(width)[:, None]

@@ -4,7 +4,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_transformer_blocks.text.sentences import split_sentences, unwrapped
+from keras_transformer_blocks.translation.sentences import split_sentences, unwrapped
 
 
 def split(texts):

@@ -4,9 +4,9 @@ import functools
 import html.entities
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.characters import ENTITY, SIGNS
 from keras_transformer_blocks.text.ragged import as_texts
 from keras_transformer_blocks.text.strings import SPACE, StringMap, isolate, matches, without
+from keras_transformer_blocks.translation.characters import ENTITY, SIGNS
 
 _DECIMAL, _HEXADECIMAL = r"&#(\d{1,7});", r"&#[xX]([0-9A-Fa-f]{1,6});"
 

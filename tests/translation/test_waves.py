@@ -9,8 +9,8 @@ import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from keras_transformer_blocks.tasks.translation.results import Results
-from keras_transformer_blocks.tasks.translation.waves import Attempt, in_waves
+from keras_transformer_blocks.translation.results import Results
+from keras_transformer_blocks.translation.waves import Attempt, in_waves
 
 BATCHES = []
 

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.characters import CLOSES, OPENS, POINT, SIGNS
-from keras_transformer_blocks.text.draft import (
+from keras_transformer_blocks.text.strings import matches
+from keras_transformer_blocks.translation.characters import CLOSES, OPENS, POINT, SIGNS
+from keras_transformer_blocks.translation.draft import (
     NEVER,
     Draft,
     best_span,
@@ -13,8 +14,7 @@ from keras_transformer_blocks.text.draft import (
     over_spans,
     totals,
 )
-from keras_transformer_blocks.text.marked import Parts
-from keras_transformer_blocks.text.strings import matches
+from keras_transformer_blocks.translation.marked import Parts
 
 _ROOT, _NOBODY = -1, -2  # as the element that a gap lies in
 _NOT_EMPTY = 1000.0  # the gain of enclosing anything, for an element that did in the source

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models.generation import default_limits
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.tasks import bridge
-from keras_transformer_blocks.tasks.translation import context
-from keras_transformer_blocks.tasks.translation.engine import Engine
-from keras_transformer_blocks.tasks.translation.paragraphs import with_language_apart
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.strings import repair_utf8, stripped
+from keras_transformer_blocks.translation import context
+from keras_transformer_blocks.translation.engine import Engine
+from keras_transformer_blocks.translation.paragraphs import with_language_apart
 
 
 class Likelihood(NamedTuple):
@@ -47,7 +46,7 @@ def likelihood(
     starts = tf.fill([labels.nrows(), 1], model.start_id)
     target_ids = tf.concat([starts, labels[:, :-1]], axis=1)
     pair = (source_ids.to_tensor(model.padding_id), target_ids.to_tensor(model.padding_id))
-    losses, _ = bridge.losses(model, pair, labels.to_tensor(model.padding_id))
+    losses, _ = engine.bridge.losses(model, pair, labels.to_tensor(model.padding_id))
     columns = tf.range(tf.shape(losses)[1])
     counts = (skipped[:, None] <= columns) & (columns < lengths_of(labels)[:, None])
     totals = tf.where(blank, 0.0, finite(-tf.reduce_sum(tf.where(counts, losses, 0.0), axis=1)))

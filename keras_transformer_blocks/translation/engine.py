@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models.generation import default_limits
-from keras_transformer_blocks.tasks import bridge
-from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS
-from keras_transformer_blocks.tasks.translation import context
-from keras_transformer_blocks.tasks.translation.profile import Profile
-from keras_transformer_blocks.text.alignment import Attention
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation import context
+from keras_transformer_blocks.translation.alignment import Attention
+from keras_transformer_blocks.translation.profile import Profile
 
 # Tokens for each sentence of a window. Imported translators learned from single sentences: past
 # about 110 tokens of a target, t5-small's loss goes from 1 to 10.
@@ -36,6 +34,8 @@ class Engine:
     trained_length: int
     profile: Profile
     learned_context: int  # sentences
+    bridge: Any  # its `generate`, `losses` and `cross_attention` run a model of any backend
+    row_tokens: int  # the most that one row may write beyond the usual
 
     @property
     def tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
@@ -66,10 +66,10 @@ class Engine:
         usual = default_limits(self.model, lengths_of(alone))
         limits = tf.where(max_new_tokens > 0, max_new_tokens, usual)
         # What a row may write beyond the usual is shared among its sentences.
-        share = tf.maximum(usual, MOST_SERVED_TOKENS // counts)
+        share = tf.maximum(usual, self.row_tokens // counts)
         limits = tf.minimum(tf.where(counts > 1, tf.minimum(limits, share), limits), ceiling)
         if previous is None:
-            found = bridge.generate(self.model, alone, max_new_tokens=limits, **options)
+            found = self.bridge.generate(self.model, alone, max_new_tokens=limits, **options)
             return Found(found, alone, was_cut, tf.zeros_like(was_cut))
 
         room = self.longest_window - lengths_of(alone)
@@ -79,7 +79,7 @@ class Engine:
         opening = self.target_tokenizer.ids_before if first_id is None else (first_id,)
         written = context.written_ids(self.target_tokenizer, before, opening)
         ids, _ = self.source_ids(tags + earlier + sources)
-        found = bridge.generate(self.model, ids, written, max_new_tokens=limits, **options)
+        found = self.bridge.generate(self.model, ids, written, max_new_tokens=limits, **options)
         return Found(found, alone, was_cut, before != "")
 
     def attention(self, tag: tf.Tensor, source_ids: tf.Tensor, ids: tf.Tensor) -> Attention:
@@ -88,7 +88,7 @@ class Engine:
         ids = ids if most is None else ids[: most - 1]
         target = tf.concat([[self.model.start_id], ids], axis=0)
         return Attention(
-            bridge.cross_attention(self.model, source_ids, target),
+            self.bridge.cross_attention(self.model, source_ids, target),
             tf.gather(self.tokenizer.pieces, source_ids),
             tf.gather(self.target_tokenizer.pieces, ids),
             self.prefix + tag,

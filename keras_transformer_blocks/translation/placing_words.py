@@ -3,9 +3,11 @@
 from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.characters import PLACEHOLDER, STAND_IN
-from keras_transformer_blocks.text.compounds import Pieces, with_term
-from keras_transformer_blocks.text.draft import (
+from keras_transformer_blocks.text.ragged import as_texts
+from keras_transformer_blocks.text.strings import isolate, matches
+from keras_transformer_blocks.translation.characters import PLACEHOLDER, STAND_IN
+from keras_transformer_blocks.translation.compounds import Pieces, with_term
+from keras_transformer_blocks.translation.draft import (
     NEVER,
     Draft,
     best_span,
@@ -14,9 +16,7 @@ from keras_transformer_blocks.text.draft import (
     over_spans,
     totals,
 )
-from keras_transformer_blocks.text.marked import TERM, Parts
-from keras_transformer_blocks.text.ragged import as_texts
-from keras_transformer_blocks.text.strings import isolate, matches
+from keras_transformer_blocks.translation.marked import TERM, Parts
 
 _LONGEST_ENDING = 3  # bytes
 _SHORT = 4  # bytes, of a term that other words may begin like

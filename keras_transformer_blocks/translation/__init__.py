@@ -1,0 +1,1 @@
+"""The stages of translating: split, protect, search, restore and join. Start at `pipeline`."""
