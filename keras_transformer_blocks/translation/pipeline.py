@@ -4,14 +4,13 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import rows_at_once
-from keras_transformer_blocks.tasks.task import Outputs
-from keras_transformer_blocks.tasks.translation import paragraphs
-from keras_transformer_blocks.tasks.translation.attempts import Attempts
-from keras_transformer_blocks.tasks.translation.engine import Engine
-from keras_transformer_blocks.tasks.translation.waves import in_waves
 from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import row_of_each
-from keras_transformer_blocks.text.terms import Glossary
+from keras_transformer_blocks.translation import paragraphs
+from keras_transformer_blocks.translation.attempts import Attempts
+from keras_transformer_blocks.translation.engine import Engine
+from keras_transformer_blocks.translation.terms import Glossary
+from keras_transformer_blocks.translation.waves import in_waves
 
 
 def translate(
@@ -25,14 +24,20 @@ def translate(
     n_best: int | None,
     documents: "tf.Tensor | None" = None,
     **search: Any,
-) -> Outputs:
-    """Python gives `documents`, in which rows of one have the same number, and gets each `reason`.
+) -> dict[str, tf.Tensor]:
+    """Python gives `documents`, in which rows of one have the same number.
 
-    In an export each row is a document.
+    In an export each row is a document, and has a limit.
     """
     within_lines = _rows_to_split(engine, texts, split_sentences)
-    keeps_symbols = engine.profile.symbols or within_lines is None
-    sentences = paragraphs.sentences_in(texts, within_lines, markup, keeps_symbols)
+    sentences = paragraphs.sentences_in(
+        texts,
+        within_lines,
+        has_markup=markup,
+        copies=engine.profile.translates,
+        keeps_symbols=engine.profile.symbols or within_lines is None,
+        is_served=documents is None,
+    )
 
     beams, rows = search.get("beams", 1), row_of_each(sentences.rows)
     attempts = Attempts(engine, sentences, glossary, {**search, "n_best": min(n_best or 1, beams)})
@@ -40,8 +45,7 @@ def translate(
     results = in_waves(
         attempts, attempts.start, attempts.sources, own, context, rows_at_once(beams)
     )
-    outputs = paragraphs.as_rows(sentences, results, n_best)
-    return {name: v for name, v in outputs.items() if name != "reason" or documents is not None}
+    return paragraphs.as_rows(sentences, results, n_best)
 
 
 def _rows_to_split(engine: Engine, texts: tf.Tensor, choice: str) -> "tf.Tensor | None":

@@ -9,8 +9,8 @@ import numpy as np
 
 from keras_transformer_blocks.data.batches.sequences import Sequences
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.text.sentences import ABBREVIATIONS
 from keras_transformer_blocks.text.tokenizer import Tokenizer
+from keras_transformer_blocks.translation.sentences import ABBREVIATIONS
 
 SLACK = 3  # tokens that are added to both lengths, since a short text's ratio says little
 _SAMPLE = 2000  # pairs
@@ -33,6 +33,11 @@ class Profile:
     @property
     def summarizes(self) -> bool:
         return self.paragraphs and (self.length_ratios or (1, 1))[1] < 1 / _FAR
+
+    @property
+    def translates(self) -> bool:
+        """False if the model may write summaries or answers, which leave out parts of a source."""
+        return not (self.summarizes or (self.paragraphs and self.length_ratios is None))
 
 
 def checked_profile(fields: Mapping[str, Any] | None) -> dict[str, Any] | None:
