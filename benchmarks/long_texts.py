@@ -51,19 +51,25 @@ def exported(task: Any, signature: str) -> Callable[..., dict[str, Any]]:
     return run
 
 
+def _spans(task: Any, texts: list[str]) -> set[tuple[int, int, str]]:
+    """The entities of texts that are read apart, by their places once spaces have joined them."""
+    offsets = np.cumsum([0, *(len(text) + 1 for text in texts[:-1])])
+    return {
+        (offset + each["start"], offset + each["end"], each["label"])
+        for offset, own in zip(offsets, task.entities(texts), strict=True)
+        for each in own
+    }
+
+
 def entities(data: Path) -> None:
-    """The share of the entities of 200-word texts that are found when ten of those are joined."""
+    """The share of the entities of single sentences that are found in texts of 2,000 words."""
     task = ktb.pretrained.load(TAGGER)
     served, found = exported(task, "entities"), []
-    for sentences in news(data, 2000)[:8]:
-        parts, text = [" ".join(each) for each in in_groups(sentences, 200)], " ".join(sentences)
-        whole = [(each["start"], each["end"], each["label"]) for each in task.entities([text])[0]]
-        reply = served(text=[text])
-        assert reply["starts"][0][: reply["length"][0]].tolist() == [each[0] for each in whole]
-        offsets = np.cumsum([0, *(len(part) + 1 for part in parts[:-1])])
-        for offset, own in zip(offsets, task.entities(parts), strict=True):
-            spans = [(offset + each["start"], offset + each["end"], each["label"]) for each in own]
-            found += [(4 * span[0] // len(text), span in whole) for span in spans]
+    for sentences in news(data, 2000)[:5]:
+        text = " ".join(sentences)
+        whole, reply = _spans(task, [text]), served(text=[text])
+        assert set(reply["starts"][0][: reply["length"][0]]) == {each[0] for each in whole}
+        found += [(4 * span[0] // len(text), span in whole) for span in _spans(task, sentences)]
     quarters, is_found = np.array(found).T
     shares = ", ".join(f"{is_found[quarters == each].mean():.1%}" for each in range(4))
     print(f"{is_found.mean():.1%} of {len(found)} entities. By quarter of the text: {shares}")
@@ -73,7 +79,7 @@ def passages(data: Path) -> None:
     """A reranker's scores for 2,000 words, with the answer at each of eleven places and without."""
     task = ktb.pretrained.load(RERANKER)
     served = exported(task, "pairs")
-    for own in news(data, 2000)[:4]:
+    for own in news(data, 2000)[:2]:
         places = np.linspace(0, len(own), 11, dtype=int)
         texts = [" ".join(own), *(" ".join([*own[:at], PASSAGE, *own[at:]]) for at in places)]
         scores = task.predict([(QUESTION, text) for text in texts])
@@ -119,7 +125,7 @@ def combining(data: Path) -> None:
 def time_ratio(data: Path) -> None:
     task = ktb.pretrained.load(TAGGER)
     served = exported(task, "entities")
-    texts = [" ".join(news(data, words)[0]) for words in (2000, 20_000)]
+    texts = [" ".join(news(data, words)[0]) for words in (1000, 10_000)]
     for name, run in {"Python": task.entities, "Export": lambda text: served(text=text)}.items():
         run(texts[:1])
         seconds = []

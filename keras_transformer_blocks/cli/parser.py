@@ -207,7 +207,10 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     flag("--dropout", type=float, metavar="RATE", help=about)
     flag("--vocabulary-size", type=int, metavar="N", help="at most (default: by the corpus)")
     flag(
-        "--max-length", type=int, metavar="N", help="tokens in a text (default: 256; generate 128)"
+        "--max-length",
+        type=int,
+        metavar="N",
+        help="tokens at once (default: 256, generate 128; more for long pairs)",
     )
 
     training = parser.add_argument_group("training")

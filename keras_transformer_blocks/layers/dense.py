@@ -52,6 +52,9 @@ class Projection(keras.layers.Dense):
             is_one_position = len(inputs.shape) == 3 and inputs.shape[1] == 1  # needs no shape op
             outer = (-1, 1) if is_one_position else ops.shape(inputs)[:-1]
             outputs = ops.reshape(outputs, (*outer, self.units))
+        if self.activation is keras.activations.silu and on_tensorflow() and not training:
+            # TensorFlow's own registers a gradient at each trace, and so never frees the graph.
+            return outputs * ops.sigmoid(outputs)
         return (_gelu if self.activation is keras.activations.gelu else self.activation)(outputs)
 
     def _adapter_scale(self) -> float:

@@ -37,6 +37,7 @@ class Job:
     encode: Encode
     batches: Callable[[list[Sequences], Batching], Batches]
     weigh: Callable[[Batches, list[Sequences], Any], Batches]  # by a `class_weight`
+    start: Callable[[list[Sequences]], None]  # before the first step, with the training ids
     # After the last step, with the training and any validation ids. It may have a line to say.
     finish: Callable[[Plan, list[Sequences], list[Sequences]], str | None]
     as_run: Callable[[], Run]

@@ -83,6 +83,7 @@ def train(
             ids = ids or token_cache.tokenized(examples, job.encode, own_folder, job.tokenizing)
             if "validation" in job.examples:
                 held = token_cache.tokenized(job.examples["validation"](), job.encode)
+        job.start(ids.columns)
         if start is None:
             plan = Plan.new(choices, job.recipe, model, int(ids.columns[0].lengths.sum()))
         in_order = batching_here(plan.batch_tokens, shuffle=False, seed=0)

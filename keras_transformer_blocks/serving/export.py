@@ -1,6 +1,7 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
 import math
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -112,7 +113,9 @@ def export_version(
             tf.saved_model.save(root, str(draft), functions, options)
         except tf.errors.OpError as error:
             cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
-            raise OSError(f"Cannot write in {directory}: {cause}. Is its disk full?") from error
+            is_full = any(os.strerror(number) in error.message for number in folders.NO_ROOM)
+            hint = " Is its disk full?" if is_full else ""
+            raise OSError(f"Cannot write in {directory}: {cause}.{hint}") from error
         graph = _check_and_simplify(draft / GRAPH, checks_ragged)
         own = {"version": __version__, "signatures": signatures_of(graph)}
         write_description(draft, {**(description or {}), **own})

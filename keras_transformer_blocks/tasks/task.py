@@ -117,6 +117,11 @@ class Task(abc.ABC):
         return {}, {}
 
     @classmethod
+    def _length_for(cls, examples: Iterator[Any], tokenizer: Tokenizer, usual: int) -> int:
+        """The default `max_length` for these examples."""
+        return usual
+
+    @classmethod
     def _own_settings(cls, options: dict[str, Any]) -> dict[str, Any]:
         """Take those that are for the task out of a new model's options."""
         return {}
@@ -127,6 +132,9 @@ class Task(abc.ABC):
 
     def _weighted(self, batches: Batches, columns: list[Sequences], class_weight: Any) -> Batches:
         raise invalid("class_weight", f"is for classes and tags; this task is {self.kind}.")
+
+    def _start(self, training: list[Sequences]) -> None:  # noqa: B027
+        """Before the first step, so that what the task notes is also in its checkpoints."""
 
     def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> str | None:
         """After the last step; `held` is empty without validation. It may give a line to say."""
@@ -145,7 +153,7 @@ class Task(abc.ABC):
         return self._traits.recipe.for_model(self.model)
 
     def _adapt_to(self, examples: Iterable[Any]) -> None:  # noqa: B027
-        """For `from_task`, which has made the model and may still add adapters."""
+        """For a new task, to whose model `from_task` may still add adapters."""
 
     def _begin(self, examples: Iterable[Any], saved: Mapping[str, Any] | None) -> Iterable[Any]:
         """Prepare for `fit`, and return the examples. `saved` are a resumed run's settings."""
@@ -228,15 +236,18 @@ class Task(abc.ABC):
         own = cls._own_settings(model_options)
         length = recipe.max_length if max_length is None else max_length
         checks.check_count("max_length", length, minimum=2)
-        options, settings = cls._arguments_for(cls._checked_examples(examples), length)
         texts = (text for each in cls._checked_examples(examples) for text in cls._texts_of(each))
         pieces = learn_vocabulary(texts, vocabulary_size, recipe.vocabulary_growth)
         tokenizer = SentencePieceTokenizer(pieces)
+        if max_length is None:
+            length = cls._length_for(cls._checked_examples(examples), tokenizer, length)
+        options, settings = cls._arguments_for(cls._checked_examples(examples), length)
         if model_options.get("position") == "learned":
             options["max_length"] = length
         options |= {**model_options, "vocabulary_size": tokenizer.vocabulary_size}
         model = cls._traits.model.from_preset(preset, **options)
         task = cls(model, tokenizer, max_length=length, **settings, **own)
+        task._adapt_to(examples)
         task._regularize(model_options)
         task.made_with = {"preset": preset, "vocabulary_size": vocabulary_size}
         return task
@@ -269,6 +280,9 @@ class Task(abc.ABC):
         own = cls._own_settings(model_options)
         changes = fine_tuning_options(start.model, model_options, lora_rank is not None)
         length, old = start.max_length if max_length is None else max_length, as_run(start)
+        if max_length is None and not isinstance(examples, Iterator):
+            length = cls._length_for(cls._checked_examples(examples), start.tokenizer, length)
+            length = min(length, start.model.position_limit or length)
         options, settings = cls._arguments_for(cls._checked_examples(examples), length)
         kept = start._going_on(options, settings) if isinstance(start, cls) else None
         kind = cls._traits.model
@@ -610,5 +624,5 @@ def training_job(
 
             callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=add_scores), *callbacks]
     runs = (lambda: as_run(task), lambda: as_run(task._in_float32()))
-    steps = (task._encode, task._batches, task._weighted, task._finish)
+    steps = (task._encode, task._batches, task._weighted, task._start, task._finish)
     return Job(task, recipe, examples, *steps, *runs, callbacks)

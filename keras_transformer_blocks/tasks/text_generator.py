@@ -17,7 +17,7 @@ from keras_transformer_blocks.decoding.options import DEFAULT_NEW_TOKENS
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.runs.plan import Plan, Recipe
+from keras_transformer_blocks.runs.plan import Recipe
 from keras_transformer_blocks.serving.limits import Work
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
@@ -128,12 +128,12 @@ class TextGenerator(GeneratingTask):
         return options if self.model.options.sliding_window == self.max_length else {}, {}
 
     def _adapt_to(self, examples: Iterable[Any]) -> None:
-        """So that an unfinished run, or one of `model.fit`, reads its prompts as in training."""
+        """So that a task that is trained by `model.fit` also reads its prompts as they stand."""
         can_look = not isinstance(examples, Iterator)  # its caller may still train on it
         if can_look and isinstance(next(self._checked_examples(examples)), Completion):
             self.learned_from = "completions"
 
-    def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> None:
+    def _start(self, training: list[Sequences]) -> None:
         lengths = training[0].lengths
         if len(training) == 2:
             self.learned_from = "completions"

@@ -1,5 +1,6 @@
 """Tagging: one label for each word."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ from keras_transformer_blocks.text.windows import Reader, map_places
 
 # By F1, since the loss is lowest early on, when the model still tags almost nothing.
 _RECIPE = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
+_PASSAGE_LENGTH = 128  # Taggers learn from sentences, and miss many entities in long windows.
 _OF_ENTITY = ("start", "end", "label", "score")
 
 
@@ -44,8 +46,8 @@ class TextTagger(LabelingTask):
     Args:
         model: A `ktb.models.TokenClassifier` with the tokenizer's `vocabulary_size`.
         tokenizer, labels: As in `TextClassifier`.
-        max_length: A longer text is read in overlapping windows of so many tokens, and is split in
-            training. Default 256.
+        max_length: A longer text is read in overlapping windows, and is split in training.
+            Default 256.
 
     Example:
         >>> examples = [(["Ada", "writes"], ["B-person", "O"])]
@@ -129,6 +131,9 @@ class TextTagger(LabelingTask):
         marks = tf.strings.regex_replace(words, r"(?s)^(?:(\pP*)[\pL\pN])?.*", r"\1")
         offsets = self.tokenizer.tokenize(self._spaced(marks)).row_lengths()
         return tf.minimum(offsets, self._tokenize_words(words).row_lengths() - 1)
+
+    def _reader(self, options: Mapping[str, Any]) -> Reader:
+        return dataclasses.replace(super()._reader(options), passage_length=_PASSAGE_LENGTH)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         reader = self._reader(options)

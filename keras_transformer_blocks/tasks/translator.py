@@ -1,6 +1,7 @@
 """Translation: an encoder-decoder model and its tokenizers."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -28,6 +29,7 @@ from keras_transformer_blocks.tasks.generating_task import MOST_SERVED_TOKENS, G
 from keras_transformer_blocks.tasks.task import Outputs, Traits
 from keras_transformer_blocks.text.framing import encode_sentences
 from keras_transformer_blocks.text.imported import for_plain_text
+from keras_transformer_blocks.text.strings import as_valid_text
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.translation import bleu, paragraphs, profile, windows
 from keras_transformer_blocks.translation.context import Previous
@@ -45,6 +47,7 @@ from keras_transformer_blocks.translation.results import (
 from keras_transformer_blocks.translation.terms import Glossary
 
 _PAIRS_FOR_BLEU = 200  # at most, in each validation
+_LONGEST = 1024  # `max_length` that a corpus gets by default
 _SHORT_RUN = 1000  # steps or pairs. Fewer do not teach a trained model to read longer texts.
 
 
@@ -157,6 +160,16 @@ class Translator(GeneratingTask):
         return inputs.text_pairs(flattened(inputs.at_least_one(examples)))
 
     @classmethod
+    def _length_for(cls, examples: Iterator[Pair], tokenizer: Tokenizer, usual: int) -> int:
+        """`usual`, doubled until it holds every pair within the cap."""
+        for text in itertools.chain.from_iterable(examples):
+            if len(as_valid_text(text).encode()) + tokenizer.frame_size >= usual:  # or it fits
+                (ids,) = encode_sentences(tokenizer, [text], _LONGEST + 1)
+                while usual < len(ids) <= _LONGEST:
+                    usual = min(2 * usual, _LONGEST)
+        return usual
+
+    @classmethod
     def _own_settings(cls, options: dict[str, Any]) -> dict[str, Any]:
         size = options.pop("context", None)
         return {} if size is None else {"context": windows.checked_size(size)}
@@ -199,6 +212,9 @@ class Translator(GeneratingTask):
             start_id=model.start_id,
             padding_id=model.padding_id,
         )
+
+    def _start(self, training: list[Sequences]) -> None:
+        self._note_training(training, steps=0)
 
     def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> None:
         self._note_training(training, int(self.model.optimizer.iterations))

@@ -67,7 +67,7 @@ class Reader:
         is_whole: False keeps only the first window of a text.
         most_bytes: The limit on a text that is read whole, if there is one.
         overlap: The least share of a window that is also in the next.
-        passage_length: The most tokens of a window over one text of a pair, if that does not fit.
+        passage_length: The most tokens of a text in a window, if the text does not fit in one.
     """
 
     tokenizer: Tokenizer
@@ -101,7 +101,7 @@ class Reader:
         tokenizer, repeated = self.tokenizer, min(repeated, self._room // 2)
         rest = ids[:, repeated:] if repeated else ids
         lengths = rest.row_lengths()
-        sizes = tf.minimum(lengths, self._room - repeated)
+        sizes = self._shortened(tf.minimum(lengths, self._room - repeated), lengths)
         inner, starts, was_cut = _spread(rest, sizes, self._counts(lengths, sizes))
         if repeated:
             inner = tf.concat([tf.gather(ids[:, :repeated], row_of_each(starts)), inner], axis=1)
@@ -116,8 +116,7 @@ class Reader:
         lengths = ids.row_lengths()
         room = tf.constant(room_for_pair(tokenizer, self.max_length), lengths.dtype)
         sizes = tf.concat(kept_of_pair(lengths[:count], lengths[count:], room, tf), axis=0)
-        if self.is_whole and self.passage_length is not None:
-            sizes = tf.where(sizes < lengths, tf.minimum(sizes, self.passage_length), sizes)
+        sizes = self._shortened(sizes, lengths)
         counts = self._counts(lengths, sizes)
         counts = tf.maximum(counts[:count], counts[count:])
         inner, starts, was_cut = _spread(ids, sizes, tf.tile(counts, [2]))
@@ -140,7 +139,8 @@ class Reader:
         starts, texts = windows.starts.values, row_of_each(windows.starts)
         before = tf.concat([starts[:1], starts[:-1]], axis=0)
         # A window takes over from the one before it in the middle of their overlap.
-        seams = tf.where(starts == 0, starts, (starts + before + self._room) // 2)
+        sizes = windows.ids.row_lengths() - self.tokenizer.frame_size
+        seams = tf.where(starts == 0, starts, (starts + before + sizes) // 2)
         chosen = tf.searchsorted(
             texts * 2**32 + seams, rows * 2**32 + positions, side="right", out_type=tf.int64
         )
@@ -150,6 +150,11 @@ class Reader:
     @property
     def _room(self) -> int:
         return self.max_length - self.tokenizer.frame_size
+
+    def _shortened(self, sizes: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        if not self.is_whole or self.passage_length is None:
+            return sizes
+        return tf.where(sizes < lengths, tf.minimum(sizes, self.passage_length), sizes)
 
     def _counts(self, lengths: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
         """How many windows of these sizes each text gets."""

@@ -8,7 +8,7 @@ from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.text.framing import enough_of
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
-from keras_transformer_blocks.text.strings import matches, stripped
+from keras_transformer_blocks.text.strings import matches, stripped, without_broken_end
 from keras_transformer_blocks.translation import capitals, entities, judging, results, stand_ins
 from keras_transformer_blocks.translation.context import Previous, as_sentences
 from keras_transformer_blocks.translation.draft import for_each
@@ -129,6 +129,7 @@ class Attempts:
         """(sentences, candidates), and whether the best lost a character of its source."""
         (tokenizer, target_tokenizer), ids = self._engine.tokenizers, found.outputs["ids"]
         texts = target_tokenizer.detokenize(ids)
+        texts = tf.where(found.outputs["truncated"], without_broken_end(texts), texts)
         texts = tf.where(found.had_context[:, None], stripped(texts), texts)
         is_lost = tf.zeros_like(texts, tf.bool)
         if not (isinstance(tokenizer, ImportedTokenizer) and tokenizer.can_grow):

@@ -119,7 +119,10 @@ def test_predict_writes_one_line_for_each_line(saved):
     )
     lines = done.stdout.split("\n")
     assert lines[:2] == ["Der Hund sieht eine Katze.", ""] and len(lines) == 5
-    assert done.stderr.startswith("ktb: warning:") and done.stderr.count("\n") == 1
+    # Whether the long line's translation also has an odd length depends on the machine's rounding.
+    warned = done.stderr.splitlines()
+    assert warned and all(line.startswith("ktb: warning: 1 of 4 lines") for line in warned)
+    assert len(set(warned)) == len(warned)
 
 
 def test_a_line_break_in_a_translation_stays_on_its_line(saved, monkeypatch, capsys):

@@ -111,6 +111,22 @@ def test_training_on_with_a_longer_context_widens_the_window(task):
     assert (longer.model.options.sliding_window, task.model.options.sliding_window) == (32, 8)
 
 
+def test_a_new_translator_keeps_long_pairs_up_to_a_cap(tokenizer):
+    pairs = [("dog", "dog " * 300), ("dog " * 3000, "dog")]
+    start = ktb.tasks.Translator(
+        ktb.models.Transformer(tokenizer.vocabulary_size, 8, 1, 2, 8), tokenizer
+    )
+    lengths = [type(start).from_task(start, own).max_length for own in (pairs, pairs[1:])]
+    assert lengths == [512, 256]
+
+
+def test_a_new_task_keeps_long_pairs(task):
+    kind, pairs = ktb.tasks.TextGenerator, [("one", " two" * 200)]
+    for new in kind.from_examples(pairs, hidden_dim=16, num_layers=1), kind.from_task(task, pairs):
+        assert (new.max_length, new.model.options.sliding_window) == (256, 256)
+        assert new.learned_from == "completions"
+
+
 def test_a_small_text_gets_strong_weight_decay(task):
     assert task.model.optimizer.weight_decay == 0.6
 

@@ -21,10 +21,11 @@ def numbered(reader, lengths):
     return ids, windows, reader.places(windows, positions.value_rowids(), positions.values)
 
 
-@given(st.lists(st.integers(0, 60), min_size=1, max_size=4), st.integers(2, 20))
-def test_each_token_is_read_in_the_window_where_it_has_most_context(tokenizer, lengths, longest):
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=4), st.integers(2, 20), st.integers(1, 30))
+def test_each_token_is_read_where_it_has_most_context(tokenizer, lengths, longest, passage):
     room = longest - tokenizer.frame_size
-    ids, windows, places = numbered(Reader(tokenizer, longest), lengths)
+    size = min(room, passage)
+    ids, windows, places = numbered(Reader(tokenizer, longest, passage_length=passage), lengths)
     assert not windows.was_cut.numpy().any() and max(windows.ids.row_lengths()) <= longest
     inner = [row[:-1] for row in windows.ids.to_list()]
     for token, (window, column) in zip(ids.values.numpy(), places.numpy(), strict=True):
@@ -32,8 +33,8 @@ def test_each_token_is_read_in_the_window_where_it_has_most_context(tokenizer, l
         context = [min(token - row[0], row[-1] - token) for row in inner if token in row]
         assert min(column, len(inner[window]) - 1 - column) == max(context)
     for length, starts in zip(lengths, windows.starts.to_list(), strict=True):
-        assert (len(starts) == 1) == (length <= room) and len(starts) <= 1 + 4 * length / (3 * room)
-        assert all(np.diff(starts) <= room - room // 4)
+        assert (len(starts) == 1) == (length <= room) and len(starts) <= 1 + 4 * length / (3 * size)
+        assert all(np.diff(starts) <= size - size // 4)
 
 
 def test_slices_give_the_same_in_a_graph_and_outside(tokenizer, monkeypatch):

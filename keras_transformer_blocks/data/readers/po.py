@@ -10,6 +10,7 @@ from keras_transformer_blocks.data.readers.bilingual import Tagged, directed
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.folders import naming_full_tmpdir
 
 _MOST_LINES = 10_000  # of one string or comment; polib's time grows with their square
 
@@ -35,7 +36,7 @@ def _catalog(file: TextFile) -> Any:
     import polib  # here, so that training on lists needs none
 
     # From a string, polib would also end a line at U+2028, and would open one that names a file.
-    with tempfile.TemporaryDirectory() as folder:
+    with naming_full_tmpdir(), tempfile.TemporaryDirectory() as folder:
         with (path := Path(folder, "catalog")).open("w", encoding="utf-8") as plain:
             plain.writelines(_checked_lines(file))
         try:
