@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.cli.console import as_json_line, write_lines
-from keras_transformer_blocks.serving.description import read_description, version_in
+from keras_transformer_blocks.serving.description import read_description
+from keras_transformer_blocks.tasks.exported import export_in
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import description_of
 
 
 def info(arguments: argparse.Namespace) -> None:
-    version = version_in(Path(arguments.run))
+    version = export_in(Path(arguments.run))
     found = read_description(version) if version else description_of(load(arguments.run))
     write_lines([as_json_line(found)] if arguments.json else _lines(found))
 

@@ -16,6 +16,7 @@ from keras_transformer_blocks.cli.console import write_lines
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.folders import naming_full_tmpdir
+from keras_transformer_blocks.tasks.documents import open_fence
 from keras_transformer_blocks.training.progress import Status
 
 _FEWEST_LINES, _MOST_LINES, _MOST_CHARACTERS = 64, 512, 200_000  # in a chunk
@@ -62,14 +63,15 @@ def write_results(
 def _chunks(lines: Iterable[str], keeps_documents: bool) -> Iterator[list[str]]:
     """At least one. They grow, and never by the clock, so the same input gets the same batches."""
     chunk: list[str] = []
-    characters, most_lines = 0, _FEWEST_LINES
+    characters, most_lines, fence = 0, _FEWEST_LINES, ""
     for line in lines:
         is_full = len(chunk) >= most_lines or characters >= _MOST_CHARACTERS
-        if is_full and not (keeps_documents and chunk[-1].strip()):
+        if is_full and not fence and not (keeps_documents and chunk[-1].strip()):
             yield chunk
             chunk, characters, most_lines = [], 0, min(2 * most_lines, _MOST_LINES)
         chunk.append(line)
         characters += len(line)
+        fence = open_fence(fence, line)  # A translator must see all of a block to copy it.
     yield chunk
 
 

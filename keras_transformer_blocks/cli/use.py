@@ -14,8 +14,8 @@ from keras_transformer_blocks.cli.predicting import standard_input, write_result
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import UsageError, invalid
-from keras_transformer_blocks.serving.description import version_in
-from keras_transformer_blocks.tasks.exported import ExportedTask, main_output
+from keras_transformer_blocks.tasks.documents import fenced
+from keras_transformer_blocks.tasks.exported import ExportedTask, export_in, main_output
 from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.task import Task, options_of
@@ -27,7 +27,7 @@ _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    if version := version_in(Path(arguments.run)):
+    if version := export_in(Path(arguments.run)):
         _predict_by_export(ExportedTask(version), arguments)
         return
     task = load(arguments.run)
@@ -57,22 +57,31 @@ def predict(arguments: argparse.Namespace) -> None:
 def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> None:
     for name in given(arguments, "long_texts", *_FOR_TRANSLATE, *OPTIONS):
         raise invalid(name, "is fixed in an export. Give it to `ktb export`.")
-    asked = [name for name in ("pairs", "entities") if getattr(arguments, name)]
-    signature = asked[0] if asked else "serving_default"
-    are_pairs = len(export.inputs_of(signature)) == 2
+    kind, single = export.description.get("task"), "serving_default"
 
     def as_line(row: dict[str, Any]) -> str:
         if arguments.json or arguments.entities:
             return json.dumps(entities_in(row) if arguments.entities else row)
-        usual = "classify" if "label" in row else ""  # for an export that does not say
-        return _as_line(main_output(row), export.description.get("task", usual))
+        return _as_line(main_output(row), kind or ("classify" if "label" in row else ""))
 
     def results_for(lines: list[str]) -> Iterator[str]:
-        columns = unzip(line.partition("\t")[::2] for line in lines) if are_pairs else [lines]
-        return map(as_line, export.predict_details(signature, *columns))
+        code = set(fenced(lines) if kind == "translate" else ())
+        texts = ["" if index in code else line for index, line in enumerate(lines)]
+        columns = unzip(text.partition("\t")[::2] for text in texts) if are_pairs else [texts]
+        rows = export.predict_details(signature, *columns)
+        for index in code:
+            rows[index]["text"] = lines[index]
+        return map(as_line, rows)
 
     with standard_input(arguments.encoding) as text:
-        if are_pairs:
+        signature = "entities" if arguments.entities else single
+        known = export.description["signatures"]
+        if arguments.pairs or ("pairs" in known and single not in known):
+            signature = "pairs"
+        elif "pairs" in known and known["pairs"] != known[single]:
+            has_one_output = "probabilities" not in known["pairs"]["outputs"]
+            signature = "pairs" if _look_like_pairs(text, has_one_output) else signature
+        if are_pairs := len(export.inputs_of(signature)) == 2:
             _check_pairs(text)
         write_results(text, results_for, keeps_documents=False)
 
@@ -83,17 +92,22 @@ def _context(task: Any, options: dict[str, Any]) -> int:
 
 
 def _are_pairs(text: TextFile, task: Any, is_asked: bool) -> bool:
-    """A checkpoint does not say whether it is for pairs. One with a single output mostly is."""
     if is_asked or task.pairs:
         _check_pairs(text)
         return True
-    if _first_single(text) or not text.first_lines(1) or task.tokenizer.is_trained_here:
+    is_import = not task.tokenizer.is_trained_here
+    return is_import and _look_like_pairs(text, task.problem == "regression")
+
+
+def _look_like_pairs(text: TextFile, has_one_output: bool) -> bool:
+    """A checkpoint does not say whether it is for pairs. One with a single output mostly is."""
+    if _first_single(text) or not text.first_lines(1):
         return False
-    if task.problem != "regression":
+    if not has_one_output:
         warnings.warn(
             "Each line is read as one text. If a tab divides two, give `--pairs`.", stacklevel=2
         )
-    return task.problem == "regression"
+    return has_one_output
 
 
 def _check_pairs(text: TextFile) -> None:

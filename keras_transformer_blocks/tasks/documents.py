@@ -30,7 +30,7 @@ class Lines:
             lines = [
                 inputs.as_text(line, row) for line in (each if isinstance(each, list) else [each])
             ]
-            self._code += [len(self.texts) + index for index in _fenced(lines)]
+            self._code += [len(self.texts) + index for index in fenced(lines)]
             self.texts += lines
             begins += [not before.strip() for before in ("", *lines)][:-1]
         self._documents = list(itertools.accumulate(map(int, begins)))
@@ -67,16 +67,24 @@ class Lines:
         return rows
 
 
-def _fenced(lines: Sequence[str]) -> Iterator[int]:
+def open_fence(opening: str, line: str) -> str:
+    """The fence of the Markdown block that is open after `line`, from the one before it; or ""."""
+    if not (fence := _FENCE.fullmatch(line)):
+        return opening
+    if not opening:
+        return fence[1]
+    return "" if fence[1].startswith(opening) else opening
+
+
+def fenced(lines: Sequence[str]) -> Iterator[int]:
     """The indices of the lines of Markdown's fenced blocks, the fences included."""
     start, opening = 0, ""
     for index, line in enumerate(map(as_valid_text, lines)):
-        if fence := _FENCE.fullmatch(line):
-            if not opening:
-                start, opening = index, fence[1]
-            elif fence[1].startswith(opening):
-                yield from range(start, index + 1)
-                opening = ""
+        before, opening = opening, open_fence(opening, line)
+        if not before:
+            start = index
+        elif not opening:
+            yield from range(start, index + 1)
 
 
 def warn_of_suspects(texts: Sequence[str], reasons: Sequence[str]) -> None:

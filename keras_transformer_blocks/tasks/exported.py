@@ -8,8 +8,16 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.errors import UsageError
-from keras_transformer_blocks.serving.description import read_description
+from keras_transformer_blocks.runs.folder import CHECKPOINT, MANIFEST, current
+from keras_transformer_blocks.serving.description import read_description, version_in
 from keras_transformer_blocks.tasks import prediction
+
+
+def export_in(path: Path) -> Path | None:
+    """The version of an export that `path` stands for. A run that holds one is still a run."""
+    if not path.is_dir() or any(current(path, name).exists() for name in (MANIFEST, CHECKPOINT)):
+        return None
+    return version_in(path)
 
 
 class ExportedTask:
@@ -47,7 +55,11 @@ class ExportedTask:
             lambda *texts: dict(sorted(function(**dict(zip(names, texts, strict=True))).items())),
             *columns,
         )
-        prediction.warn_of_truncation(columns[0], rows, "they met one of the export's limits.")
+        reasons = [row.get("truncated") and row.get("reason", "unknown") for row in rows]
+        for reason in sorted(filter(None, set(reasons))):
+            is_meant = [each == reason for each in reasons]
+            cause = f"their `reason` is {reason!r}."
+            prediction.warn_of_rows(columns[0], is_meant, "were truncated", cause)
         return rows
 
 

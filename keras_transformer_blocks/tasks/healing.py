@@ -34,13 +34,13 @@ def ids_to_heal(tokenizer: Tokenizer, texts: tf.Tensor) -> tf.RaggedTensor:
     return tf.concat([ids, spaces], axis=1)
 
 
-def heal(model: CausalLM, tokenizer: Tokenizer, prompts: tf.RaggedTensor) -> Healed:
+def heal(model: CausalLM, tokenizer: Tokenizer, prompts: tf.RaggedTensor, in_words: bool) -> Healed:
     """Each prompt without the ending that the model finds likeliest to begin a longer token.
 
-    That may be no ending at all. Of an import, whose other prompts are read as in transformers, it
-    can only be a space. Column `k` of the tensors below is for the last `k` tokens.
+    That may be no ending at all. Without `in_words` it can only be a space, as for an import, whose
+    other prompts are read as in transformers. Column `k` below is for the last `k` tokens.
     """
-    most, pattern = (6, r" ?\S+| ") if tokenizer.is_trained_here else (1, " ")
+    most, pattern = (6, r" ?\S+| ") if in_words else (1, " ")
     read, counts = prompts[:, -_READ:], tf.range(most + 1)
     places = lengths_of(read)[:, None] - counts
     dense = read.to_tensor(tokenizer.padding_id, shape=[None, _READ + 1])

@@ -65,5 +65,7 @@ def task_in(stored: FinishedRun | Checkpoint, dtype: str) -> Any:
         task = TASKS[kind].load()(run.model, **run.tokenizers, **run.settings)
         task.origin = dict(stored.record.get("origin", {}))
     task.history, task.naive_bayes = run.history, run.naive_bayes
+    if isinstance(stored, Checkpoint):
+        task._blended_with = None  # Its factors are for the weights that the run began with.
     task._loaded_from, task._saved_by = str(stored.path), stored.record.get("version")
     return task

@@ -405,8 +405,14 @@ class Task(abc.ABC):
             return training_job(self, training, validation_examples, callbacks)
 
         path = None if folder is None else Path(folder)
-        with scope_of(self.model):
-            return train(prepare, choices, path, resume, overwrite, verbose)
+        before, optimizer_before = dict(vars(self)), getattr(self.model, "optimizer", None)
+        try:
+            with scope_of(self.model):
+                return train(prepare, choices, path, resume, overwrite, verbose)
+        except BaseException:
+            if getattr(self.model, "optimizer", None) is optimizer_before:  # Training never began.
+                vars(self).update(before)
+            raise
 
     def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
         """One result for each text. A warning names the rows that were cut at a length limit.

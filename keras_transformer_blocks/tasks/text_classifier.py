@@ -177,7 +177,8 @@ class TextClassifier(LabelingTask):
             examples = inputs.repeatable(examples)
             labels = [label for _, label in self._checked_examples(examples)]
             values = problems.as_labels_for(self.problem, labels)
-            self.value_scale = self.value_scale.suited_to(values)
+            is_trained = bool(self.history) or self.model.fine_tuning_rate is not None
+            self.value_scale = self.value_scale.suited_to(values, is_trained)
         return examples
 
     def _encode(self, chunks: Iterator[list[Example]]) -> Iterator[IdColumns]:

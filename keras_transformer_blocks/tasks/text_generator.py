@@ -99,14 +99,20 @@ class TextGenerator(GeneratingTask):
         learned_from: str | None = None,
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length, default_options=default_options)
-        if learned_from is None:
-            learned_from = "stream" if tokenizer.is_trained_here else "documents"
-        checks.check_choice("learned_from", learned_from, ("stream", "documents", "completions"))
+        if learned_from is not None:
+            kinds = ("stream", "documents", "completions")
+            checks.check_choice("learned_from", learned_from, kinds)
+        elif not tokenizer.is_trained_here:
+            learned_from = "documents"
         self.learned_from = learned_from
 
     @property
+    def _has_learned_to_end(self) -> bool:
+        return self.learned_from in ("documents", "completions")
+
+    @property
     def _default_new_tokens(self) -> int:
-        return DEFAULT_NEW_TOKENS if self.learned_from == "stream" else _LONGEST_OUTPUT
+        return _LONGEST_OUTPUT if self._has_learned_to_end else DEFAULT_NEW_TOKENS
 
     def _default_max_length(self) -> int:
         usual = max(self.model.options.sliding_window or 0, self._traits.recipe.max_length)
@@ -132,6 +138,8 @@ class TextGenerator(GeneratingTask):
         can_look = not isinstance(examples, Iterator)  # its caller may still train on it
         if can_look and isinstance(next(self._checked_examples(examples)), Completion):
             self.learned_from = "completions"
+        elif can_look:
+            self.learned_from = self.learned_from or "stream"
 
     def _start(self, training: list[Sequences]) -> None:
         lengths = training[0].lengths
@@ -210,7 +218,10 @@ class TextGenerator(GeneratingTask):
         prompts = tf.gather(ids, tf.ragged.range(lengths - kept, lengths), batch_dims=1)
         repeated = tf.zeros_like(lengths)
         if heals:
-            prompts, search["first_choices"], repeated = heal(self.model, self.tokenizer, prompts)
+            # A model that does not say what it learned from may have learned from completions.
+            in_words = self.tokenizer.is_trained_here and self.learned_from is not None
+            healed = heal(self.model, self.tokenizer, prompts, in_words)
+            prompts, search["first_choices"], repeated = healed
         found = bridge.generate(self.model, prompts, max_new_tokens=limits, **search)
         written = continuation(self.tokenizer, found["ids"])
         sizes = tf.strings.length(written)
@@ -224,7 +235,7 @@ class TextGenerator(GeneratingTask):
         }
 
     def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
-        if self.learned_from == "stream":  # every output stops at a limit, and no end is lost
+        if not self._has_learned_to_end:  # every output stops at a limit, and no end is lost
             rows = [{"truncated": row["reason"] == "input"} for row in rows]
         super()._warn_of_truncation(texts, rows)
 

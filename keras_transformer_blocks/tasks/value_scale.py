@@ -26,11 +26,15 @@ class ValueScale(NamedTuple):
             raise invalid("value_scale", f"must be a mean and a deviation above 0; got {given!r}.")
         return cls(*map(float, given))
 
-    def suited_to(self, values: Sequence[float]) -> "ValueScale":
-        """This scale if a head can learn `values` in it, and otherwise their own."""
+    def suited_to(self, values: Sequence[float], is_trained: bool = False) -> "ValueScale":
+        """This scale if a head can learn `values` in it, and otherwise their own.
+
+        Another scale changes all that a trained head predicts, so close values are less of a cause.
+        """
+        closest = 1 / _REACH**3 if is_trained else 1 / _REACH
         outputs = self.outputs_for(values)
         is_near = np.sqrt(np.mean(outputs**2)) <= _REACH
-        if is_near and (np.ptp(outputs) == 0 or outputs.std() >= 1 / _REACH):
+        if is_near and (np.ptp(outputs) == 0 or outputs.std() >= closest):
             return self
         return ValueScale(float(np.mean(values)), float(np.std(values)) or 1.0)
 

@@ -125,6 +125,14 @@ def test_predict_writes_one_line_for_each_line(saved):
     assert len(set(warned)) == len(warned)
 
 
+def test_a_fenced_block_is_copied_also_where_a_chunk_would_end(saved, monkeypatch, capsys):
+    lines = ["", "```", "The dog", "sees", "```", "The dog sees a cat."]
+    monkeypatch.setattr(predicting, "_FEWEST_LINES", 3)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
+    assert call("predict run") == 0
+    assert capsys.readouterr().out.splitlines() == [*lines[:-1], "Der Hund sieht eine Katze."]
+
+
 def test_a_line_break_in_a_translation_stays_on_its_line(saved, monkeypatch, capsys):
     monkeypatch.setattr(ktb.tasks.Translator, "predict", lambda self, documents: [["one\ntwo"]])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"text\n")))

@@ -42,8 +42,10 @@ def test_a_run_folder_gives_the_same_outputs(path, expected):
     task = ktb.load(path)
     assert bool(task.history) == (path.name == "trained")
     for row, stored in zip(outputs_of_task(task), expected, strict=True):
-        if task.kind == "generate":  # a cut output now says so, and ends in a whole character
-            stored = {**stored, "text": stored["text"].rstrip("\ufffd"), "truncated": True}
+        if task.kind == "generate":  # a cut output now says so
+            stored = {**stored, "truncated": True}
+        if task.kind in ("generate", "translate") and stored["truncated"]:
+            stored = {**stored, "text": stored["text"].rstrip("\ufffd")}  # and has whole characters
         assert_same_row({name: row[name] for name in stored}, stored)
 
 

@@ -139,7 +139,7 @@ def test_a_mixed_precision_model_exports_in_float32_with_greedy_search(translato
     outputs = loaded.signatures["serving_default"](text=tf.constant(GOOD))
     reply = {
         **{name: rows.numpy() for name, rows in outputs.items()},
-        "text": map(bytes.decode, outputs["text"].numpy()),
+        **{name: map(bytes.decode, outputs[name].numpy()) for name in ("text", "reason")},
     }
     for served, own in zip(rows_of(reply), translator.predict_details(GOOD, beams=1), strict=True):
         assert served == pytest.approx(own, abs=1e-4)

@@ -118,5 +118,6 @@ def test_resumed_runs_end_with_the_same_counts(blended, corpus, tmp_path):
         probabilities(resume(tmp_path / "new", *corpus)[0]), probabilities(task), atol=1e-5
     )
     break_off(T.TextClassifier.from_task(task, tuning[0]), *tuning, folder=tmp_path / "on", **STILL)
+    assert ktb.load(tmp_path / "on/checkpoint.zip").naive_bayes is None
     tuned = resume(tmp_path / "on", *tuning)[0]
     np.testing.assert_array_equal(tuned.naive_bayes.table, task.naive_bayes.table)

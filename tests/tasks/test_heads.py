@@ -94,6 +94,14 @@ def test_values_far_from_a_size_of_one_are_standardized(values, scale):
     assert ValueScale().suited_to(values) == pytest.approx(scale)
 
 
+def test_neither_a_narrow_set_nor_a_refused_fit_changes_what_a_head_predicts():
+    start = Classifier.from_examples([("dog", 0.0), ("cat", 5.0)], **SMALL)
+    task = Classifier.from_task(start, [("dog", 4.9), ("cat", 5.0)])
+    with pytest.raises(ValueError, match="class_weight"):
+        task.fit([("dog", 1e5), ("cat", 2e5)], class_weight="balanced", verbose=False)
+    assert task.predict(ANIMALS) == pytest.approx(start.predict(ANIMALS), abs=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("weights", "share"), [("balanced", 0.5), ({"rare": 9}, 0.75)])
 def test_class_weights_shift_a_probability_by_their_ratio(weights, share, tmp_path):
