@@ -94,4 +94,6 @@ def assert_same_greedy_ids(task, expected):
 def assert_same_text_by_default(task, expected):
     length = {"max_new_tokens": NEW_TOKENS} if task.kind == "generate" else {}
     rows = task.predict_details(expected["samples"], **length)
-    assert [row["text"] for row in rows] == expected["by_default"]
+    for row, text in zip(rows, expected["by_default"], strict=True):
+        # transformers keeps the part of a character at which an output was cut.
+        assert row["text"] == (text.rstrip("\ufffd") if row["truncated"] else text)
