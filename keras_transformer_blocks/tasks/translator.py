@@ -217,7 +217,7 @@ class Translator(GeneratingTask):
         self._note_training(training, steps=0)
 
     def _finish(self, plan: Plan, training: list[Sequences], held: list[Sequences]) -> None:
-        self._note_training(training, int(self.model.optimizer.iterations))
+        self._note_training(training, int(self.model.optimizer.iterations.numpy()))
 
     def _note_training(self, columns: list[Sequences], steps: int) -> None:
         """Set `corpus_profile` and `trained_length`, after so many steps on those pairs."""

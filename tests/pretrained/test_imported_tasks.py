@@ -150,10 +150,14 @@ def test_exports_hold_each_kind_of_tokenizer(tmp_path):
     names = ["marian", "bart", "gpt2", "bert-fill-mask", "bert-tag"]
     requests = {"all": ("serving_default", {"text": texts})}
     requests["none"] = ("serving_default", {"text": []})
-    exports = [imported(n).export(tmp_path / n, signatures=["serving_default"]) for n in names]
+    # Only an export limits a whole text. tests/serving/test_every_task.py has that limit.
+    cut = {name: {"long_texts": "cut"} if "bert" in name else {} for name in names}
+    exports = [
+        imported(n).export(tmp_path / n, signatures=["serving_default"], **cut[n]) for n in names
+    ]
     replies = serve(dict.fromkeys(exports, requests))
     for name, reply in zip(names, replies.values(), strict=True):
-        alone = [imported(name).predict_details([encoded(text)])[0] for text in texts]
+        alone = [imported(name).predict_details([encoded(text)], **cut[name])[0] for text in texts]
         for served, own in zip(rows_of(reply["all"]), alone, strict=True):
             assert_same_row(served, own)
         assert rows_of(reply["none"]) == []
