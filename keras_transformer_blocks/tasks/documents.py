@@ -99,9 +99,8 @@ def warn_of_suspects(texts: Sequence[str], reasons: Sequence[str]) -> None:
         results.TOO_MUCH_MARKUP: f"a sentence has over {MOST_MARKS} tags, placeholders and terms, "
         "or is far too long to place them in. It is left as it was.",
     }
-    for reason, cause in causes.items():
-        is_meant = [each == results.REASONS[reason] for each in reasons]
-        prediction.warn_of_rows(texts, is_meant, "are flagged", cause)
+    named = {results.REASONS[reason]: cause for reason, cause in causes.items()}
+    prediction.warn_by_reason(texts, reasons, "are flagged", named)
 
 
 def as_columns(previous: Iterable[Any], count: int) -> list[list[str]]:

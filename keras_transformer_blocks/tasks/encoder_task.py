@@ -71,9 +71,7 @@ class EncoderTask(Task):
             "of a text are read.",
             "items": f"their lists end at {spelled('max_items')}.",
         }
-        for reason, cause in causes.items():
-            is_meant = [row["reason"] == reason for row in rows]
-            prediction.warn_of_rows(texts, is_meant, "were truncated", cause)
+        prediction.warn_by_reason(texts, [row["reason"] for row in rows], "were truncated", causes)
 
 
 def flags(was_cut: tf.Tensor, overflows: Any = False) -> Outputs:

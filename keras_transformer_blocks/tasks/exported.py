@@ -56,10 +56,8 @@ class ExportedTask:
             *columns,
         )
         reasons = [row.get("truncated") and row.get("reason", "unknown") for row in rows]
-        for reason in sorted(filter(None, set(reasons))):
-            is_meant = [each == reason for each in reasons]
-            cause = f"their `reason` is {reason!r}."
-            prediction.warn_of_rows(columns[0], is_meant, "were truncated", cause)
+        causes = {each: f"their `reason` is {each!r}." for each in sorted(filter(None, reasons))}
+        prediction.warn_by_reason(columns[0], reasons, "were truncated", causes)
         return rows
 
 

@@ -17,6 +17,7 @@ from keras_transformer_blocks.runs.folder import (
 )
 from keras_transformer_blocks.runs.stored import FinishedRun
 from keras_transformer_blocks.tasks.registry import TASKS
+from keras_transformer_blocks.tasks.task import from_run
 
 
 def load(folder: str | os.PathLike[str]) -> Any:
@@ -62,9 +63,7 @@ def task_in(stored: FinishedRun | Checkpoint, dtype: str) -> Any:
         )
     run = stored.run(dtype)
     with naming_damage(stored.path):
-        task = TASKS[kind].load()(run.model, **run.tokenizers, **run.settings)
-        task.origin = dict(stored.record.get("origin", {}))
-    task.history, task.naive_bayes = run.history, run.naive_bayes
+        task = from_run(TASKS[kind].load(), run, stored.record)
     if isinstance(stored, Checkpoint):
         task._blended_with = None  # Its factors are for the weights that the run began with.
     task._loaded_from, task._saved_by = str(stored.path), stored.record.get("version")

@@ -57,7 +57,17 @@ def warn_of_truncation(texts: Sequence[str], rows: Sequence[Mapping[str, Any]], 
     warn_of_rows(texts, [row["truncated"] for row in rows], "were truncated", cause)
 
 
-def warn_of_rows(texts: Sequence[str], is_meant: Sequence[bool], what: str, cause: str) -> None:
+def warn_by_reason(
+    texts: Sequence[str], reasons: Sequence[Any], what: str, causes: Mapping[Any, str]
+) -> None:
+    """One warning for each of the `causes`' reasons that some row has."""
+    for reason, cause in causes.items():
+        warn_of_rows(texts, [each == reason for each in reasons], what, cause, stacklevel=6)
+
+
+def warn_of_rows(
+    texts: Sequence[str], is_meant: Sequence[bool], what: str, cause: str, stacklevel: int = 5
+) -> None:
     numbers = [str(number) for number, meant in enumerate(is_meant, 1) if meant]
     if numbers:
         listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
@@ -67,5 +77,5 @@ def warn_of_rows(texts: Sequence[str], is_meant: Sequence[bool], what: str, caus
         warnings.warn(
             f"{len(numbers)} of {len(texts)} lines {what} (line {listed}): "
             f"{cause} The first begins {first!r}.",
-            stacklevel=5,
+            stacklevel=stacklevel,
         )

@@ -563,11 +563,7 @@ def _unpickled(kind: type[SomeTask], files: Mapping[str, bytes]) -> SomeTask:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
         stored = FinishedRun(Path(folder))
-        run = stored.run("float32")
-    task = kind(run.model, **run.tokenizers, **run.settings)
-    task.history, task.naive_bayes = run.history, run.naive_bayes
-    task.origin = stored.record["origin"]
-    return task
+        return from_run(kind, stored.run("float32"), stored.record)
 
 
 def _digest_of(model: keras.Model) -> list[int]:
@@ -602,6 +598,14 @@ def _description(task: Task, options: dict[str, Any]) -> dict[str, Any]:
         "options": {name: value for name, value in options.items() if isinstance(value, plain)},
         "limits": {"max_length": task.max_length, "rows": MOST[ROWS], **task._row_limits(options)},
     }
+
+
+def from_run(kind: type[SomeTask], run: Run, record: Mapping[str, Any]) -> SomeTask:
+    """The reverse of `as_run`, for a run that was stored with this record."""
+    task = kind(run.model, **run.tokenizers, **run.settings)
+    task.history, task.naive_bayes = run.history, run.naive_bayes
+    task.origin = dict(record.get("origin", {}))
+    return task
 
 
 def as_run(task: Task) -> Run:
