@@ -3,7 +3,10 @@
 import contextvars
 import difflib
 import importlib
+import inspect
 import re
+import traceback
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -18,6 +21,18 @@ _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e]")
 def printable(text: str) -> str:
     """Escape control characters, which a terminal would obey. JSON stays valid."""
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def warn(problem: str | Warning) -> None:
+    """Warn at the line that called this package. A message may quote a file, so it is escaped."""
+    modules = [
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    ]
+    ours = [depth for depth, name in enumerate(modules, 1) if name.startswith(f"{__package__}.")]
+    warnings.warn(
+        printable(problem) if isinstance(problem, str) else problem, stacklevel=ours[-1] + 1
+    )
 
 
 class UsageError(ValueError):

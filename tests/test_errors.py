@@ -39,3 +39,10 @@ def test_a_mistake_keeps_its_class_through_a_traced_call():
 def test_the_command_line_offers_each_preset_and_position():
     assert tuple(PRESETS | TRANSFORMER_CHANGES) == choices.PRESETS
     assert tuple(POSITIONS) == choices.POSITIONS
+
+
+def test_a_warning_is_escaped_and_points_at_its_caller(tmp_path):
+    (path := tmp_path / "\x1b[2J.tsv").write_text("a dog\tein Hund\n" * 3)
+    with pytest.warns(UserWarning, match=r"\\u001b\[2J.tsv") as caught:
+        ktb.data.read_pairs(path)
+    assert caught[0].filename == __file__

@@ -8,8 +8,8 @@ from typing import Any
 from keras_transformer_blocks.cli.console import as_json_line, write_lines
 from keras_transformer_blocks.serving.description import read_description
 from keras_transformer_blocks.tasks.exported import export_in
+from keras_transformer_blocks.tasks.exporting import description_of
 from keras_transformer_blocks.tasks.loading import load
-from keras_transformer_blocks.tasks.task import description_of
 
 
 def info(arguments: argparse.Namespace) -> None:

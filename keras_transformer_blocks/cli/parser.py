@@ -93,7 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--pairs", action="store_true", help=about)
     about = "for tag: print each line's entities with their places, as JSON Lines"
     predict.add_argument("--entities", action="store_true", help=about)
-    _add_long_texts(predict)
+    _add_encoder_options(predict)
     _add_encoding(predict)
 
     info = _add_command(commands, "describing.info", "show what a run or an export is")
@@ -116,7 +116,7 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--quantize", choices=choices.QUANTIZATIONS, help=about)
     about = "those to have, such as serving_default; by default all. Fewer start sooner"
     export.add_argument("--signatures", nargs="+", metavar="NAME", help=about)
-    _add_long_texts(export)
+    _add_encoder_options(export)
     about = "the most items in a row's list, such as its tags (default: the run's --max-length)"
     export.add_argument("--max-items", type=int, metavar="N", help=about)
 
@@ -252,9 +252,11 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
             flag(f"--{name.replace('_', '-')}", type=type(option.off), metavar=metavar, help=text)
 
 
-def _add_long_texts(parser: argparse.ArgumentParser) -> None:
+def _add_encoder_options(parser: argparse.ArgumentParser) -> None:
     about = "read all of a long text in overlapping windows (default), or only its beginning"
     parser.add_argument("--long-texts", choices=choices.LONG_TEXTS, help=about)
+    about = "for embed: the checkpoint's prompt to put before each text, such as query or document"
+    parser.add_argument("--prompt-name", metavar="NAME", help=about)
 
 
 def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:

@@ -1,28 +1,27 @@
 """The lines of `ktb predict`, a chunk at a time, so that memory is flat and results come early."""
 
 import contextlib
+import dataclasses
 import os
-import re
 import shutil
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO
+from typing import IO, Any
 
 from tqdm import tqdm
 
 from keras_transformer_blocks.cli.console import write_lines
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.data.readers.text_file import TextFile
+from keras_transformer_blocks.errors import warn
 from keras_transformer_blocks.folders import naming_full_tmpdir
-from keras_transformer_blocks.tasks.documents import open_fence
+from keras_transformer_blocks.tasks.prediction import LISTED, RowsWarning
+from keras_transformer_blocks.tasks.translator.documents import open_fence
 from keras_transformer_blocks.training.progress import Status
 
 _FEWEST_LINES, _MOST_LINES, _MOST_CHARACTERS = 64, 512, 200_000  # in a chunk
-_LISTED = 10  # line numbers in a warning
-# A warning of `tasks.prediction.warn_of_rows`, which counts within one chunk
-_OF_ROWS = re.compile(r"(\d+) of \d+ lines (.*?) \(line (.*?)\): (.*?)( The first begins .*)", re.S)
 
 
 @contextlib.contextmanager
@@ -79,26 +78,22 @@ class _Warnings:
     """Those of all chunks, as if one call had had all the lines."""
 
     def __init__(self) -> None:
-        self._plain: dict[str, type[Warning]] = {}
-        self._of_rows: dict[tuple[str, str], tuple[int, list[int], str]] = {}
+        self._first: dict[Any, Any] = {}  # of each cause, or of each other message
 
     @contextlib.contextmanager
     def collecting(self, offset: int) -> Iterator[None]:
         with warnings.catch_warnings(record=True) as caught:
             yield
-        for each in caught:
-            if not (found := _OF_ROWS.fullmatch(str(each.message))):
-                self._plain[str(each.message)] = each.category
+        for each in (record.message for record in caught):
+            if not isinstance(each, RowsWarning):
+                self._first[str(each)] = each
                 continue
-            count, what, listed, cause, first = found.groups()
-            before, numbers, first = self._of_rows.get((what, cause), (0, [], first))
-            numbers += [offset + int(number) for number in re.findall(r"\d+", listed)]
-            self._of_rows[what, cause] = before + int(count), numbers[:_LISTED], first
+            first = self._first.setdefault(
+                each.cause, dataclasses.replace(each, numbers=[], count=0)
+            )
+            first.numbers = [*first.numbers, *(offset + number for number in each.numbers)][:LISTED]
+            first.count += each.count
 
     def show(self, total: int) -> None:
-        for message, kind in self._plain.items():
-            warnings.warn(message, kind, stacklevel=2)
-        for (what, cause), (count, numbers, first) in self._of_rows.items():
-            listed = ", ".join(map(str, numbers)) + ", ..." * (count > len(numbers))
-            message = f"{count} of {total} lines {what} (line {listed}): {cause}{first}"
-            warnings.warn(message, stacklevel=2)
+        for each in self._first.values():
+            warn(dataclasses.replace(each, total=total) if isinstance(each, RowsWarning) else each)

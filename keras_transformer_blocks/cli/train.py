@@ -1,7 +1,6 @@
 """`ktb train`."""
 
 import argparse
-import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -15,19 +14,20 @@ from keras_transformer_blocks.backend.workers import workers_in, workers_of
 from keras_transformer_blocks.cli.console import given, say
 from keras_transformer_blocks.cli.examples import corpus_for, first_example, read_examples
 from keras_transformer_blocks.cli.strategy import strategy_scope
+from keras_transformer_blocks.data.corpora import Corpus
 from keras_transformer_blocks.data.documents import mix
 from keras_transformer_blocks.data.splitting import SeenInputs, not_in
 from keras_transformer_blocks.errors import invalid, require, spelled
 from keras_transformer_blocks.layers.checks import check_count
-from keras_transformer_blocks.runs import training
+from keras_transformer_blocks.runs import resuming
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
 from keras_transformer_blocks.runs.folder import naming_damage
-from keras_transformer_blocks.runs.job import Job
-from keras_transformer_blocks.runs.plan import Plan, checked_choices
-from keras_transformer_blocks.runs.stored import FinishedRun, inputs_seen_by
+from keras_transformer_blocks.runs.plan import CHOICES, checked_choices
+from keras_transformer_blocks.runs.stored import FinishedRun
 from keras_transformer_blocks.tasks.loading import load, task_in
 from keras_transformer_blocks.tasks.registry import TASKS
-from keras_transformer_blocks.tasks.task import Task, training_job
+from keras_transformer_blocks.tasks.storing import inputs_seen_by
+from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.training import preferred_dtype
 from keras_transformer_blocks.training.optimizers import inner_optimizer
 from keras_transformer_blocks.training.progress import Status
@@ -43,67 +43,87 @@ _NO_VALIDATION = (
 
 def train(arguments: argparse.Namespace) -> None:
     arguments.class_weight = _class_weight(arguments.class_weight)
-    choices = checked_choices(given(arguments, *(field.name for field in dataclasses.fields(Plan))))
-    kind, out = arguments.task, Path(arguments.out)
+    choices, out = checked_choices(**given(arguments, *CHOICES)), Path(arguments.out)
     _check_translation_flags(arguments)
     arguments.start = arguments.start and str(Path(arguments.start))
     if arguments.tensorboard is not None:
         require("tensorboard", "tensorboard", "`--tensorboard`")
         Path(arguments.tensorboard).mkdir(parents=True, exist_ok=True)
-
-    def prepare(start: Checkpoint | None, status: Status) -> Job:
-        if arguments.seed is not None:
-            keras.utils.set_random_seed(check_count("seed", arguments.seed, 0, 2**32 - 1))
-        status.doing = "Reading the examples."
-        context = _context(arguments, start)
-        if start is not None:
-            before = {name: start.record["made_with"].get(name) for name in _OF_LABELS}
-            vars(arguments).update(before | given(arguments, *_OF_LABELS))
-        corpus = corpus_for(kind, arguments, context)
-        with workers.failing_together():
-            examples = read_examples(kind, arguments.train, arguments, context)
-            seen = _seen_before(arguments, start)
-            if arguments.valid is None:
-                used, held = (seen or SeenInputs()).hold_out(examples, corpus.hold_out)
-            else:
-                used, held = examples, read_examples(kind, arguments.valid, arguments, context)
-            if arguments.mix is not None:
-                general = read_examples(kind, arguments.mix, arguments, context)
-                used = mix(used, general, **given(arguments, "share"))
-                held = not_in(used, held) if arguments.valid is None else held
-        if arguments.start is not None and not held:
-            status.say(_NO_VALIDATION)
-        status.doing = "Making the tokenizer and the model."
-        dtype = _dtype(arguments, start)
-        known = examples if arguments.mix is None else used
-        task = task_in(start, dtype) if start else _new_task(known, arguments, dtype)
-        (start.record["made_with"] if start else task.made_with).update(
-            given(arguments, "precision", *_OF_LABELS)
-        )
-        sizes = f"{corpus.count(used):,} {corpus.unit} and validating on {corpus.count(held):,}"
-        callbacks = [
-            keras.callbacks.LambdaCallback(
-                on_train_begin=lambda _: status.say(f"Training on {sizes}; {_set_up(task)}.")
-            )
-        ]
-        if arguments.tensorboard and workers.is_chief:
-            callbacks.append(keras.callbacks.TensorBoard(arguments.tensorboard, write_graph=False))
-        job = training_job(task, used, held or None, callbacks)
-        job.asked = given(
-            arguments, "task", *_SHAPE, "max_length", "dropout", "lora_rank", "start", "context"
-        )
-        if seen is not None:
-            (start.record["made_with"] if start else task.made_with)["seen_before"] = str(seen)
-            finished, trained_on = job.as_finished_run, str(seen.add(used))
-            job.as_finished_run = lambda: dataclasses.replace(finished(), trained_on=trained_on)
-        job.greeting = first_example(corpus, examples)
-        return job
+    replacing = {"resume": arguments.resume, "overwrite": arguments.overwrite}
 
     with strategy_scope():
         workers = workers_in(current_strategy())
-        training.train(prepare, choices, out, arguments.resume, arguments.overwrite)
+        with resuming.opened(out, workers=workers, **replacing) as start:
+            if arguments.seed is not None:
+                keras.utils.set_random_seed(check_count("seed", arguments.seed, 0, 2**32 - 1))
+            with Status(verbose=True) as status:
+                status.doing = "Reading the examples."
+                with workers.failing_together():
+                    if start:
+                        _take_flags_from(start, arguments)
+                    context, seen = _context(arguments, start), _seen_before(arguments, start)
+                    corpus = corpus_for(arguments.task, arguments, context)
+                    examples, used, held = _divided(
+                        arguments, corpus, context, seen or SeenInputs()
+                    )
+                status.doing = "Making the tokenizer and the model."
+                dtype, known = _dtype(arguments, start), used if arguments.mix else examples
+                task = task_in(start, dtype) if start else _new_task(known, arguments, dtype)
+                task.made_with |= given(arguments, "precision", *_OF_LABELS)
+                if seen is not None:
+                    task.made_with["seen_before"] = str(seen)
+                    task.made_with["trained_on"] = str(seen.add(used))
+            if start:
+                start.close()  # `fit` opens it again
+
+            def announce(logs: Any) -> None:
+                say(first_example(corpus, examples))
+                if arguments.start is not None and not held:
+                    say(_NO_VALIDATION)
+                sizes = (
+                    f"{corpus.count(used):,} {corpus.unit} and validating on {corpus.count(held):,}"
+                )
+                say(f"Training on {sizes}; {_set_up(task)}.")
+
+            callbacks = [keras.callbacks.LambdaCallback(on_train_begin=announce)]
+            if arguments.tensorboard and workers.is_chief:
+                callbacks.append(
+                    keras.callbacks.TensorBoard(arguments.tensorboard, write_graph=False)
+                )
+            task.fit(used, held or None, folder=out, callbacks=callbacks, **replacing, **choices)
     if workers.is_chief:
         say(f"Saved the run in {out}.")
+
+
+def _take_flags_from(start: Checkpoint, arguments: argparse.Namespace) -> None:
+    """A resumed run reads its labels as before, and refuses flags that ask for another task."""
+    record, made_with = start.record, start.record["made_with"]
+    saved = {"context": 0, **record["model"]["config"], **made_with, **record["settings"]}
+    saved |= {"task": record["task"], "start": made_with.get("--from")}
+    fixed = ("task", *_SHAPE, "max_length", "dropout", "lora_rank", "start", "context")
+    resuming.check_unchanged(given(arguments, *fixed), saved)
+    vars(arguments).update(
+        {name: made_with.get(name) for name in _OF_LABELS} | given(arguments, *_OF_LABELS)
+    )
+
+
+def _divided(
+    arguments: argparse.Namespace, corpus: Corpus, context: int, seen: SeenInputs
+) -> tuple[Any, Any, Any]:
+    """The examples of `--train`, those to train on, and those to validate on."""
+
+    def read(paths: list[str]) -> Any:
+        return read_examples(arguments.task, paths, arguments, context)
+
+    examples = read(arguments.train)
+    if arguments.valid is None:
+        used, held = seen.hold_out(examples, corpus.hold_out)
+    else:
+        used, held = examples, read(arguments.valid)
+    if arguments.mix is not None:
+        used = mix(used, read(arguments.mix), **given(arguments, "share"))
+        held = not_in(used, held) if arguments.valid is None else held
+    return examples, used, held
 
 
 def _seen_before(arguments: argparse.Namespace, start: Checkpoint | None) -> SeenInputs | None:

@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,14 @@ from keras_transformer_blocks.cli.examples import examples_for
 from keras_transformer_blocks.cli.predicting import standard_input, write_results
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
-from keras_transformer_blocks.errors import UsageError, invalid
-from keras_transformer_blocks.tasks.documents import fenced
+from keras_transformer_blocks.errors import UsageError, invalid, warn
+from keras_transformer_blocks.tasks.base import options_of
 from keras_transformer_blocks.tasks.exported import ExportedTask, export_in, main_output
 from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.tasks.loading import load
-from keras_transformer_blocks.tasks.task import Task, options_of
+from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.tasks.text_tagger import entities_in
+from keras_transformer_blocks.tasks.translator.documents import fenced
 from keras_transformer_blocks.translation.glossaries import terms_in
 
 _FOR_TRANSLATE = ("split_sentences", "context", "markup", "glossary", "bleu_tokenizer")
@@ -55,7 +55,7 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> None:
-    for name in given(arguments, "long_texts", *_FOR_TRANSLATE, *OPTIONS):
+    for name in given(arguments, "long_texts", "prompt_name", *_FOR_TRANSLATE, *OPTIONS):
         raise invalid(name, "is fixed in an export. Give it to `ktb export`.")
     kind, single = export.description.get("task"), "serving_default"
 
@@ -104,9 +104,7 @@ def _look_like_pairs(text: TextFile, has_one_output: bool) -> bool:
     if _first_single(text) or not text.first_lines(1):
         return False
     if not has_one_output:
-        warnings.warn(
-            "Each line is read as one text. If a tab divides two, give `--pairs`.", stacklevel=2
-        )
+        warn("Each line is read as one text. If a tab divides two, give `--pairs`.")
     return has_one_output
 
 
@@ -153,7 +151,7 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "long_texts", "max_items", *_FOR_TRANSLATE, *OPTIONS)
+    options = given(arguments, "long_texts", "prompt_name", "max_items", *_FOR_TRANSLATE, *OPTIONS)
     for name in options:
         if not applies or name not in (*options_of(task), "bleu_tokenizer"):
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")

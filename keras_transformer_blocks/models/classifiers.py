@@ -1,7 +1,5 @@
 """An encoder with a class for each row, or for each token."""
 
-import dataclasses
-import functools
 from typing import Any, ClassVar
 
 from keras import ops
@@ -18,7 +16,6 @@ from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.models.fitting import USUAL, Pass
 from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES
-from keras_transformer_blocks.training.adversary import worst_shift
 from keras_transformer_blocks.training.objective import Compiled, Objective
 from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
 
@@ -66,23 +63,6 @@ class Classifier(EncoderOnly):
         if self.head_norm is not None:  # a user's may take only the rank that it was built for
             x = ops.reshape(self.head_norm(ops.reshape(x, (-1, 1, self.hidden_dim))), ops.shape(x))
         return self.head(self.head_dropout(x, training=training))
-
-    def _adversarial_logits(self, inputs: Any, labels: Tensor, how: Pass) -> Tensor:
-        """The logits under an adversary's shift, which takes the place of dropout."""
-
-        def logits(shift: Tensor) -> Tensor:
-            return self(inputs, training=False, pass_=dataclasses.replace(how, shift=shift))
-
-        side, objective = self._side(inputs), self._compiled
-        loss, vectors = (
-            functools.partial(objective.loss, labels),
-            self.embedding(side.ids, checked_=True),
-        )
-        return logits(
-            worst_shift(
-                logits, loss, vectors, side.real, objective.step.adversary or 0, self.weights
-            )
-        )
 
     def _new_layers(self) -> list[Any]:
         return [each for each in (self.head, self.head_hidden, self.head_norm) if each is not None]

@@ -30,7 +30,7 @@ class Pass:
 
     longest: int | None = None  # a bound on the length, from a caller that has checked the ids
     features_only: bool = False  # stop before the head
-    shift: Tensor = None  # of the embeddings, by an adversary
+    shift: Tensor = None  # to add to the embeddings
     scores: list[Any] | None = None  # to which each stack appends its attention scores
 
 
@@ -215,8 +215,8 @@ class FittedModel(keras.Model):
         """The summed loss, and the count of what was summed. It also updates the metrics."""
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         objective, how = self._compiled, Pass(self._compiled.step.longest_row, self._fuses())
-        if training and objective.step.adversary is not None and not has_own_call(self):
-            outputs = self._adversarial_logits(inputs, labels, how)
+        if training and objective.step.forward is not None:
+            outputs = objective.step.forward(inputs, labels, how)
         else:
             outputs = self(inputs, training=training, **declared(self.call, pass_=how))
         if how.features_only:

@@ -1,12 +1,11 @@
 """The course of a run."""
 
 import os
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import keras
 
-from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.errors import UsageError, invalid, warn
 from keras_transformer_blocks.plots.figures import AS_TYPED, new_figure, number_whole
 
 if TYPE_CHECKING:
@@ -64,10 +63,7 @@ def _records(run: Any) -> tuple[str, list[dict[str, float]]]:
         records = [{clock: epoch + 1} for epoch in getattr(run, "epoch", [])]
         for name, values in logs.items():
             if len(values) != len(records):
-                warnings.warn(
-                    f"`{name}` is left out: a History does not say in which epochs it was logged.",
-                    stacklevel=3,
-                )
+                warn(f"`{name}` is left out: a History does not say in which epochs it was logged.")
                 continue
             for record, value in zip(records, values, strict=True):
                 record[name] = value

@@ -12,7 +12,8 @@ from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
 from keras_transformer_blocks.pretrained.weights import Weights
-from keras_transformer_blocks.tasks.task import Task, traits_of
+from keras_transformer_blocks.tasks.base import model_class_of
+from keras_transformer_blocks.tasks.task import Task
 
 _POSITIONS = "embeddings.position_embeddings.weight"
 _TYPES = "embeddings.token_type_embeddings.weight"
@@ -108,8 +109,10 @@ def _new_task(
         options["num_classes"] = len(settings["labels"])
     if head.task is tasks.TextClassifier:
         options["problem"] = _problem(config, options["num_classes"])
+        if options["num_classes"] == 1 and sentence_encoders.has_sigmoid(checkpoint):
+            options["problem"], settings["sigmoid"] = "multi_label", True  # it learns a logit
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"])
-    model = traits_of(head.task).model(
+    model = model_class_of(head.task)(
         tokenizer.vocabulary_size,
         normalize_input=True,
         padding_id=tokenizer.padding_id,

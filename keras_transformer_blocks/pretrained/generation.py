@@ -1,10 +1,10 @@
 """A checkpoint's special ids and generation defaults, in the words of `generate()`."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from keras_transformer_blocks.errors import warn
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 
@@ -121,10 +121,9 @@ def _warn_of_unused(
     if has_length and not has_encoder and "max_new_tokens" not in settings.values:
         unused.append("max_length")  # it counts the prompt
     if unused:
-        warnings.warn(
+        warn(
             f"{settings.place} has settings that the search here does not use, so outputs may "
-            f"differ from those of transformers: {', '.join(f'`{name}`' for name in unused)}.",
-            stacklevel=5,
+            f"differ from those of transformers: {', '.join(f'`{name}`' for name in unused)}."
         )
 
 

@@ -1,9 +1,7 @@
-"""The pooling and normalization that sentence-transformers lists beside a checkpoint."""
+"""The pooling, prompts and activation that sentence-transformers lists beside a checkpoint."""
 
-import warnings
 from typing import Any
 
-from keras_transformer_blocks.errors import spelled
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 
@@ -35,25 +33,32 @@ def read_modules(
     whole = checkpoint.settings("config_sentence_transformers.json")
     whole.expect(truncate_dim=None)
     length = checkpoint.settings("tokenizer_config.json").get("model_max_length", longest)
-    prefix = _default_prefix(whole) if prefix is None else prefix
+    prompts = {name: text for name, text in whole.get("prompts", {}).items() if text}
+    prefix = prompts.get(whole.get("default_prompt_name"), "") if prefix is None else prefix
     pooling = checkpoint.settings(f"{modules[1]['path']}/config.json", required=True)
-    if prefix:
+    if prefix or prompts:
         pooling.expect(include_prompt=True)
     return (
         {"pooling": _pooling(pooling), "unit_length": "Normalize" in kinds},
-        {"max_length": min(own.get("max_seq_length", length), longest), "prefix": prefix},
+        {
+            "max_length": min(own.get("max_seq_length", length), longest),
+            "prefix": prefix,
+            "prompts": prompts,
+        },
     )
 
 
-def _default_prefix(config: Settings) -> str:
-    prompts = config.get("prompts", {})
-    if "default_prompt_name" not in config.values and any(prompts.values()):
-        warnings.warn(
-            "This encoder expects one of these before each text. Write it there, or import with it "
-            f"as the {spelled('prefix')}: {prompts}.",
-            stacklevel=6,
-        )
-    return prompts.get(config.get("default_prompt_name"), "")
+def has_sigmoid(checkpoint: Checkpoint) -> bool:
+    """True if sentence-transformers saved this model of one output with a sigmoid after it."""
+    own, config = checkpoint.settings("config_sentence_transformers.json"), checkpoint.config
+    named = (
+        own.get("activation_fn")
+        or config.get("sentence_transformers", {}).get("activation_fn")
+        or config.get("sbert_ce_default_activation_function")
+        or ("Sigmoid" if own.get("model_type") == "CrossEncoder" else "Identity")
+    )
+    activation = config.part({"activation_fn": str(named).rpartition(".")[2]})
+    return activation.one_of("activation_fn", ("Sigmoid", "Identity")) == "Sigmoid"
 
 
 def _pooling(config: Settings) -> str:

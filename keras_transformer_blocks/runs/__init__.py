@@ -1,1 +1,1 @@
-"""The run folder, checkpoints, and the one `train` that starts or resumes a run."""
+"""The run folder, checkpoints, and taking a model through a plan. It knows no task."""

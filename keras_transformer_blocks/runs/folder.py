@@ -6,23 +6,22 @@ import itertools
 import json
 import os
 import re
-import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks import folders
 from keras_transformer_blocks.backend.devices import is_out_of_memory
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, warn
 
 MANIFEST, MODEL, HISTORY = "task.json", "model.keras", "history.json"
 CHECKPOINT, RECORD = "checkpoint.zip", "checkpoint.json"  # the second is in the first
-NAIVE_BAYES = "naive_bayes.npz"
-TOKENIZERS = ("tokenizer", "target_tokenizer")
-_TOKENIZER_FILES = [f"{name}{end}" for name in TOKENIZERS for end in (".model", ".imported.json")]
-FILES = (MANIFEST, CHECKPOINT, MODEL, HISTORY, NAIVE_BAYES, *_TOKENIZER_FILES)
+_TOKENIZERS = [
+    f"{side}tokenizer{end}" for side in ("", "target_") for end in (".model", ".imported.json")
+]
+_USUAL_FILES = (MANIFEST, CHECKPOINT, MODEL, HISTORY, *_TOKENIZERS)  # a manifest may list more
 # What reading a damaged file may raise. zipfile takes some damage for a password or a new method.
 _BAD_VALUES = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 DAMAGE = (*_BAD_VALUES, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -36,7 +35,7 @@ def claimed(folder: Path, overwrite: bool) -> Iterator[None]:
         raise UsageError(f"{lock} is a link, which no run's lock is. Choose another folder.")
     with folders.locked(folder, _DRAFT):
         _finish_saving(folder)
-        taken = [name for name in FILES if os.path.lexists(folder / name)]
+        taken = [name for name in _USUAL_FILES if os.path.lexists(folder / name)]
         if taken and not overwrite:
             ours = [name for name in (MANIFEST, CHECKPOINT) if _was_written_here(folder / name)]
             held = "a run" if MANIFEST in ours else "an unfinished run" if ours else taken[0]
@@ -74,20 +73,28 @@ def replace_checkpoint(draft: Path) -> None:
     (draft / CHECKPOINT).replace(draft.parent / CHECKPOINT)
 
 
-def replace_run(draft: Path, outdated: Collection[str]) -> None:
-    """Put the draft's files in place, and delete those of `outdated` that it lacks.
+def replace_run(draft: Path, keeps_checkpoint: bool) -> None:
+    """Put the draft's files in place, and delete those of the old run that it lacks.
 
     One rename, of the draft itself, turns the old run into the new one. From then on `current`
     finds each file, whether or not it has been moved yet.
     """
-    folder = draft.parent
-    for name in reversed(FILES):  # the manifest last, since it tells whose the others are
-        if (draft / name).exists():
-            _prepare(draft / name)
-        elif name in outdated and _was_written_here(folder / name):
-            (draft / f"{name}{_DELETE}").touch()
+    folder, new, listed = draft.parent, _files_in(draft), []
+    with contextlib.suppress(*DAMAGE):
+        listed = list(json_in(folder / MANIFEST)["crc32"].keys())
+    for old in _files_in(folder):
+        is_kept = (draft / old.name).exists() or (old.name == CHECKPOINT and keeps_checkpoint)
+        if not is_kept and old.name in (*_USUAL_FILES, *listed) and _was_written_here(old):
+            (draft / f"{old.name}{_DELETE}").touch()
+    for path in new:
+        _prepare(path)
     draft.rename(folders.working_path(folder, _SAVED))
     _finish_saving(folder)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """The manifest comes last, since it tells whose the others are."""
+    return sorted(filter(Path.is_file, folder.iterdir()), key=lambda path: path.name == MANIFEST)
 
 
 def current(folder: Path, name: str) -> Path:
@@ -100,11 +107,11 @@ def current(folder: Path, name: str) -> Path:
 
 def _finish_saving(folder: Path) -> None:
     for saved in folders.working_folders(folder, _SAVED):
-        for name in reversed(FILES):  # the manifest last
-            if (saved / name).exists():
-                (saved / name).replace(folder / name)
-            elif (saved / f"{name}{_DELETE}").exists():
-                (folder / name).unlink(missing_ok=True)
+        for path in _files_in(saved):
+            if path.suffix == _DELETE:
+                (folder / path.stem).unlink(missing_ok=True)
+            else:
+                path.replace(folder / path.name)
     folders.remove_working_folders(folder, _SAVED)
 
 
@@ -133,7 +140,7 @@ def _was_written_here(path: Path) -> bool:
 def _set_aside(path: Path) -> None:
     places = (path.with_stem(f"{path.stem}.old{number}") for number in itertools.count(1))
     kept = path.rename(next(place for place in places if not os.path.lexists(place)))
-    warnings.warn(f"{path} is not as a run wrote it, so it is kept as {kept.name}.", stacklevel=2)
+    warn(f"{path} is not as a run wrote it, so it is kept as {kept.name}.")
 
 
 def json_in(path: Path) -> Any:

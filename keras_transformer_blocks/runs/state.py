@@ -1,55 +1,69 @@
-"""All that changes during a run, which a checkpoint has to hold."""
+"""A run's progress, and the callback that keeps it up to date."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_transformer_blocks.runs.checkpoint import Checkpoint, Position
-from keras_transformer_blocks.runs.job import Trainee
-from keras_transformer_blocks.training.optimizers import inner_optimizer
-from keras_transformer_blocks.training.recorder import Recorder
 from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 
-class RunState(keras.callbacks.Callback):
+@dataclasses.dataclass
+class TrainerState:
+    """How far a run has come. A round is one of Keras's epochs, and ends with a validation."""
+
+    steps_per_pass: int
+    steps: int = 0
+    seconds: float = 0.0
+    rounds: int = 0
+    validated_steps: int = 0
+    loss: float = 0.0
+    best_cost: float | int | None = None  # the monitored loss, or minus the monitored score
+    logs: dict = dataclasses.field(default_factory=dict)  # of each round, as in Keras's `History`
+    history: list = dataclasses.field(default_factory=list)  # the task's
+    extras: dict = dataclasses.field(default_factory=dict)  # numbers that only the task knows of
+
+
+class StateKeeper(keras.callbacks.Callback):
     """A run ends with the weights that validated best, also when its loss is not finite."""
 
-    def __init__(self, task: Trainee, schedule: BudgetScheduler, monitor: str, per_pass: int):
+    def __init__(self, state: TrainerState, schedule: BudgetScheduler) -> None:
         super().__init__()
-        self._task, self._per_pass, self.schedule = task, per_pass, schedule
-        self._monitor, self._recorder = monitor, Recorder(schedule)
-        self._best: list[np.ndarray] = []
-        self._best_cost: float | None = None  # the monitored loss, or minus the monitored score
-        self.history = keras.callbacks.History()
-        task.history = self._recorder.records
-        self.rounds = self.validated_steps = 0
-        self.loss = 0.0
+        self._state, self._schedule = state, schedule
+        self.monitor = "val_loss"  # any other score is better when higher
+        self.best_weights: list[np.ndarray] = []
 
-    def keepers(self) -> list[keras.callbacks.Callback]:
-        return [self.history, self._recorder, self]
+    def on_train_begin(self, logs: Any = None) -> None:
+        schedule, state = self._schedule, self._state
+        schedule.first_epoch, schedule.steps, schedule.seconds = 0, state.steps, state.seconds
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        self.loss = float(logs["loss"])
-        if not math.isfinite(self.loss):
+        schedule, state = self._schedule, self._state
+        state.steps, state.seconds, state.loss = (
+            schedule.steps,
+            schedule.seconds,
+            float(logs["loss"]),
+        )
+        if not math.isfinite(state.loss):
             self._stop()
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        self._check_finite()
-        value = logs.get(self._monitor, 0.0)  # at a tie, or without validation, the latest wins
-        cost = value if self._monitor == "val_loss" else -value
-        if math.isfinite(cost) and (self._best_cost is None or cost <= self._best_cost):
-            self._best_cost = cost
-            self._best = [weight.numpy() for weight in self.model.trainable_weights]
-        self.rounds, self.validated_steps = epoch + 1, self.schedule.steps
+        self.check_finite()
+        state = self._state
+        value = logs.get(self.monitor, 0.0)  # at a tie, or without validation, the latest wins
+        cost = value if self.monitor == "val_loss" else -value
+        if math.isfinite(cost) and (state.best_cost is None or cost <= state.best_cost):
+            state.best_cost = cost
+            self.best_weights = [weight.numpy() for weight in self.model.trainable_weights]
+        state.rounds, state.validated_steps = epoch + 1, state.steps
 
     def on_train_end(self, logs: Any = None) -> None:
-        for weight, value in zip(self.model.trainable_weights, self._best, strict=False):
+        for weight, value in zip(self.model.trainable_weights, self.best_weights, strict=False):
             weight.assign(value)
 
-    def _check_finite(self) -> None:
+    def check_finite(self) -> None:
         """A step's loss is from before its update, so it shows the damage one step late."""
         if not all(np.isfinite(weight.numpy()).all() for weight in self.model.trainable_weights):
             self._stop()
@@ -57,48 +71,3 @@ class RunState(keras.callbacks.Callback):
     def _stop(self) -> None:
         self.on_train_end()
         raise FloatingPointError("Training stopped: the loss is not finite.")
-
-    @property
-    def is_over(self) -> bool:
-        return self.schedule.progress >= 1 or self.rounds >= self.params["epochs"]
-
-    def snapshot(self) -> tuple[Position, dict[str, Sequence[Any]]]:
-        self._check_finite()
-        rising = self._task.rising_dropout
-        position = Position(
-            steps=self.schedule.steps,
-            steps_per_pass=self._per_pass,
-            seconds=self.schedule.seconds,
-            rounds=self.rounds,
-            validated_steps=self.validated_steps,
-            loss=self.loss,
-            best_cost=self._best_cost,
-            logs=self.history.history,
-            history=list(self._recorder.records),
-            exposure=None if rising is None else rising.exposure,
-        )
-        return position, {**self._variables(), "best": self._best}
-
-    def go_to(self, position: Position) -> None:
-        """After `on_train_begin`."""
-        schedule = self.schedule
-        schedule.first_epoch, schedule.steps, schedule.seconds = 0, position.steps, position.seconds
-        self.rounds, self.validated_steps = position.rounds, position.validated_steps
-        self.loss, self._best_cost = position.loss, position.best_cost
-        self.history.history, self.history.epoch = position.logs, list(range(self.rounds))
-        self._recorder.records += position.history
-
-    def restore_variables(self, start: Checkpoint) -> None:
-        for group, variables in self._variables().items():
-            # Only float16 has a loss scale, and the run may have come from another machine.
-            if group != "loss_scale" or len(variables) == start.count(group):
-                start.restore(group, variables)
-        self._best = list(start.arrays("best"))
-        start.close()
-
-    def _variables(self) -> dict[str, Sequence[keras.Variable]]:
-        """The model's include the states of its random generators, and adapters as they are."""
-        inner = inner_optimizer(self.model.optimizer).variables
-        known = set(map(id, inner))
-        scale = [each for each in self.model.optimizer.variables if id(each) not in known]
-        return {"model": self.model.variables, "optimizer": inner, "loss_scale": scale}

@@ -18,6 +18,7 @@ from keras_transformer_blocks.runs.folder import DAMAGE
 
 Encode = Callable[[Iterator[list[Any]]], Iterable[IdColumns]]  # from chunks of examples
 _CHUNK_EXAMPLES, _CHUNK_CHARACTERS = 10_000, 1_000_000
+_LAYOUT = "2"  # of the ids that tasks keep. A cache with another one is made anew.
 _CACHE, _IDS, _INDEX = ".tokens", "ids", "index.npz"
 
 
@@ -39,7 +40,7 @@ def tokenized(
     if cache is not None:
         with (cache / _IDS).open("r+b") as ids:
             os.fsync(ids.fileno())
-        np.savez(cache / _INDEX, lengths=lengths, key=[tokenizing, digest.hexdigest()])
+        np.savez(cache / _INDEX, lengths=lengths, key=[_LAYOUT, tokenizing, digest.hexdigest()])
     return Tokenized(sequences.read_sequences(storage, lengths), digest.hexdigest())
 
 
@@ -47,7 +48,10 @@ def cached_in(folder: Path, tokenizing: str, digest: str) -> Tokenized | None:
     """What `tokenized` left for examples with this digest, if it is whole."""
     for cache in folders.working_folders(folder, _CACHE):
         with contextlib.suppress(*DAMAGE), np.load(cache / _INDEX) as index:
-            lengths, is_ours = index["lengths"], index["key"].tolist() == [tokenizing, digest]
+            lengths, is_ours = (
+                index["lengths"],
+                index["key"].tolist() == [_LAYOUT, tokenizing, digest],
+            )
             if is_ours and (cache / _IDS).stat().st_size == sequences.stored_bytes(lengths):
                 storage = Storage((cache / _IDS).open("rb"))
                 return Tokenized(sequences.read_sequences(storage, lengths), digest)

@@ -41,6 +41,7 @@ class Signature(NamedTuple):
     specs: Mapping[str, tf.TensorSpec] = {}  # of inputs that have more than one value a row
     shapes: Mapping[str, Sequence[int]] = {}  # of a row, for outputs that are to be padded to them
     work: Mapping[str, Count] = {}
+    row_limits: Mapping[str, int] = {}  # those that its function holds, for the description
 
 
 def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from keras_transformer_blocks.decoding.options import (
     given_options,
     takes_search_options,
 )
-from keras_transformer_blocks.errors import UsageError, invalid, mistake
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, warn
 from keras_transformer_blocks.serving.export import (
     Signature,
     check_quantize,
@@ -132,10 +131,9 @@ def _runs(signature: Signature) -> bool:
         if all(None not in spec.shape[1:] for spec in signature.specs.values()):
             raise
         cause = " ".join(str(error).split())[:300]
-        warnings.warn(
+        warn(
             f"The export gets no warm-up request, because the model refused a length of "
-            f"{_EXAMPLE_LENGTH}. If it takes one length only, put that in `input_spec`. {cause}",
-            stacklevel=3,
+            f"{_EXAMPLE_LENGTH}. If it takes one length only, put that in `input_spec`. {cause}"
         )
         return False
     return True

@@ -6,11 +6,11 @@ from keras_transformer_blocks.tasks.registry import TASKS
 
 if TYPE_CHECKING:  # for editors
     from keras_transformer_blocks.tasks.mask_filler import MaskFiller as MaskFiller
-    from keras_transformer_blocks.tasks.text_classifier import TextClassifier as TextClassifier
+    from keras_transformer_blocks.tasks.text_classifier.task import TextClassifier as TextClassifier
     from keras_transformer_blocks.tasks.text_embedder import TextEmbedder as TextEmbedder
-    from keras_transformer_blocks.tasks.text_generator import TextGenerator as TextGenerator
+    from keras_transformer_blocks.tasks.text_generator.task import TextGenerator as TextGenerator
     from keras_transformer_blocks.tasks.text_tagger import TextTagger as TextTagger
-    from keras_transformer_blocks.tasks.translator import Translator as Translator
+    from keras_transformer_blocks.tasks.translator.task import Translator as Translator
 
 _BY_NAME = {entry.name: entry for entry in TASKS.values()}
 __all__ = sorted(_BY_NAME)

@@ -23,11 +23,7 @@ def weighted(batches: Batches, table: np.ndarray) -> Batches:
     def build(item: object, rng: np.random.Generator) -> Batch:
         inputs, labels = batches.build(item, rng)
         if labels.dtype.kind != "f":
-            return (
-                inputs,
-                labels,
-                table[labels],
-            )  # a token without a label counts for nothing anyway
+            return inputs, labels, table[labels]  # a token without a label counts for nothing
         if labels.shape[1] == 1:  # one logit, for the classes 0 and 1
             return inputs, labels, table[(labels[:, 0] > 0.5).astype(int)]
         # A text with several labels gets the largest of their weights.

@@ -1,7 +1,7 @@
 """What the tasks of an encoder share: they read whole texts, and say when they could not."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from keras_transformer_blocks.backend.text_ops import tf
@@ -10,8 +10,10 @@ from keras_transformer_blocks.errors import spelled
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.limits import TOKENS, tokens_up_to
-from keras_transformer_blocks.tasks import bridge, prediction
-from keras_transformer_blocks.tasks.task import Outputs, Task
+from keras_transformer_blocks.serving.requests import rows_at_once
+from keras_transformer_blocks.tasks import bridge, inputs, prediction
+from keras_transformer_blocks.tasks.base import WARMUP_TEXTS, Outputs
+from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.windows import Reader, Windows
 
@@ -21,6 +23,7 @@ LIST_OPTIONS = {"long_texts": "windows", "max_items": None}  # of a task that gi
 
 class EncoderTask(Task):
     _known_options: ClassVar[Mapping[str, Any]] = {"long_texts": "windows"}
+    _output: Any = "text"  # the one of `_run`'s that `predict` gives
 
     def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         options = super()._checked_options(options)
@@ -43,6 +46,19 @@ class EncoderTask(Task):
 
         return windows.map(of_slice)[0]
 
+    def predict(self, texts: Iterable[Any], **options: Any) -> list[Any]:
+        rows = self.predict_details(texts := list(inputs.several(texts)), **options)
+        self._warn_of_truncation(texts, rows)
+        return [row[self._output] for row in rows]
+
+    def _warn_of_truncation(self, texts: list[Any], rows: Sequence[Mapping[str, Any]]) -> None:
+        only = f"only the first {self.max_length} tokens of a text are read."
+        causes = {
+            "input": prediction.Cause(f"with this {spelled('long_texts')}, {only}"),
+            "items": prediction.Cause(f"their lists end at {spelled('max_items')}."),
+        }
+        prediction.warn_by_reason(texts, rows, causes)
+
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         return {"serving_default": self._served(self._run, options)}
 
@@ -50,28 +66,28 @@ class EncoderTask(Task):
         self,
         run: Callable[..., Outputs],
         options: dict[str, Any],
+        shapes: Mapping[str, Sequence[int]] = {},
         names: Sequence[str] = ("text",),
     ) -> Signature:
-        """`run`, with the limits that only an export has."""
-        options = options | self._row_limits(options)
-        longest = MOST_SERVED_BYTES if self._reader(options).is_whole else self.max_length
-        run = functools.partial(run, **options)
-        signature = self._signature(run, names, self._served_shapes(options))
-        return signature._replace(work={TOKENS: tokens_up_to(longest)})
+        """`run` for the texts of these `names`, with the limits that only an export has.
 
-    def _row_limits(self, options: dict[str, Any]) -> dict[str, int]:
+        `shapes` are the largest that a row can have, for each output that is a list.
+        """
         limits = {"bytes_per_text": MOST_SERVED_BYTES}
         if "max_items" in options:
-            limits["max_items"] = options["max_items"] or self.max_length
-        return limits
+            limits["max_items"] = self._most_served_items(options)
+        longest = MOST_SERVED_BYTES if self._reader(options).is_whole else self.max_length
+        return Signature(
+            functools.partial(run, **options | limits),
+            dict.fromkeys(names, WARMUP_TEXTS),
+            rows_at_once(1),
+            shapes=shapes,
+            work={TOKENS: tokens_up_to(longest)},
+            row_limits=limits,
+        )
 
-    def _warn_of_truncation(self, texts: list[str], rows: Sequence[Mapping[str, Any]]) -> None:
-        causes = {
-            "input": f"with this {spelled('long_texts')}, only the first {self.max_length} tokens "
-            "of a text are read.",
-            "items": f"their lists end at {spelled('max_items')}.",
-        }
-        prediction.warn_by_reason(texts, [row["reason"] for row in rows], "were truncated", causes)
+    def _most_served_items(self, options: Mapping[str, Any]) -> int:
+        return options["max_items"] or self.max_length
 
 
 def flags(was_cut: tf.Tensor, overflows: Any = False) -> Outputs:

@@ -1,9 +1,8 @@
-"""From chunks of examples to ids for training, with a count of all that is cut or left out."""
+"""From chunks of examples to ids for training, with a count of all that is left out."""
 
 import collections
 import math
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ import numpy as np
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.sequences import IdColumns
 from keras_transformer_blocks.data.readers.pairs import Pair
-from keras_transformer_blocks.errors import UsageError, spelled
+from keras_transformer_blocks.errors import UsageError, spelled, warn
 from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.text import framing
-from keras_transformer_blocks.text.pairs import framed_pair, room_for_pair
+from keras_transformer_blocks.text.pairs import framed_pair, in_step, kept_of_pair, room_for_pair
 from keras_transformer_blocks.text.strings import SPACES, as_strings, as_valid_text
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
+ANY_LENGTH = 2**30
 _EXAMINED = 1000  # texts, for the characters that a tokenizer lacks
 
 
@@ -34,15 +34,27 @@ def in_parts(sequence: np.ndarray, max_length: int) -> list[np.ndarray]:
     return np.array_split(sequence, math.ceil(len(sequence) / max_length))
 
 
+def fitting_length(sizes: Iterable[int], lengths: range, cap: int) -> int:
+    """The first of `lengths`, doubled until it holds every size that is in them and within `cap`.
+
+    If there is no choice, `sizes` are not read.
+    """
+    length, longest = lengths[0], min(lengths[-1], cap)
+    for size in sizes if length < longest else ():
+        while length < size <= longest:
+            length = min(2 * length, longest)
+    return length
+
+
 class SentenceEncoder:
     """Gives sentences as a model reads them. `warn` reports on all that it was given."""
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, prefix: str = "") -> None:
         self._tokenizer, self.max_length, self._prefix = tokenizer, max_length, prefix
-        self._texts = self._lossy = self._empty = self._cut = 0
+        self._texts = self._lossy = self._empty = 0
         self._suspects: set[str] = set()
 
-    def is_empty(self, ids: np.ndarray) -> bool:
+    def is_empty(self, ids: Sized) -> bool:
         return len(ids) == self._tokenizer.frame_size
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
@@ -62,23 +74,54 @@ class SentenceEncoder:
                     if self._lossy <= _EXAMINED and isinstance(text, str):
                         self._suspects.update(text)
 
-    def cut_ids(self, texts: Sequence[str]) -> list[np.ndarray]:
-        sequences, last = self.ids(texts), -1 - len(self._tokenizer.ids_after)
-        self._empty += sum(map(self.is_empty, sequences))
-        self._cut += sum(len(ids) > self.max_length for ids in sequences)
-        return [np.delete(ids, last) if len(ids) > self.max_length else ids for ids in sequences]
+    def windows(
+        self, *sides: tuple[Sequence[str], str]
+    ) -> tuple[list[int], list[list[np.ndarray]]]:
+        """Each window's row and, for each side, its ids. A side is some texts and their prefix."""
+        tokenizer, columns, heads = self._tokenizer, [], []
+        for texts, prefix in sides:
+            columns.append(framing.encode_sentences(tokenizer, texts, ANY_LENGTH, prefix))
+            self._count(texts, columns[-1])
+            self._empty += sum(map(self.is_empty, columns[-1]))
+            (repeated,) = tokenizer.encode([prefix.rstrip()])
+            heads.append(
+                len(tokenizer.ids_before)
+                + min(len(repeated), (self.max_length - tokenizer.frame_size) // 2)
+            )
+        rows, found, tail = [], [], len(tokenizer.ids_after)
+        sizes = [self.max_length - head - tail for head in heads]
+        for row, whole in enumerate(zip(*columns, strict=True)):
+            bodies = [ids[: len(ids) - tail] for ids in whole]
+            for inner in in_step(
+                [ids[head:] for ids, head in zip(bodies, heads, strict=True)], sizes
+            ):
+                parts = zip(bodies, heads, inner, strict=True)
+                found.append(
+                    [
+                        np.array([*ids[:head], *own, *tokenizer.ids_after], "int32")
+                        for ids, head, own in parts
+                    ]
+                )
+                rows.append(row)
+        return rows, list(map(list, zip(*found, strict=True)))
 
-    def cut_pairs(self, pairs: Sequence[Pair]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each pair's ids, and their types. A pair counts as one text."""
+    def pair_windows(self, pairs: Sequence[Pair]) -> tuple[list[int], list[list[np.ndarray]]]:
+        """Each window's row, its ids, and their types. A pair counts as one text."""
         tokenizer, limit = self._tokenizer, self.max_length
         bare = [as_valid_text(text).strip(SPACES) for pair in pairs for text in pair]
-        rows = tokenizer.encode(bare)
-        both = list(zip(rows[::2], rows[1::2], strict=True))
+        ids = tokenizer.encode(bare)
+        both = list(zip(ids[::2], ids[1::2], strict=True))
         texts = list(map("".join, zip(bare[::2], bare[1::2], strict=True)))
         self._count(texts, [first + second for first, second in both])
         self._empty += sum(not (first and second) for first, second in both)
-        self._cut += sum(len(a) + len(b) > room_for_pair(tokenizer, limit) for a, b in both)
-        return unzip(framed_pair(tokenizer, *each, limit) for each in both)
+        rows, found = unzip(
+            (row, framed_pair(tokenizer, first, second, limit))
+            for row, pair in enumerate(both)
+            for first, second in in_step(
+                pair, kept_of_pair(len(pair[0]), len(pair[1]), room_for_pair(tokenizer, limit), np)
+            )
+        )
+        return rows, list(unzip(found))
 
     def warn(self) -> None:
         if self._lossy:
@@ -86,17 +129,12 @@ class SentenceEncoder:
             alone = zip(seen, self._tokenizer.encode(seen), strict=True)
             unknown = [each for each, ids in alone if self._tokenizer.unknown_id in ids]
             examples = f", such as those with {' '.join(unknown[:12])}" if unknown else ""
-            _warn(
+            warn(
                 f"The tokenizer reads parts of {self._lossy} of {self._texts} texts as "
                 f"unknown{examples}."
             )
         if self._empty:
-            _warn(f"{self._empty} of {self._texts} texts are empty, and are used so.")
-        if self._cut:
-            _warn(
-                f"Of {self._cut} of {self._texts} texts, only the first {self.max_length} tokens "
-                f"are used. Raise {spelled('max_length')} to use more."
-            )
+            warn(f"{self._empty} of {self._texts} texts are empty, and are used so.")
 
 
 def usable_pairs(
@@ -129,8 +167,4 @@ def usable_pairs(
     if left_out.total() == total:
         raise UsageError(f"None of the {total} pairs can be used: {counts}.")
     if left_out:
-        _warn(f"Left out {left_out.total()} of {total} pairs: {counts}.")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
+        warn(f"Left out {left_out.total()} of {total} pairs: {counts}.")

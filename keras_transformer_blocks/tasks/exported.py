@@ -55,9 +55,11 @@ class ExportedTask:
             lambda *texts: dict(sorted(function(**dict(zip(names, texts, strict=True))).items())),
             *columns,
         )
-        reasons = [row.get("truncated") and row.get("reason", "unknown") for row in rows]
-        causes = {each: f"their `reason` is {each!r}." for each in sorted(filter(None, reasons))}
-        prediction.warn_by_reason(columns[0], reasons, "were truncated", causes)
+        # An export of version 0.1.0 may not say why.
+        flags = [{"reason": row.get("truncated") and row.get("reason", "unknown")} for row in rows]
+        reasons = sorted({each["reason"] for each in flags if each["reason"]})
+        causes = {each: prediction.Cause(f"their `reason` is {each!r}.") for each in reasons}
+        prediction.warn_by_reason(columns[0], flags, causes)
         return rows
 
 

@@ -15,7 +15,8 @@ from keras_transformer_blocks.decoding.options import (
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.limits import NEW_TOKENS, Tensors, Work
 from keras_transformer_blocks.serving.requests import rows_at_once
-from keras_transformer_blocks.tasks.task import WARMUP_TEXTS, Outputs, Task
+from keras_transformer_blocks.tasks.base import WARMUP_TEXTS, Outputs
+from keras_transformer_blocks.tasks.task import Task
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 # One client's row must not hold up a shared batch without end.
@@ -91,21 +92,15 @@ class GeneratingTask(Task):
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
         example = {name: [OPTIONS[name].off] * 2 for name in _SERVED_OPTIONS}
         example["temperature"] = [0.0, 1.0]  # a row for each search
+        plain = Signature(
+            functools.partial(self._run, **options),
+            {"text": WARMUP_TEXTS},
+            rows_at_once(options["beams"]),
+            work=new_tokens(options["max_new_tokens"] or 0),
+        )
         run = functools.partial(self._run_with_options, options)
-        at_once = rows_at_once(options["beams"])
-        with_options = Signature(run, {"text": WARMUP_TEXTS, **example}, at_once)
-        work = self._work(options)
-        signatures = {**super()._signatures(options), "with_options": with_options}
-        return {name: each._replace(work=work) for name, each in signatures.items()}
-
-    def _work(self, options: dict[str, Any]) -> Work:
-        own = int(options["max_new_tokens"] or 0)
-
-        def new_tokens(inputs: Tensors) -> tf.Tensor:
-            asked = inputs.get("max_new_tokens", tf.zeros_like(inputs["text"], tf.int32))
-            return tf.where(asked > 0, tf.minimum(asked, max(MOST_SERVED_TOKENS, own)), own)
-
-        return {NEW_TOKENS: new_tokens}
+        with_options = plain._replace(function=run, example={**plain.example, **example})
+        return {"serving_default": plain, "with_options": with_options}
 
     def _run_with_options(self, fixed: dict[str, Any], text: tf.Tensor, **rows: Any) -> Outputs:
         asked = rows.pop("max_new_tokens")
@@ -114,6 +109,16 @@ class GeneratingTask(Task):
         rows["max_new_tokens"] = tf.where(asked > 0, asked, own_limit)
         ceiling = max(MOST_SERVED_TOKENS, own_limit)
         return self._write(text, ceiling=ceiling, **{**fixed, **rows})
+
+
+def new_tokens(usual: int) -> Work:
+    """What a request's rows may write, if one that asks for nothing gets `usual` tokens."""
+
+    def count(inputs: Tensors) -> tf.Tensor:
+        asked = inputs.get("max_new_tokens", tf.zeros_like(inputs["text"], tf.int32))
+        return tf.where(asked > 0, tf.minimum(asked, max(MOST_SERVED_TOKENS, usual)), usual)
+
+    return {NEW_TOKENS: count}
 
 
 def _samples(options: Mapping[str, Any]) -> bool:

@@ -1,10 +1,10 @@
 """Warning before an export whose int8 products change the model's outputs much."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.errors import warn
 from keras_transformer_blocks.models import TextEncoder, Transformer
 from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.int8 import Int8Products
@@ -51,8 +51,7 @@ def warn_if_int8_differs(model: Any, rows: Sequence[list[int]]) -> None:
         moved = float(tf.reduce_mean(tf.reduce_sum(changes, axis=1))) / 2
         is_close, change = moved <= _MOST_MOVED, f"{moved:.0%} of the probability moves"
     if not is_close:
-        warnings.warn(
+        warn(
             f"In int8 this model differs much from float32: on {len(rows)} English sentences, "
-            f"{change}. Compare the two exports on your own texts before you serve this one.",
-            stacklevel=3,
+            f"{change}. Compare the two exports on your own texts before you serve this one."
         )

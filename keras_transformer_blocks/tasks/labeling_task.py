@@ -4,19 +4,18 @@ import collections
 import numbers
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.data.batches.sequences import Sequences
-from keras_transformer_blocks.errors import UsageError, invalid, mistake
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, warn
+from keras_transformer_blocks.runs.trainer import Trainer
+from keras_transformer_blocks.tasks.base import Arguments
 from keras_transformer_blocks.tasks.class_weights import weight_table, weighted
 from keras_transformer_blocks.tasks.encoder_task import EncoderTask
-from keras_transformer_blocks.tasks.task import Arguments
 from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -45,33 +44,33 @@ class LabelingTask(EncoderTask):
             )
 
     @classmethod
-    def _arguments_for(cls, examples: Iterator[Any], max_length: int) -> Arguments:
+    def _arguments_for(
+        cls, examples: Iterator[Any], tokenizer: Tokenizer, lengths: range, start: Any
+    ) -> Arguments:
         rows = ([labels] if isinstance(labels, str) else labels for _, labels in examples)
         counts = collections.Counter(label for row in rows for label in row)
         labels = sorted(counts)
         if len(labels) < 2:
             raise UsageError(f"Training needs at least two labels; there is only {labels}.")
         if all(map(_DECIMAL.fullmatch, labels)):
-            warnings.warn(
+            warn(
                 f"Each of the labels {labels[:3]} is a class of its own. To predict a number, give "
-                "floats, or `--problem regression`.",
-                stacklevel=3,
+                "floats, or `--problem regression`."
             )
         elif len(labels) > max(counts.total() / 2, _MANY_LABELS):
-            warnings.warn(
+            warn(
                 f"Most of the {len(labels)} labels occur once. Are texts and labels swapped? For "
-                "several labels a text, give lists, or `--problem multi_label`.",
-                stacklevel=3,
+                "several labels a text, give lists, or `--problem multi_label`."
             )
         _warn_of_near_doubles(labels)
-        return {"num_classes": len(labels)}, {"labels": labels}
+        if start is not None and set(labels) <= set(start.labels):
+            return Arguments(reuses_head=True)
+        return Arguments({"num_classes": len(labels)}, {"labels": labels})
 
-    def _going_on(self, options: dict[str, Any], settings: dict[str, Any]) -> Arguments | None:
-        return ({}, {}) if set(settings["labels"]) <= set(self.labels) else None
-
-    def _weighted(self, batches: Batches, columns: list[Sequences], class_weight: Any) -> Batches:
-        labels = columns[1].joined(np.arange(len(columns[1])))[0]
-        return weighted(batches, weight_table(class_weight, self._counts(labels)))
+    def _weigh_classes(self, trainer: Trainer, labels: Sequences) -> None:
+        if (class_weight := trainer.plan.class_weight) is not None:
+            counts = self._counts(labels.joined(np.arange(len(labels)))[0])
+            trainer.batches = weighted(trainer.batches, weight_table(class_weight, counts))
 
     def _counts(self, labels: np.ndarray) -> dict[str, int]:
         """Of each class, among the stored labels of all examples."""
@@ -90,10 +89,7 @@ class LabelingTask(EncoderTask):
 
     def _warn_of_unknown(self, labels: Iterable[str]) -> None:
         if unknown := sorted(set(labels) - set(self.labels)):
-            warnings.warn(
-                f"The labels {unknown[:10]} count as errors: the task has only {self.labels}.",
-                stacklevel=3,
-            )
+            warn(f"The labels {unknown[:10]} count as errors: the task has only {self.labels}.")
 
     def _best_labels(self, logits: tf.Tensor) -> tf.Tensor:
         return self._names_of(tf.argmax(logits, axis=-1))
@@ -107,10 +103,9 @@ def _warn_of_near_doubles(labels: list[str]) -> None:
     for label in labels:
         plain = unicodedata.normalize("NFKC", label).casefold().strip(". ") or label
         if first_spelling.setdefault(plain, label) != label:
-            warnings.warn(
+            warn(
                 f"The labels {first_spelling[plain]!a} and {label!a} are two classes. If they mean "
-                "the same, spell them alike.",
-                stacklevel=4,
+                "the same, spell them alike."
             )
 
 

@@ -2,22 +2,20 @@
 
 import contextlib
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, warn
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
 from keras_transformer_blocks.runs.folder import (
     CHECKPOINT,
     DAMAGE,
     MANIFEST,
     current,
-    naming_damage,
 )
 from keras_transformer_blocks.runs.stored import FinishedRun
 from keras_transformer_blocks.tasks.registry import TASKS
-from keras_transformer_blocks.tasks.task import from_run
+from keras_transformer_blocks.tasks.storing import restored
 
 
 def load(folder: str | os.PathLike[str]) -> Any:
@@ -32,17 +30,16 @@ def load(folder: str | os.PathLike[str]) -> Any:
     """
     path = Path(folder)
     if not current(path, MANIFEST).exists() and (path / CHECKPOINT).is_file():
-        warnings.warn(f"The run in {path} is unfinished. Its checkpoint is read.", stacklevel=2)
+        warn(f"The run in {path} is unfinished. Its checkpoint is read.")
         path /= CHECKPOINT
     if path.suffix == ".zip" and path.is_file():
         with path.open("rb") as file:
             return task_in(Checkpoint(file, path), "float32")
     task = task_in(FinishedRun(path), "float32")
     if _history_in(current(path, CHECKPOINT)) not in (None, task.history):
-        warnings.warn(
+        warn(
             f"{path} gives the model of its last finished training. A later one is unfinished; "
-            f"for its weights, give the path {path / CHECKPOINT}.",
-            stacklevel=2,
+            f"for its weights, give the path {path / CHECKPOINT}."
         )
     return task
 
@@ -51,7 +48,7 @@ def _history_in(path: Path) -> list[Any] | None:
     with contextlib.suppress(*DAMAGE):  # a finished run does not need its checkpoint
         if path.is_file():
             with path.open("rb") as file:
-                return Checkpoint(file, path).position.history
+                return Checkpoint(file, path).history()
     return None
 
 
@@ -61,10 +58,6 @@ def task_in(stored: FinishedRun | Checkpoint, dtype: str) -> Any:
             f"The run in {stored.path} is for the task {kind!r:.60}, which this release does not "
             "have. Upgrade keras-transformer-blocks."
         )
-    run = stored.run(dtype)
-    with naming_damage(stored.path):
-        task = from_run(TASKS[kind].load(), run, stored.record)
-    if isinstance(stored, Checkpoint):
-        task._blended_with = None  # Its factors are for the weights that the run began with.
-    task._loaded_from, task._saved_by = str(stored.path), stored.record.get("version")
+    task = restored(TASKS[kind].load(), stored, dtype)
+    task._loaded_from = str(stored.path)
     return task

@@ -19,12 +19,12 @@ from keras_transformer_blocks.models import MaskedLM
 from keras_transformer_blocks.models.base import features_of
 from keras_transformer_blocks.models.fitting import has_own_call
 from keras_transformer_blocks.models.heads import projector_of
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs
+from keras_transformer_blocks.tasks.base import Outputs
 from keras_transformer_blocks.tasks.encoder_task import LIST_OPTIONS, EncoderTask, with_lists
-from keras_transformer_blocks.tasks.encoding import SentenceEncoder, in_parts
-from keras_transformer_blocks.tasks.task import Outputs, Traits
+from keras_transformer_blocks.tasks.encoding import ANY_LENGTH, SentenceEncoder, in_parts
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.framing import with_ids_around
 from keras_transformer_blocks.text.ragged import as_texts, row_of_each, rows_joined
@@ -33,7 +33,6 @@ from keras_transformer_blocks.text.tokenizer import Tokenizer, continuation
 from keras_transformer_blocks.text.windows import map_places
 
 MASK = "[MASK]"
-_ANY_LENGTH = 2**30
 
 
 class MaskFiller(EncoderTask):
@@ -61,7 +60,7 @@ class MaskFiller(EncoderTask):
     """
 
     kind = "fill-mask"
-    _traits = Traits(MaskedLM, Recipe())
+    _model_class = MaskedLM
     _known_options: ClassVar[Mapping[str, Any]] = {"n_best": 5, **LIST_OPTIONS}
 
     def __init__(
@@ -81,7 +80,7 @@ class MaskFiller(EncoderTask):
         return (each for text in inputs.documents(examples) for each in split(text))
 
     def _encode(self, chunks: Iterator[list[str]]) -> Iterator[IdColumns]:
-        encoder = SentenceEncoder(self.tokenizer, _ANY_LENGTH)
+        encoder = SentenceEncoder(self.tokenizer, ANY_LENGTH)
         for chunk in chunks:
             whole = [ids for ids in encoder.ids(chunk) if not encoder.is_empty(ids)]
             yield [[part for ids in whole for part in in_parts(ids, self.max_length)]]
@@ -142,9 +141,11 @@ class MaskFiller(EncoderTask):
         filled = _filled(text, candidates.with_values(names[:, 0]))
         return {"text": filled, **with_lists(lists, windows.was_cut, options["max_items"])}
 
-    def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
-        shape = [options["max_items"], options["n_best"]]
-        return {"candidates": shape, "scores": shape}
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        shapes = dict.fromkeys(
+            ("candidates", "scores"), (self._most_served_items(options), options["n_best"])
+        )
+        return {"serving_default": self._served(self._run, options, shapes)}
 
     def _tokenize(self, text: tf.Tensor) -> tuple[tf.RaggedTensor, ...]:
         """The ids and, for each of them, whether it is a mask, and one after a space."""

@@ -1,15 +1,24 @@
 """From Python lists of text through a TensorFlow function, in batches, and back."""
 
-import warnings
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.devices import batch_factor
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.errors import warn
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.text.strings import as_strings
 
 _MOST_CHARACTERS = 8192  # rows times the longest row, which bounds a batch's memory
+LISTED = 10  # line numbers in a warning
+
+
+class Cause(NamedTuple):
+    """What a warning says of the rows that have some `reason`."""
+
+    why: str
+    what: str = "were truncated"
 
 
 def map_rows(
@@ -53,29 +62,30 @@ def _batches_by_length(lengths: Sequence[int], most_rows: int) -> list[list[int]
     return batches
 
 
-def warn_of_truncation(texts: Sequence[str], rows: Sequence[Mapping[str, Any]], cause: str) -> None:
-    warn_of_rows(texts, [row["truncated"] for row in rows], "were truncated", cause)
+@dataclasses.dataclass(eq=False)
+class RowsWarning(UserWarning):
+    """Some of a call's rows are not to be trusted, all for one cause."""
+
+    cause: Cause
+    numbers: list[int]  # from 1; at least the first ten
+    count: int
+    total: int
+    first: Any  # Python shows a message only once, so this text makes each call's its own.
+
+    def __str__(self) -> str:
+        listed = ", ".join(map(str, self.numbers[:LISTED])) + ", ..." * (self.count > LISTED)
+        return (
+            f"{self.count} of {self.total} lines {self.cause.what} (line {listed}): "
+            f"{self.cause.why} The first begins {self.first!r}."
+        )
 
 
 def warn_by_reason(
-    texts: Sequence[str], reasons: Sequence[Any], what: str, causes: Mapping[Any, str]
+    texts: Sequence[Any], rows: Sequence[Mapping[str, Any]], causes: Mapping[str, Cause]
 ) -> None:
     """One warning for each of the `causes`' reasons that some row has."""
     for reason, cause in causes.items():
-        warn_of_rows(texts, [each == reason for each in reasons], what, cause, stacklevel=6)
-
-
-def warn_of_rows(
-    texts: Sequence[str], is_meant: Sequence[bool], what: str, cause: str, stacklevel: int = 5
-) -> None:
-    numbers = [str(number) for number, meant in enumerate(is_meant, 1) if meant]
-    if numbers:
-        listed = ", ".join(numbers[:10]) + (", ..." if len(numbers) > 10 else "")
-        # Python shows a message only once, so the text makes each call's its own.
-        first = texts[int(numbers[0]) - 1]
-        first = (first[0] if isinstance(first, tuple) else first)[:40]
-        warnings.warn(
-            f"{len(numbers)} of {len(texts)} lines {what} (line {listed}): "
-            f"{cause} The first begins {first!r}.",
-            stacklevel=stacklevel,
-        )
+        if numbers := [number for number, row in enumerate(rows, 1) if row["reason"] == reason]:
+            first = texts[numbers[0] - 1]
+            first = first if isinstance(first, str | bytes) else " ".join(map(str, first))
+            warn(RowsWarning(cause, numbers, len(numbers), len(rows), first[:40]))

@@ -16,9 +16,9 @@ class Entry(NamedTuple):
 
 
 TASKS = {
-    "translate": Entry("translator", "Translator", corpora.PAIRS),
-    "generate": Entry("text_generator", "TextGenerator", corpora.DOCUMENTS),
-    "classify": Entry("text_classifier", "TextClassifier", corpora.LABELED),
+    "translate": Entry("translator.task", "Translator", corpora.PAIRS),
+    "generate": Entry("text_generator.task", "TextGenerator", corpora.DOCUMENTS),
+    "classify": Entry("text_classifier.task", "TextClassifier", corpora.LABELED),
     "tag": Entry("text_tagger", "TextTagger", corpora.TAGGED),
     "fill-mask": Entry("mask_filler", "MaskFiller", corpora.LINES),
     "embed": Entry("text_embedder", "TextEmbedder", corpora.PAIRS),

@@ -1,7 +1,7 @@
 """Sentence embeddings: one vector for each text."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,22 +11,19 @@ from keras_transformer_blocks.data.batches.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.errors import mistake
+from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import TextEncoder
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.plan import Plan
+from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import inputs, scores
+from keras_transformer_blocks.tasks.base import Arguments, Outputs
 from keras_transformer_blocks.tasks.encoder_task import EncoderTask, flags
 from keras_transformer_blocks.tasks.encoding import SentenceEncoder
-from keras_transformer_blocks.tasks.task import Arguments, Outputs, Traits
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
-_RECIPE = Recipe(
-    batch_tokens=4096,
-    fine_tuning_batch_tokens=4096,
-    most_passes=10,
-    rate_factor=0.5,
-    compares_rows=True,
-)
+# The names that sentence-transformers looks for, in its order
+_SIDES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 
 class TextEmbedder(EncoderTask):
@@ -40,6 +37,9 @@ class TextEmbedder(EncoderTask):
         model: A `ktb.models.TextEncoder` with `pooling`, and the tokenizer's `vocabulary_size`.
         tokenizer, max_length: As in `TextClassifier`.
         prefix: As in `Translator`.
+        prompts: Other prefixes by name, of which the option `prompt_name` chooses one. In training
+            and `evaluate`, a pair's first text gets that of "query", and its second that of
+            "document". An export has a signature for each of those two.
 
     Example:
         >>> tokenizer = ktb.text.SentencePieceTokenizer.train(["a dog", "ein Hund"])
@@ -49,7 +49,16 @@ class TextEmbedder(EncoderTask):
     """
 
     kind = "embed"
-    _traits = Traits(TextEncoder, _RECIPE, output="embedding", settings=("prefix",))
+    _model_class = TextEncoder
+    _plan = Plan(
+        batch_tokens=4096,
+        fine_tuning_batch_tokens=4096,
+        most_passes=10,
+        rate_factor=0.5,
+        compares_rows=True,
+    )
+    _settings, _output = ("prefix", "prompts"), "embedding"
+    _known_options: ClassVar[Mapping[str, Any]] = {"long_texts": "windows", "prompt_name": None}
 
     def __init__(
         self,
@@ -58,9 +67,13 @@ class TextEmbedder(EncoderTask):
         *,
         max_length: int | None = None,
         prefix: str = "",
+        prompts: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length)
         self.prefix = inputs.check_string("prefix", prefix)
+        self.prompts = {
+            name: inputs.check_string("prompts", text) for name, text in dict(prompts or {}).items()
+        }
         if model.pooling is None:
             raise mistake(
                 "model", 'For one vector a text, the model needs `pooling`, such as "mean".'
@@ -71,13 +84,27 @@ class TextEmbedder(EncoderTask):
         return inputs.text_pairs(inputs.at_least_one(examples))
 
     @classmethod
-    def _arguments_for(cls, examples: Iterator[Pair], max_length: int) -> Arguments:
-        return {"pooling": "mean", "unit_length": True}, {}
+    def _arguments_for(
+        cls, examples: Iterator[Pair], tokenizer: Tokenizer, lengths: range, start: Any
+    ) -> Arguments:
+        new = Arguments({"pooling": "mean", "unit_length": True})
+        return new if start is None else Arguments(reuses_head=True)
+
+    def _prefix_for(self, name: Any) -> str:
+        known = [each for each in _SIDES.get(name, [name]) if each in self.prompts]
+        return self.prompts[known[0]] if known else self.prefix
+
+    def _checked_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        options = super()._checked_options(options)
+        if options["prompt_name"] is not None:
+            checks.check_choice("prompt_name", options["prompt_name"], _SIDES | self.prompts)
+        return options
 
     def _encode(self, chunks: Iterator[list[Pair]]) -> Iterator[IdColumns]:
-        encoder = SentenceEncoder(self.tokenizer, self.max_length, self.prefix)
+        encoder = SentenceEncoder(self.tokenizer, self.max_length)
         for chunk in chunks:
-            yield [encoder.cut_ids(side) for side in inputs.unzip(chunk)]
+            sides = zip(inputs.unzip(chunk), map(self._prefix_for, _SIDES), strict=True)
+            yield encoder.windows(*sides)[1]
         encoder.warn()
 
     def _batches(self, columns: list[Sequences], batching: Batching) -> Batches:
@@ -85,15 +112,21 @@ class TextEmbedder(EncoderTask):
         return bucketed_pairs(firsts, seconds, batching, self.model.padding_id)
 
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
-        windows = self._reader(options).of_texts(text, self.prefix)
+        windows = self._reader(options).of_texts(text, self._prefix_for(options["prompt_name"]))
         vectors = windows.mean(self._outputs_of(windows))
         if self.model.unit_length:
             vectors = tf.nn.l2_normalize(vectors, axis=1)
         return {"embedding": finite(vectors), **flags(windows.was_cut)}
 
+    def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
+        sides = _SIDES if any(self._prefix_for(side) != self.prefix for side in _SIDES) else ()
+        own = {side: self._served(self._run, options | {"prompt_name": side}) for side in sides}
+        return super()._signatures(options) | own
+
     def evaluate(self, examples: Iterable[Pair]) -> dict[str, float]:
         """`accuracy`: the share of first texts whose nearest second text, by cosine, is theirs."""
         firsts, seconds = inputs.unzip(self._checked_examples(examples))
-        nearest = scores.nearest(np.array(self.predict(firsts)), np.array(self.predict(seconds)))
+        queries = np.array(self.predict(firsts, prompt_name="query"))
+        nearest = scores.nearest(queries, np.array(self.predict(seconds, prompt_name="document")))
         right = [seconds[found] == own for found, own in zip(nearest, seconds, strict=True)]
         return {"accuracy": float(np.mean(right))}

@@ -1,9 +1,10 @@
 """Tagging: one label for each word."""
 
+import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,21 +17,21 @@ from keras_transformer_blocks.data.readers.conll import Sentence
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.models import TokenClassifier
 from keras_transformer_blocks.models.classifiers import IGNORED_LABEL
-from keras_transformer_blocks.runs.plan import Recipe
+from keras_transformer_blocks.runs.plan import Plan
+from keras_transformer_blocks.runs.trainer import Trainer
 from keras_transformer_blocks.serving.export import Signature
 from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs, prediction, scores
+from keras_transformer_blocks.tasks.base import Outputs
 from keras_transformer_blocks.tasks.encoder_task import LIST_OPTIONS, with_lists
 from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
-from keras_transformer_blocks.tasks.task import Outputs, Traits
 from keras_transformer_blocks.text import spans
 from keras_transformer_blocks.text.ragged import row_of_each, rows_joined
-from keras_transformer_blocks.text.strings import SPACE, as_strings
+from keras_transformer_blocks.text.strings import LINE_BREAK, SPACE, as_strings, stripped
 from keras_transformer_blocks.text.windows import Reader, map_places
+from keras_transformer_blocks.translation.sentences import split_sentences
 
-# By F1, since the loss is lowest early on, when the model still tags almost nothing.
-_RECIPE = Recipe(batch_tokens=1024, most_passes=12, monitor="val_f1", rate_factor=0.5)
 _PASSAGE_LENGTH = 128  # Taggers learn from sentences, and miss many entities in long windows.
 _OF_ENTITY = ("start", "end", "label", "score")
 
@@ -46,7 +47,7 @@ class TextTagger(LabelingTask):
     Args:
         model: A `ktb.models.TokenClassifier` with the tokenizer's `vocabulary_size`.
         tokenizer, labels: As in `TextClassifier`.
-        max_length: A longer text is read in overlapping windows, and is split in training.
+        max_length: A longer text is read sentence by sentence, and is split in training.
             Default 256.
 
     Example:
@@ -60,7 +61,9 @@ class TextTagger(LabelingTask):
     """
 
     kind = "tag"
-    _traits = Traits(TokenClassifier, _RECIPE, output="labels", settings=("labels",))
+    _model_class = TokenClassifier
+    _plan = Plan(batch_tokens=1024, most_passes=12, rate_factor=0.5, has_classes=True)
+    _settings, _output = ("labels",), "labels"
     _known_options: ClassVar[Mapping[str, Any]] = LIST_OPTIONS
 
     @classmethod
@@ -100,11 +103,20 @@ class TextTagger(LabelingTask):
             all_labels += in_parts(classes, self.max_length)
         return all_ids, all_labels
 
-    def _as_texts(self, texts: Iterable[Any]) -> list[str]:
-        return inputs.as_list(
+    @contextlib.contextmanager
+    def _during_fit(self, trainer: Trainer, ids: list[Sequences], held: Any) -> Iterator[None]:
+        self._weigh_classes(trainer, ids[1])
+        if held is not None:  # The loss is lowest early on, when the model tags almost nothing.
+            trainer.add_score("f1", lambda: self.evaluate(held)["f1"])
+            trainer.keeper.monitor = "val_f1"
+        yield
+
+    def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
+        joined = (
             " ".join(_without_spaces(text)) if isinstance(text, list | tuple) else text
             for text in inputs.several(texts)
         )
+        return super().predict_details(joined, **options)
 
     def _spaced(self, words: tf.Tensor) -> tf.Tensor:
         """Byte pairs tell a word's beginning only by the space before it."""
@@ -138,27 +150,34 @@ class TextTagger(LabelingTask):
     def _run(self, text: tf.Tensor, **options: Any) -> Outputs:
         reader = self._reader(options)
         text, is_part = reader.beginnings(tf.strings.regex_replace(text, f"[{SPACE}]+", " "))
-        words = tf.strings.split(text)
-        was_read, logits, was_cut = self._read(reader, words, is_part)
+        words = tf.strings.split(text := stripped(text))
+        spaced = spans.Words(words, spans.starts_of(words.with_values(words.values + " ")))
+        was_read, logits, was_cut = self._read(reader, text, spaced, is_part)
         words = tf.ragged.boolean_mask(words, was_read)
         lists = {"words": words, "labels": words.with_values(self._best_labels(logits))}
         return with_lists(lists, was_cut, options["max_items"])
 
     def _read(
-        self, reader: Reader, words: tf.RaggedTensor, is_part: tf.Tensor
+        self, reader: Reader, text: tf.Tensor, words: spans.Words, is_part: tf.Tensor
     ) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
         """Which words are in a window, the logits of those, and whether a row was cut."""
-        pieces, rows = self._tokenize_words(words.values), row_of_each(words)
-        ids = rows_joined(words, pieces)
-        windows = reader.of_ids(ids, is_part)
-        positions = pieces.row_starts() + self._label_offsets(words.values)
+        pieces = self._tokenize_words(words.texts.values)
+        is_long = rows_joined(words.texts, pieces).row_lengths() > reader.room
+        groups = _by_sentence(text, words, is_long) if reader.is_whole else words.texts
+        ids, rows = rows_joined(groups, pieces), row_of_each(groups)
+        windows = reader.of_ids(ids, False)
+        positions = pieces.row_starts() + self._label_offsets(groups.values)
         positions -= tf.gather(ids.row_splits, rows)
         was_read = reader.is_read(positions)
         places = reader.places(windows, rows[was_read], positions[was_read])
         (logits,) = map_places(
             windows, places, lambda ids, at: [tf.gather_nd(bridge.outputs(self.model, ids), at)]
         )
-        return words.with_values(was_read), logits, windows.was_cut
+        return (
+            words.texts.with_values(was_read),
+            logits,
+            is_part | (is_long & (not reader.is_whole)),
+        )
 
     def entities(self, texts: Iterable[str], **options: Any) -> list[list[dict[str, Any]]]:
         """For each text, a dict for each entity: its `start`, `end`, `label` and `score`.
@@ -180,21 +199,16 @@ class TextTagger(LabelingTask):
         reader = self._reader(options)
         text, is_part = reader.beginnings(text, margin=2)
         words = spans.words_in(text)
-        was_read, logits, was_cut = self._read(reader, words.texts, is_part)
+        was_read, logits, was_cut = self._read(reader, text, words, is_part)
         words = spans.Words(*(tf.ragged.boolean_mask(each, was_read) for each in words))
         found = spans.spans_of(words, finite(tf.nn.softmax(logits)), self.labels)
         return with_lists(found, was_cut, options["max_items"])
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        entities = self._served(self._entities, options)
-        return {**super()._signatures(options), "entities": entities}
-
-    def _served_shapes(self, options: dict[str, Any]) -> dict[str, list[int]]:
         names = ["words", *(f"{key}s" for key in _OF_ENTITY)]
-        return {name: [options["max_items"]] for name in names}
-
-    def _validation_scores(self, examples: Any) -> Callable[[], dict[str, float]]:
-        return lambda: {"f1": self.evaluate(examples)["f1"]}
+        shapes = {name: [self._most_served_items(options)] for name in names}
+        functions = {"serving_default": self._run, "entities": self._entities}
+        return {name: self._served(run, options, shapes) for name, run in functions.items()}
 
     def evaluate(self, examples: Iterable[Sentence]) -> dict[str, float]:
         """`accuracy` over words; `f1`, `precision` and `recall` over entities. All from 0 to 1.
@@ -204,6 +218,22 @@ class TextTagger(LabelingTask):
         sentences, labels = inputs.unzip(self._checked_examples(examples))
         self._warn_of_unknown(label for row in labels for label in row)
         return scores.entity_scores(labels, self.predict(sentences))
+
+
+def _by_sentence(text: tf.Tensor, words: spans.Words, is_long: tf.Tensor) -> tf.RaggedTensor:
+    """The words, with a row for each sentence of a long text, and one for each other text."""
+
+    def places(starts: tf.RaggedTensor) -> tf.Tensor:
+        return row_of_each(starts) * 2**32 + tf.cast(starts.values, tf.int64)
+
+    def divided() -> tf.Tensor:
+        long = tf.strings.regex_replace(tf.where(is_long, text, ""), f"[{LINE_BREAK}]", " ")
+        starts = spans.starts_of(split_sentences(long, is_long))[:, 1:]
+        firsts = tf.searchsorted(places(words.starts), places(starts), out_type=tf.int64)
+        return tf.sort(tf.concat([words.texts.row_splits, firsts], axis=0))
+
+    splits = tf.cond(tf.reduce_any(is_long), divided, lambda: words.texts.row_splits)
+    return tf.RaggedTensor.from_row_splits(words.texts.values, splits, validate=False)
 
 
 def entities_in(row: Mapping[str, Any]) -> list[dict[str, Any]]:

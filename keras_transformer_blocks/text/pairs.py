@@ -1,6 +1,7 @@
-"""Two texts as one row of ids, with each token's type. They are cut as transformers cuts them."""
+"""Two texts as one row of ids, with each token's type. They share its room as in transformers."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,3 +36,15 @@ def framed_pair(
     return np.array(front + back, "int32"), np.repeat(
         [0, tokenizer.second_type], [len(front), len(back)]
     )
+
+
+def in_step(texts: Sequence[list[int]], sizes: Sequence[int]) -> Iterator[list[list[int]]]:
+    """For training, evenly spaced windows of these sizes over the ids of one text or of a pair.
+
+    A text that fits its size stands whole beside each window of the other.
+    """
+    both = list(zip(texts, sizes, strict=True))
+    count = max(math.ceil(len(ids) / size) if len(ids) > size else 1 for ids, size in both)
+    for number in range(count):
+        starts = (number * max(len(ids) - size, 0) // max(count - 1, 1) for ids, size in both)
+        yield [ids[start : start + size] for start, (ids, size) in zip(starts, both, strict=True)]

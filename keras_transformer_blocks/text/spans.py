@@ -21,11 +21,15 @@ class Words(NamedTuple):
 def words_in(texts: tf.Tensor) -> Words:
     """`texts` are valid UTF-8."""
     parts = isolate(texts, _APART)
-    ends = tf.concat([[0], tf.cumsum(_characters(parts.values))], axis=0)
-    starts = ends[:-1] - tf.gather(ends, tf.gather(parts.row_splits, row_of_each(parts)))
     is_word = parts.with_values(~matches(parts.values, _INVISIBLE))
-    return Words(
-        *(tf.ragged.boolean_mask(each, is_word) for each in (parts, parts.with_values(starts)))
+    return Words(*(tf.ragged.boolean_mask(each, is_word) for each in (parts, starts_of(parts))))
+
+
+def starts_of(parts: tf.RaggedTensor) -> tf.RaggedTensor:
+    """For each part of a text, the characters before it."""
+    ends = tf.concat([[0], tf.cumsum(_characters(parts.values))], axis=0)
+    return parts.with_values(
+        ends[:-1] - tf.gather(ends, tf.gather(parts.row_splits, row_of_each(parts)))
     )
 
 

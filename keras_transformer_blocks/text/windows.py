@@ -96,12 +96,12 @@ class Reader:
             repeated = self.tokenizer.encode([prefix.rstrip()])[0] if prefix else []
         return self.of_ids(self.tokenizer.tokenize(texts), is_part, len(repeated))
 
-    def of_ids(self, ids: tf.RaggedTensor, is_part: tf.Tensor, repeated: int = 0) -> Windows:
+    def of_ids(self, ids: tf.RaggedTensor, is_part: Any, repeated: int = 0) -> Windows:
         """So many of a row's first ids are `repeated` at the start of each of its windows."""
-        tokenizer, repeated = self.tokenizer, min(repeated, self._room // 2)
+        tokenizer, repeated = self.tokenizer, min(repeated, self.room // 2)
         rest = ids[:, repeated:] if repeated else ids
         lengths = rest.row_lengths()
-        sizes = self._shortened(tf.minimum(lengths, self._room - repeated), lengths)
+        sizes = self._shortened(tf.minimum(lengths, self.room - repeated), lengths)
         inner, starts, was_cut = _spread(rest, sizes, self._counts(lengths, sizes))
         if repeated:
             inner = tf.concat([tf.gather(ids[:, :repeated], row_of_each(starts)), inner], axis=1)
@@ -129,7 +129,7 @@ class Reader:
 
     def is_read(self, positions: tf.Tensor) -> tf.Tensor:
         """Whether the tokens at these positions of their texts are in a window."""
-        return tf.ones_like(positions, tf.bool) if self.is_whole else positions < self._room
+        return tf.ones_like(positions, tf.bool) if self.is_whole else positions < self.room
 
     def places(self, windows: Windows, rows: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         """`(tokens, 2)`: the window in which each token has the most context, and its column there.
@@ -148,7 +148,7 @@ class Reader:
         return tf.stack([chosen - 1, columns], axis=1)
 
     @property
-    def _room(self) -> int:
+    def room(self) -> int:
         return self.max_length - self.tokenizer.frame_size
 
     def _shortened(self, sizes: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:

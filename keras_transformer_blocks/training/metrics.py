@@ -1,6 +1,5 @@
 """Metrics that are means over real tokens, whatever the batching."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.strategies import replicas_of
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, warn
 from keras_transformer_blocks.layers.base import Tensor
 from keras_transformer_blocks.training.loss import cross_entropy, label_ids, token_weights
 from keras_transformer_blocks.training.probabilities import metric_for_logits
@@ -30,10 +29,9 @@ def weighted_sums(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 
 def warn_unless_per_token(kind: str, values: Tensor) -> None:
     if len(values.shape) < 2:
-        warnings.warn(
+        warn(
             f"Your {kind} does not return one value per token, so the model cannot leave out the "
-            "padding for it. Return (batch, length), or make sure that it does so itself.",
-            stacklevel=2,
+            "padding for it. Return (batch, length), or make sure that it does so itself."
         )
 
 

@@ -1,7 +1,7 @@
 """What `compile()` was given as loss and metrics, and how a training step applies them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -36,7 +36,8 @@ class StepOptions(NamedTuple):
 
     accumulation_steps: int = 1  # a step runs its batch in so many parts, and updates once
     longest_row: int | None = None  # of batches whose ids need no checks
-    adversary: float | None = None  # the size of its shifts
+    # In training, from the inputs, the labels and a `Pass` to the outputs, in place of a call
+    forward: Callable[..., Tensor] | None = None
 
 
 class Objective:

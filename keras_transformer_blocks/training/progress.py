@@ -28,10 +28,10 @@ class Status:
 
     def __init__(self, verbose: bool) -> None:
         self.doing = "Opening the run folder."
-        self._verbose, self._said_at, self._over = verbose, time.monotonic(), threading.Event()
+        self.verbose, self._said_at, self._over = bool(verbose), time.monotonic(), threading.Event()
 
     def __enter__(self) -> "Status":
-        if self._verbose and not sys.stderr.isatty():
+        if self.verbose and not sys.stderr.isatty():
             threading.Thread(target=self._watch, daemon=True).start()
         return self
 
@@ -40,7 +40,7 @@ class Status:
 
     def say(self, line: str) -> None:
         self._said_at = time.monotonic()
-        if self._verbose:
+        if self.verbose:
             tqdm.write(line, file=sys.stderr)
 
     def _watch(self) -> None:

@@ -12,12 +12,11 @@ _POINTS = 200  # a point spans 1/200 of the steps so far, so that a long run has
 
 
 class Recorder(keras.callbacks.Callback):
-    """Each record has a `step`, and either `loss` and `learning_rate`, or validation scores."""
+    """Adds `records`: each has a `step`, and `loss` and `learning_rate` or validation scores."""
 
-    def __init__(self, schedule: BudgetScheduler) -> None:
+    def __init__(self, schedule: BudgetScheduler, records: list[dict[str, float]]) -> None:
         super().__init__()
-        self._schedule = schedule
-        self.records: list[dict[str, float]] = []
+        self._schedule, self.records = schedule, records
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._since = (self._schedule.steps, 0.0, 0.0)  # Keras resets the metrics here

@@ -10,6 +10,7 @@ from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
 from keras_transformer_blocks.text.strings import matches, stripped, without_broken_end
 from keras_transformer_blocks.translation import capitals, entities, judging, results, stand_ins
+from keras_transformer_blocks.translation.batches import Attempt
 from keras_transformer_blocks.translation.context import Previous, as_sentences
 from keras_transformer_blocks.translation.draft import for_each
 from keras_transformer_blocks.translation.engine import Engine, Found
@@ -21,7 +22,6 @@ from keras_transformer_blocks.translation.restoring import Restored, restored
 from keras_transformer_blocks.translation.results import NO_SCORE, Results
 from keras_transformer_blocks.translation.terms import Glossary
 from keras_transformer_blocks.translation.unknown import carried_over
-from keras_transformer_blocks.translation.waves import Attempt
 
 MOST_MARKS = 200  # and terms, in one sentence
 _DROPPED_WORD = 1.0  # nats a token. A model finds a text that lacks a word likely enough.

@@ -1,6 +1,5 @@
 """sacreBLEU's scores, with the tokenizer that the references' script needs."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import regex
 import sacrebleu
 from keras import ops
 
-from keras_transformer_blocks.errors import MissingPackageError, spelled
+from keras_transformer_blocks.errors import MissingPackageError, spelled, warn
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text.strings import as_valid_text
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -34,10 +33,7 @@ def bleu_metric(references: Sequence[str], tokenizer: str | None = None) -> sacr
             raise
     if tokenizer is not None:
         raise MissingPackageError(f"{spelled('bleu_tokenizer', name)} needs MeCab. {_INSTALL}.")
-    warnings.warn(
-        f"BLEU counts characters here, since sacreBLEU's usual `{name}` needs MeCab. {_INSTALL}.",
-        stacklevel=3,
-    )
+    warn(f"BLEU counts characters here, since sacreBLEU's usual `{name}` needs MeCab. {_INSTALL}.")
     return sacrebleu.BLEU(tokenize="char")
 
 
@@ -61,17 +57,17 @@ def scores(
 
 def greedy_bleu(
     model: Any, sources: list[list[int]], references: Sequence[str], tokenizer: Tokenizer
-) -> Callable[[], dict[str, float]]:
+) -> Callable[[], float]:
     """For each validation. It works on ids, because training may have no TensorFlow."""
     pairs = sorted(zip(sources, references, strict=True), key=lambda pair: len(pair[0]))
     ordered = [as_valid_text(reference) for _, reference in pairs]
     metric = bleu_metric(ordered)
 
-    def score() -> dict[str, float]:
+    def score() -> float:
         outputs = []
         for start in range(0, len(pairs), _ROWS_AT_ONCE):
             found = model.generate([ids for ids, _ in pairs[start : start + _ROWS_AT_ONCE]])
             outputs += tokenizer.decode(ops.convert_to_numpy(found["ids"]))
-        return {"bleu": metric.corpus_score(outputs, [ordered]).score}
+        return metric.corpus_score(outputs, [ordered]).score
 
     return score

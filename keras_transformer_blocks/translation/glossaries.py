@@ -3,13 +3,12 @@
 import contextlib
 import json
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.data.readers.pairs import pair_entries
-from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.errors import invalid, warn
 from keras_transformer_blocks.text.strings import as_valid_text
 
 
@@ -40,9 +39,8 @@ def terms_in(glossary: Any, encoding: str | None = None) -> dict[str, str]:
         if terms.setdefault(term, translation) != translation:
             ambiguous.append(term)
     if ambiguous:
-        warnings.warn(
+        warn(
             f"The glossary has several translations for {len(set(ambiguous)):,} of its terms, such "
-            f"as {ambiguous[0]!r}. The first of each is used.",
-            stacklevel=2,
+            f"as {ambiguous[0]!r}. The first of each is used."
         )
     return terms

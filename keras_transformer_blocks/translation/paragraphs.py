@@ -5,11 +5,32 @@ from typing import NamedTuple
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving import limits
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.text.ragged import as_texts, neighbours, row_of_each, sums, where_true
-from keras_transformer_blocks.text.strings import SPACE, matches, repair_utf8, stripped, without
+from keras_transformer_blocks.text.ragged import (
+    as_texts,
+    neighbours,
+    row_of_each,
+    rows_joined,
+    sums,
+    where_true,
+)
+from keras_transformer_blocks.text.strings import (
+    SPACE,
+    isolate,
+    matches,
+    repair_utf8,
+    stripped,
+    without,
+)
 from keras_transformer_blocks.translation import markup
 from keras_transformer_blocks.translation.characters import SURE_STOPS
-from keras_transformer_blocks.translation.results import LONG_TEXT, NO_SCORE, Results, flagged
+from keras_transformer_blocks.translation.engine import Engine
+from keras_transformer_blocks.translation.results import (
+    LONG_SENTENCE,
+    LONG_TEXT,
+    NO_SCORE,
+    Results,
+    flagged,
+)
 from keras_transformer_blocks.translation.sentences import (
     count_ends,
     split_sentences,
@@ -19,6 +40,8 @@ from keras_transformer_blocks.translation.sentences import (
 
 # Of one row of an export, which must not hold up a shared batch without end.
 MOST_SENTENCES, MOST_BYTES = 1000, 500_000
+# Of a sentence that does not fit, in bytes and in characters. A longer one is no prose, and is cut.
+_LONGEST_TO_DIVIDE, _LONGEST_PART = 20_000, 200
 _LANGUAGE_TAG = rf">>\w+<<[{SPACE}]*"  # how OPUS-MT is told the target language
 _NEEDLESS_SPACE = rf"^[{SPACE}]+$|^[\t\p{{Zs}}]+|[\t\p{{Zs}}]+$"  # outer line breaks stay
 
@@ -39,7 +62,7 @@ class Sentences(NamedTuple):
     """Those of all rows, in their order. The fields from `tags` on have one value for each."""
 
     rows: tf.RaggedTensor  # the words of each, with a sign for each mark
-    is_part: tf.Tensor  # for each row, whether it is past a limit
+    reasons: tf.Tensor  # for each row, whether it or one of its sentences is past a limit
     marks: tuple[tf.Tensor, markup.Marks] | None  # the first that each has, and all
     has_markup: bool  # Without it, the only marks are those to be copied.
     tags: tf.Tensor  # of its language
@@ -51,29 +74,29 @@ class Sentences(NamedTuple):
 def sentences_in(
     texts: tf.Tensor,
     within_lines: "tf.Tensor | None",
+    engine: Engine,
     *,
     has_markup: bool,
-    copies: bool,
-    keeps_symbols: bool,
     is_served: bool,
 ) -> Sentences:
     """Rows that are not split `within_lines` are at their line breaks. With None, no row is.
 
-    With `copies`, placeholders, addresses and code become marks even without markup.
-    With `keeps_symbols`, emoji and footnote marks at a sentence's ends count among its words.
+    For a model that translates, placeholders, addresses and code become marks even without markup.
     """
+    # Whether emoji and footnote marks at a sentence's ends count among its words
+    keeps_symbols = engine.profile.symbols or within_lines is None
     is_part = (tf.strings.length(texts) > MOST_BYTES) & is_served
     texts = repair_utf8(_beginnings(texts) if is_served else texts)
     if not has_markup:
         texts = stripped(texts) if within_lines is None else without(texts, _NEEDLESS_SPACE)
     tags, texts = with_language_apart(texts)
     marks = None
-    if has_markup or copies:
+    if has_markup or engine.profile.translates:
         texts, marks = markup.masked(texts) if has_markup else markup.masked_in_plain_text(texts)
     if within_lines is None:
-        found = where_true(texts, texts != "")
+        found, was_divided = where_true(texts, texts != ""), tf.zeros_like(is_part)
     else:
-        found = split_sentences(unwrapped(texts), within_lines)
+        found, was_divided = _fitting(split_sentences(unwrapped(texts), within_lines), engine)
 
     most = MOST_SENTENCES if is_served else None
     kept = found[:, :most]
@@ -91,7 +114,19 @@ def sentences_in(
     is_part |= found.row_lengths() > kept.row_lengths()
     tags = tf.gather(tags, row_of_each(kept))
     rows = kept.with_values(cores)
-    return Sentences(rows, is_part, own_marks, has_markup, tags, leads, originals, trails)
+    reasons = tf.where(was_divided, LONG_SENTENCE, tf.where(is_part, LONG_TEXT, 0))
+    return Sentences(rows, reasons, own_marks, has_markup, tags, leads, originals, trails)
+
+
+def _fitting(sentences: tf.RaggedTensor, engine: Engine) -> tuple[tf.RaggedTensor, tf.Tensor]:
+    """Each that is too long for the model in parts, and which rows have such a sentence."""
+    own, sizes = sentences.values, tf.strings.length(sentences.values)
+    may_not_fit = (sizes > engine.max_length // 2) & (sizes <= _LONGEST_TO_DIVIDE)
+    _, is_long = engine.source_ids(tf.where(may_not_fit, own, ""))
+    some = f".{{1,{min(engine.max_length, _LONGEST_PART)}}}"
+    parts = isolate(tf.where(is_long, own, ""), f"(?s){some}(?:[,;:] |[，、；]|$)|{some} |{some}")
+    parts = tf.concat([where_true(own, ~is_long), parts], axis=1)
+    return rows_joined(sentences, parts), sums(is_long, sentences) > 0
 
 
 def with_language_apart(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -109,7 +144,7 @@ def as_rows(sentences: Sentences, results: Results, n_best: int | None) -> dict[
     texts = sentences.leads[:, None] + results.texts + trails[:, None]
 
     worst = tf.math.unsorted_segment_max(results.reason, row_of_each(rows), rows.nrows())
-    worst = tf.maximum(worst, tf.where(sentences.is_part, LONG_TEXT, 0))
+    worst = tf.maximum(worst, sentences.reasons)
     outputs = {
         "text": as_texts(rows.with_values(texts[:, 0])),
         "score": finite(sums(results.score, rows)),

@@ -8,6 +8,7 @@ from keras_transformer_blocks.text.framing import tokenize_sentences
 from keras_transformer_blocks.text.ragged import row_of_each
 from keras_transformer_blocks.translation import paragraphs
 from keras_transformer_blocks.translation.attempts import Attempts
+from keras_transformer_blocks.translation.batches import in_batches
 from keras_transformer_blocks.translation.engine import Engine
 from keras_transformer_blocks.translation.terms import Glossary
 from keras_transformer_blocks.translation.waves import in_waves
@@ -31,20 +32,17 @@ def translate(
     """
     within_lines = _rows_to_split(engine, texts, split_sentences)
     sentences = paragraphs.sentences_in(
-        texts,
-        within_lines,
-        has_markup=markup,
-        copies=engine.profile.translates,
-        keeps_symbols=engine.profile.symbols or within_lines is None,
-        is_served=documents is None,
+        texts, within_lines, engine, has_markup=markup, is_served=documents is None
     )
 
     beams, rows = search.get("beams", 1), row_of_each(sentences.rows)
     attempts = Attempts(engine, sentences, glossary, {**search, "n_best": min(n_best or 1, beams)})
-    own = rows if documents is None else tf.gather(documents, rows)
-    results = in_waves(
-        attempts, attempts.start, attempts.sources, own, context, rows_at_once(beams)
-    )
+    work, at_once = (attempts, attempts.start, attempts.sources), rows_at_once(beams)
+    if context:
+        own = rows if documents is None else tf.gather(documents, rows)
+        results = in_waves(*work, own, context, at_once)
+    else:
+        results = in_batches(*work, at_once)
     return paragraphs.as_rows(sentences, results, n_best)
 
 

@@ -1,37 +1,29 @@
-"""The order in which sentences are translated.
+"""The order in which sentences with context are translated.
 
-Batches have sentences of like length. One that came out badly joins a later batch, for another
-attempt.
-
-With context, a sentence needs the translations before it, so a few long documents would give many
-small batches. So each passage of a document starts at once, without its context. A sentence is
-translated again when its context changes, which seldom changes the one after it. The result is that
-of going through the document in order.
+A sentence needs the translations before it, so a few long documents would give many small batches.
+So each passage of a document starts at once, without its context. A sentence is translated again
+when its context changes, which seldom changes the one after it. The result is that of going through
+the document in order. A sentence that came out badly joins a later batch, for another attempt.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from keras_transformer_blocks.backend.devices import batch_factor
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.translation.batches import (
+    Attempt,
+    Translate,
+    loop,
+    rows_at,
+    rows_where,
+    shortest,
+    with_rows,
+)
 from keras_transformer_blocks.translation.context import Previous
 from keras_transformer_blocks.translation.results import Results
 
-_MOST_BYTES = 32_768  # sentences times the longest, which bounds a batch's memory
 _SHORTEST_PASSAGE = 12  # sentences, for each one of context
 _BATCHES_AT_ONCE = 6  # for which there are enough passages, so that lengths can be sorted
 _MOST_GUESSES = 2  # for a sentence. After those it waits for all before it, which bounds the work.
-
-
-class Attempt(NamedTuple):
-    results: Results
-    merit: tf.Tensor  # of a sentence's attempts, the highest stands
-    strayed: tf.Tensor  # from its sentence into the context
-    lacked: tf.Tensor  # a term or a stand-in
-
-
-# From the sentences' indices, any context, and whether to give the model the other source
-Translate = Callable[[tf.Tensor, "Previous | None", tf.Tensor], Attempt]
 
 
 class _Attempts(NamedTuple):
@@ -85,68 +77,44 @@ def in_waves(
 ) -> Results:
     """`documents` are rising numbers. An empty source keeps its `start`, and is no context."""
     wanted = tf.cast(tf.where(sources != "")[:, 0], tf.int32)
-    sources, own_start, documents = _at(wanted, (sources, start, documents))
+    sources, own_start, documents = rows_at(wanted, (sources, start, documents))
     sizes = tf.strings.length(sources)
     order = tf.argsort(sizes, stable=True)
-    chains = _Documents(documents, context, at_once) if context else None
+    chains = _Documents(documents, context, at_once)
     never = tf.zeros_like(sources, tf.bool)
     untried = _Attempts(own_start, tf.fill(tf.shape(sources), float("-inf")), never, never, never)
 
     def wave(state: _State) -> list[_State]:
-        is_ready = chains.ready(state) if chains else ~state.attempts.is_done
+        is_ready = chains.ready(state)
         is_due = state.is_due & is_ready
         is_due = tf.where(tf.reduce_any(is_due), is_due, is_ready)
-        batch = order[tf.gather(is_due, order)][:at_once]
-        counts = tf.range(tf.size(batch))
-        batch = batch[counts * tf.gather(sizes, batch) <= _MOST_BYTES * batch_factor()]
+        batch = shortest(order, sizes, is_due, at_once)
 
-        old, previous = _at(batch, state.attempts), None
-        if chains:
-            is_used = tf.gather(chains.has_earlier, batch) & ~old.is_alone[:, None]
-            sides = _at(tf.gather(chains.earlier, batch), (sources, state.as_context))
-            previous = Previous(*(tf.where(is_used, each, "") for each in sides))
+        old = rows_at(batch, state.attempts)
+        is_used = tf.gather(chains.has_earlier, batch) & ~old.is_alone[:, None]
+        sides = rows_at(tf.gather(chains.earlier, batch), (sources, state.as_context))
+        previous = Previous(*(tf.where(is_used, each, "") for each in sides))
         new = _after(old, translate(tf.gather(wanted, batch), previous, old.is_switched))
-        attempts = _updated(batch, state.attempts, new)
-        is_due = _updated(batch, is_due, tf.zeros_like(batch, tf.bool))
-        if not chains:
-            return [state._replace(attempts=attempts, is_due=is_due)]
+        attempts = with_rows(batch, state.attempts, new)
+        is_due = with_rows(batch, is_due, tf.zeros_like(batch, tf.bool))
 
         has_ended = attempts.is_done & ~state.attempts.is_done
         as_context = tf.where(has_ended, attempts.results.plain, state.as_context)
         is_outdated = chains.in_context(as_context != state.as_context)
         times_done = state.times_done + tf.cast(has_ended, tf.int32)
-        return [_State(_where(is_outdated, untried, attempts), as_context, times_done, is_due)]
+        return [_State(rows_where(is_outdated, untried, attempts), as_context, times_done, is_due)]
 
     def has_open(state: _State) -> tf.Tensor:
         return ~tf.reduce_all(state.attempts.is_done)
 
     state = _State(untried, tf.zeros_like(sources), tf.zeros_like(sizes), never)
-    shapes = tf.nest.map_structure(lambda each: tf.TensorShape([None, *each.shape[1:]]), state)
-    (state,) = tf.while_loop(has_open, wave, [state], [shapes], parallel_iterations=1)
-    return _updated(wanted, start, state.attempts.results)
+    (state,) = loop(has_open, wave, [state])
+    return with_rows(wanted, start, state.attempts.results)
 
 
 def _after(old: _Attempts, attempt: Attempt) -> _Attempts:
-    results, merit = _where(attempt.merit > old.merit, tuple(attempt[:2]), tuple(old[:2]))
+    results, merit = rows_where(attempt.merit > old.merit, tuple(attempt[:2]), tuple(old[:2]))
     goes_alone = attempt.strayed & ~old.is_alone
     switches = attempt.lacked & ~old.is_switched & ~goes_alone
     is_done = ~(goes_alone | switches)
     return _Attempts(results, merit, is_done, old.is_alone | goes_alone, old.is_switched | switches)
-
-
-def _at(indices: tf.Tensor, nest: Any) -> Any:
-    return tf.nest.map_structure(lambda each: tf.gather(each, indices), nest)
-
-
-def _where(flags: tf.Tensor, *nests: Any) -> Any:
-    def chosen(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
-        return tf.where(flags if one.shape.rank == 1 else flags[:, None], one, other)
-
-    return tf.nest.map_structure(chosen, *nests)
-
-
-def _updated(indices: tf.Tensor, *nests: Any) -> Any:
-    """The first nest, with the rows of the second at those indices."""
-    return tf.nest.map_structure(
-        lambda whole, part: tf.tensor_scatter_nd_update(whole, indices[:, None], part), *nests
-    )

@@ -16,11 +16,9 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.cli import predicting
 from keras_transformer_blocks.cli.main import run
 from keras_transformer_blocks.data.splitting import SeenInputs, hold_out_passages
-from keras_transformer_blocks.runs import training
-from keras_transformer_blocks.runs.state import RunState
-from keras_transformer_blocks.runs.stored import write_run
-from keras_transformer_blocks.tasks.prediction import warn_of_rows
-from keras_transformer_blocks.training.progress import Status
+from keras_transformer_blocks.runs.state import StateKeeper
+from keras_transformer_blocks.tasks import storing
+from keras_transformer_blocks.tasks.prediction import Cause, warn_by_reason
 
 KTB = Path(sys.executable).with_name("ktb")
 SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
@@ -88,7 +86,7 @@ def test_the_installed_command_trains_for_some_minutes_without_noise(pairs):
 def test_ctrl_c_keeps_the_earlier_run_until_the_resumed_one_ends(saved, monkeypatch, capsys):
     command = f"train translate --train test.tsv --out run --epochs 2 {SMALL}"
     with monkeypatch.context() as patch:
-        patch.setattr(RunState, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(StateKeeper, "on_epoch_end", lambda *_: signal.raise_signal(signal.SIGINT))
         assert call(f"{command} --overwrite") == 130
     assert "run/checkpoint.zip holds the run up to step" in capsys.readouterr().err
     with pytest.warns(UserWarning, match="A later one is unfinished"):
@@ -145,7 +143,8 @@ def test_ctrl_c_in_predict_keeps_finished_lines_and_their_numbers(saved, monkeyp
         (lines,) = documents
         if "stop" in lines:
             raise KeyboardInterrupt
-        warn_of_rows(lines, ["long" in line for line in lines], "were truncated", "Too long.")
+        rows = [{"reason": line[:4]} for line in lines]
+        warn_by_reason(lines, rows, {"long": Cause("Too long.")})
         return [lines]
 
     lines = ["a", "long 1", "b", "c", "d", "long 2", "stop"]
@@ -190,18 +189,17 @@ def divided(monkeypatch):
     """Runs `ktb train` without its steps, and gives the sources for training and validation."""
     found = []
 
-    def train(prepare, choices, out, *_):
-        job = prepare(None, Status(verbose=True))
-        parts = (job.examples.get(name, list)() for name in ("training", "validation"))
-        found[:] = [{source for source, _ in part} - {""} for part in parts]
-        out.mkdir()
-        write_run(out, job.as_finished_run())
+    def fit(task, used, held, folder, callbacks, **_):
+        found[:] = [{source for source, _ in part} - {""} for part in (used, held or [])]
+        task.model.compile()
+        callbacks[0].on_train_begin(None)
+        storing.write(storing.in_float32(task), folder, trained_on=task.made_with["trained_on"])
 
     def run(flags):
         assert call(f"train translate {flags}") == 0
         return tuple(found)
 
-    monkeypatch.setattr(training, "train", train)
+    monkeypatch.setattr(ktb.tasks.Translator, "fit", fit)
     return run
 
 

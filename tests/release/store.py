@@ -14,7 +14,7 @@ import keras_transformer_blocks as ktb
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
 from keras_transformer_blocks.runs import token_cache
 from keras_transformer_blocks.runs.stored import FORMAT_VERSION
-from keras_transformer_blocks.text.naive_bayes import NaiveBayes
+from keras_transformer_blocks.tasks.text_classifier.naive_bayes import NaiveBayes
 from tests.helpers import array, randomize
 from tests.pretrained.agreement import CHECKPOINTS
 

@@ -1,7 +1,6 @@
 """A run that is broken off, and what it leaves."""
 
 import contextlib
-import dataclasses
 import json
 import signal
 import threading
@@ -14,11 +13,8 @@ import pytest
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs import autosave
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
-from keras_transformer_blocks.runs.resuming import resumed_plan
 from keras_transformer_blocks.runs.token_cache import digest_of
-from keras_transformer_blocks.tasks.task import training_job
 from tests.helpers import assert_same_weights, largest_file
-from tests.release.store import STORED
 
 SMALL = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "intermediate_dim": 16}
 RUN = {"epochs": 3, "batch_tokens": 256, "seed": 1, "verbose": False}
@@ -52,6 +48,15 @@ def break_off(task, *examples, hook="on_train_batch_end", number=2, **arguments)
 def resume(folder, *examples, **arguments):
     task = ktb.load(folder / "checkpoint.zip")
     return task, task.fit(*examples, folder=folder, resume=True, verbose=False, **arguments)
+
+
+def change_record(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    change(record := json.loads(members["checkpoint.json"]))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in {**members, "checkpoint.json": json.dumps(record)}.items():
+            archive.writestr(name, content)
 
 
 @pytest.fixture(scope="module")
@@ -203,18 +208,21 @@ def test_a_step_that_is_broken_off_leaves_weights(labeled, monkeypatch, at_step,
     assert all(np.isfinite(each.numpy()).all() for each in task.model.optimizer.variables)
 
 
-def test_an_older_translators_validation_may_lose_its_leaked_pairs(translator, pairs, tmp_path):
-    job = training_job(translator, pairs[:9], pairs[9:11], [])
-    digests = {"training": digest_of(pairs[:9]), "validation": digest_of(pairs[8:11])}
-    with (STORED / "format-2" / "unfinished" / "checkpoint.zip").open("rb") as file:
-        start = Checkpoint(file, tmp_path)
-    start.position = dataclasses.replace(start.position, best_cost=0.1)
-    start.record |= {"task": "translate", "examples": digests, "tokenizing": job.tokenizing}
-    start.record["model"] = keras.saving.serialize_keras_object(translator.model)
-    assert resumed_plan(start, job, {}) == start.plan and start.position.best_cost is None
-    start.record["validates_on_unseen"] = True
+@pytest.mark.eager
+@pytest.mark.filterwarnings("ignore:.*holds the run up to step")
+def test_an_older_runs_validation_may_lose_its_leaked_examples(broken, labeled):
+    def rewrite(record):
+        record["format_version"], record["examples"]["validation"] = 2, digest_of(labeled[:9])
+        record["position"] |= {"best_cost": -9.0, **record["position"].pop("extras")}
+
+    change_record(broken / "checkpoint.zip", rewrite)
+    with pytest.warns(UserWarning, match="earlier scores no longer count"):
+        resume(broken, labeled, labeled[:5])
+    with (broken / "checkpoint.zip").open("rb") as file:
+        state = Checkpoint(file, broken).state
+    assert -1 <= state.best_cost <= 0 and state.extras == {"adversary": 0.06}
     with pytest.raises(ValueError, match="not the validation examples"):
-        resumed_plan(start, job, {})
+        resume(broken, labeled, labeled[:9])
 
 
 def test_other_examples_settings_or_models_are_refused(broken, broken_once, labeled):
@@ -305,15 +313,10 @@ def test_a_damaged_or_newer_checkpoint_is_named(broken, broken_once):
 
 
 def test_a_checkpoint_with_code_is_refused(broken):
-    with zipfile.ZipFile(path := broken / "checkpoint.zip") as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    record = json.loads(members["checkpoint.json"])
     with pytest.warns(UserWarning, match="lambda"):
         code = keras.saving.serialize_keras_object(lambda x: x)
-    record["model"]["config"]["activation"] = code
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in {**members, "checkpoint.json": json.dumps(record)}.items():
-            archive.writestr(name, content)
+    path = broken / "checkpoint.zip"
+    change_record(path, lambda record: record["model"]["config"].update(activation=code))
     with pytest.raises(ValueError, match="lambda"):
         ktb.load(path)
 

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.runs import callbacks, plan, training
+from keras_transformer_blocks.runs import callbacks, plan
+from keras_transformer_blocks.tasks.translator import regularizing
 from tests.helpers import array, assert_close, assert_same_weights
 from tests.runs.test_checkpoints import RUN, SMALL, T, break_off, new, resume
 
@@ -91,7 +92,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(pairs, tmp_path,
 
 
 def test_dropout_rises_inside_the_step(pairs, monkeypatch):
-    monkeypatch.setattr(training, "augmented", lambda batches, *_: batches)
+    monkeypatch.setattr(regularizing, "augmented", lambda trainer, _: trainer.batches)
     task = new(T.Translator, pairs[:20])
     # Too slow to learn, so only dropout changes the loss, and the first step has none.
     run = {"epochs": 30, "learning_rate": 1e-12, "optimizer": "adamw", "verbose": False}

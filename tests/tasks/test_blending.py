@@ -1,5 +1,7 @@
 """A new classifier of a small set is blended with naive Bayes, wherever it goes."""
 
+import collections
+import itertools
 import re
 
 import numpy as np
@@ -52,6 +54,13 @@ def test_new_weights_are_never_used_with_the_old_factors(blended, corpus, tmp_pa
     for other in (task, ktb.load(tmp_path), T.TextClassifier.from_task(task, corpus[1])):
         assert other.naive_bayes is None
         np.testing.assert_allclose(probabilities(other), probabilities(alone), atol=1e-6)
+
+
+def test_no_pair_of_a_single_text_is_kept_where_that_costs_nothing(blended, corpus):
+    rows = blended[0].tokenizer.encode([text for text, _ in corpus[0]])
+    seen = collections.Counter(pair for ids in rows for pair in set(itertools.pairwise([*ids, 3])))
+    kept = {(key // 2**32 - 1, key % 2**32) for key in blended[0].naive_bayes.keys if key >= 2**32}
+    assert kept == {pair for pair, texts in seen.items() if texts > 1} != set(seen)
 
 
 def test_a_new_head_has_none(blended):

@@ -30,8 +30,6 @@ def test_the_classifier_keeps_its_labels_names(pairs, tokenizer, tmp_path):
     assert (first["label"], second["label"]) == ("größer", "7") and 0.5 < first["score"] <= 1
     with pytest.warns(UserWarning, match=r"\['other'\] count as errors"):
         assert task.evaluate([("a", "other")])["accuracy"] == 0
-    with pytest.warns(UserWarning, match="Of 1 of 2 texts, only the first 256"):
-        assert max(ids.shape[1] for ids, _ in task.dataset([("dog " * 300, 7), ("a", 7)])) == 256
 
 
 def test_the_tagger_labels_words_and_ends_with_its_best_f1(pairs, tokenizer, tmp_path):

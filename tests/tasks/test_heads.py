@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.tasks import scores
-from keras_transformer_blocks.tasks.value_scale import ValueScale
+from keras_transformer_blocks.tasks.text_classifier.value_scale import ValueScale
 from keras_transformer_blocks.text.pairs import framed_pair
 from tests.helpers import array, log_softmax
 from tests.pretrained.agreement import CHECKPOINTS

@@ -5,8 +5,11 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.text.pairs import in_step
 from keras_transformer_blocks.text.strings import as_strings
 from keras_transformer_blocks.text.windows import Reader
 from tests.helpers import array, log_softmax, randomize
@@ -111,3 +114,70 @@ def test_a_task_can_be_pickled_and_copied(tokenizer):
     for other in (pickle.loads(pickle.dumps(task)), copy.deepcopy(task)):
         assert other.model is not task.model
         assert other.predict_details([LONG]) == task.predict_details([LONG])
+
+
+def rows_in(task, examples):
+    """Each row of a pass, as text without padding, and its label."""
+    batches = [tuple(map(array, batch)) for batch in task.dataset(examples, shuffle=False)]
+    assert max(ids.shape[1] for ids, _ in batches) <= task.max_length
+    return [
+        both
+        for ids, labels in batches
+        for both in zip(task.tokenizer.decode(ids.astype(int)), labels, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("query", [None, "a king"])
+def test_a_classifier_learns_from_all_of_a_long_text(tokenizer, query):
+    task = classifier(tokenizer, pairs=query is not None)
+    texts = [text if query is None else (query, text) for text in (LONG, "a cat")]
+    *windows, (short, label) = sorted(
+        rows_in(task, zip(texts, "ab", strict=True)), key=lambda row: row[1]
+    )
+    assert short.endswith("a cat") and label == 1 and {label for _, label in windows} == {0}
+    assert all(text.startswith(query or "") for text, _ in windows)
+    assert any(text.endswith("the king.") for text, _ in windows)
+
+
+def test_an_embedder_learns_from_all_of_a_long_text_with_each_sides_prompt(tokenizer):
+    model = small(M.TextEncoder, tokenizer, pooling="mean")
+    prompts = {"query": "I", "passage": "that"}
+    task = T.TextEmbedder(model, tokenizer, max_length=16, prompts=prompts)
+    texts, labels = zip(*rows_in(task, [("a king", LONG)]), strict=True)
+    queries, windows = texts[: len(texts) // 2], texts[len(texts) // 2 :]
+    assert set(queries) == {"I a king"} and len(set(labels)) == 1
+    assert all(text.startswith("that") for text in windows) and windows[-1].endswith("the king.")
+
+
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 20), st.integers(1, 20))
+def test_training_windows_hold_every_token(first, second, size, other_size):
+    texts, sizes = [list(range(first)), list(range(second))], [size, other_size]
+    for ids, most, windows in zip(
+        texts, sizes, zip(*in_step(texts, sizes), strict=True), strict=True
+    ):
+        assert {each for window in windows for each in window} == set(ids)
+        assert {len(window) for window in windows} == {min(len(ids), most)}
+
+
+def test_a_tagger_reads_each_sentence_of_a_long_text_alone(tokenizer):
+    model = small(M.TokenClassifier, tokenizer, num_classes=3)
+    task = T.TextTagger(model, tokenizer, ["B-x", "B-y", "B-z"], max_length=24)
+    sentences = [
+        "The dog sees a cat.",
+        "Two birds see Mr. King!",
+        "I know that\nthe king sleeps.",
+    ] * 3
+    text, short = "  ".join(sentences), "A dog. A cat."
+    assert task.predict([short, f" {text}", ""]) == [
+        *task.predict([short]),
+        [label for row in task.predict(sentences) for label in row],
+        [],
+    ]
+    starts = np.cumsum([0, *(len(each) + 2 for each in sentences[:-1])])
+    alone = [
+        (at + each["start"], each["score"])
+        for at, row in zip(starts, task.entities(sentences), strict=True)
+        for each in row
+    ]
+    found = [(each["start"], each["score"]) for each in task.entities([short, text])[1]]
+    np.testing.assert_allclose(found, alone, atol=1e-4)

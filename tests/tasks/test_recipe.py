@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.runs import training
+from keras_transformer_blocks.tasks.translator import regularizing
 from tests.helpers import array
 
 pytestmark = pytest.mark.slow
@@ -95,7 +95,7 @@ def test_a_given_dropout_stays_and_so_does_a_wide_presets(pairs, options, rate):
 @pytest.mark.xla
 @pytest.mark.parametrize("options", [{"recompute": True}, {"dtype": "mixed_float16"}])
 def test_a_compiled_step_follows_the_rising_rate(pairs, options, monkeypatch):
-    monkeypatch.setattr(training, "augmented", lambda batches, *_: batches)
+    monkeypatch.setattr(regularizing, "augmented", lambda trainer, _: trainer.batches)
     task = new_translator(pairs[:20], **options)
     # Too slow to learn, so only dropout changes the loss, and the first step has none.
     losses = task.fit(pairs[:20], epochs=30, learning_rate=1e-12, verbose=False).history["loss"]

@@ -1,10 +1,13 @@
+import gc
+
 import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models.copying import copy_model
-from keras_transformer_blocks.tasks import text_generator
+from keras_transformer_blocks.tasks import bridge
+from keras_transformer_blocks.tasks.text_generator import task as text_generator
 from tests.helpers import array, log_softmax
 from tests.serving.client import assert_same_row
 
@@ -85,13 +88,14 @@ def test_an_output_never_ends_in_part_of_a_character(task, monkeypatch):
     ids = [task.tokenizer.piece_bytes.all.index(bytes([byte])) for byte in "猫🙂".encode()]
     rows = tf.ragged.constant([ids[:size] for size in range(1, 8)])
     found = {"ids": rows, "log_probabilities": tf.zeros(7), "truncated": tf.ones(7, tf.bool)}
-    monkeypatch.setattr(text_generator.bridge, "generate", lambda *_, **__: found)
+    monkeypatch.setattr(bridge, "generate", lambda *_, **__: found)
     assert task.predict([""] * 7) == ["", "", "猫", "猫", "猫", "猫", "猫🙂"]
 
 
 def test_the_default_length_holds_the_pairs_up_to_a_cap(task):
     def length_for(examples):
-        return task._length_for(task._checked_examples(examples), task.tokenizer, 128)
+        given = (task._checked_examples(examples), task.tokenizer, range(128, 9999), None)
+        return task._arguments_for(*given).settings["max_length"]
 
     lengths = [length_for([("one", " two" * count)]) for count in (9, 200, 2000, 3000)]
     assert lengths == [128, 256, 2048, 128] and length_for(TEXT * 9) == 128
@@ -134,3 +138,16 @@ def test_a_small_text_gets_strong_weight_decay(task):
 def test_a_seeded_sample_does_not_depend_on_its_batch(task):
     options = {"temperature": 9, "seed": 4, "max_new_tokens": 6}
     assert task.predict(["five", "one"], **options)[1:] == task.predict(["one"], **options)
+
+
+@pytest.mark.slow
+def test_a_task_that_has_predicted_leaves_no_graph_behind(task):
+    def graphs_after_a_round():
+        model = ktb.models.CausalLM(task.tokenizer.vocabulary_size, 8, 1, 2, 8, activation="swiglu")
+        ktb.tasks.TextGenerator(model, task.tokenizer).predict(["one"], max_new_tokens=2)
+        del model
+        for _ in range(3):  # a graph's finalizers free further ones
+            gc.collect()
+        return sum(type(each).__name__ == "FuncGraph" for each in gc.get_objects())
+
+    assert graphs_after_a_round() >= graphs_after_a_round()

@@ -9,8 +9,9 @@ import tensorflow as tf
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from keras_transformer_blocks.translation.batches import Attempt, in_batches
 from keras_transformer_blocks.translation.results import Results
-from keras_transformer_blocks.translation.waves import Attempt, in_waves
+from keras_transformer_blocks.translation.waves import in_waves
 
 BATCHES = []
 
@@ -65,6 +66,8 @@ def traced(context):
 
         kept = tf.fill(tf.shape(sources), "as it was")
         start = Results.unchanged(kept, 1, tf.zeros_like(documents))
+        if not context:
+            return in_batches(translate, start, sources, at_once).texts[:, 0]
         return in_waves(translate, start, sources, documents, context, at_once).texts[:, 0]
 
     return run

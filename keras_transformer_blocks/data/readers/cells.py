@@ -3,12 +3,11 @@
 import csv
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from keras_transformer_blocks.data.readers.text_file import LONGEST_LINE, TextFile
-from keras_transformer_blocks.errors import UsageError, invalid, mistake
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, warn
 
 _DELIMITERS = "\t,;"
 _SAMPLE = 200  # lines
@@ -145,9 +144,8 @@ def _split_at_tabs(file: TextFile) -> Iterator[Row]:
         has_doubled = '""' in line and any(map(_WITH_DOUBLED_MARKS.fullmatch, cells))
         if (is_wrapped_header or has_doubled) and not has_warned:
             has_warned = True
-            warnings.warn(
+            warn(
                 f"{file.at(number)}: a cell is quoted as a spreadsheet would, but other lines are "
-                "not. So all quotation marks are kept as text.",
-                stacklevel=2,
+                "not. So all quotation marks are kept as text."
             )
         yield Row(number, cells)

@@ -2,11 +2,10 @@
 
 import dataclasses
 import re
-import warnings
 from collections.abc import Sequence
 
 from keras_transformer_blocks.data.readers.languages import language_of, matching
-from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled, warn
 
 ColumnPlaces = tuple[int, int]
 _OTHER_FORMS = {
@@ -69,10 +68,9 @@ class Columns:
                 f"{', or number them, as in `--columns 1 2`' * (len({*both}) < len(both))}.",
             )
         if self.minds_pairs and "text_pair" in cells and "text_pair" not in _plain(self.names):
-            warnings.warn(
+            warn(
                 f"{place}: the column `text_pair` is not read. For pairs of texts, give "
-                "`--pair-column text_pair` (in Python, `pair_column=`).",
-                stacklevel=2,
+                "`--pair-column text_pair` (in Python, `pair_column=`)."
             )
         return found[0][0], found[1][0]
 

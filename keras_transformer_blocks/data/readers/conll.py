@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, overload
 
@@ -15,7 +14,7 @@ from keras_transformer_blocks.data.readers.records import as_text, picked
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.word_rows import word_rows
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import UsageError, mistake
+from keras_transformer_blocks.errors import UsageError, mistake, warn
 
 Sentence = tuple[list[str], list[str]]
 _NAMES = ("words", "labels")
@@ -114,10 +113,9 @@ def _of_rows(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entry]:
                     f"{width}. A CoNLL file has one word a line, then its label."
                 )
         if len(sentence) >= _SAMPLE and sentence[0] == top[0]:
-            warnings.warn(
+            warn(
                 f"{file.name} begins with one sentence of {len(sentence):,} words. End each with a "
-                "blank line, or number them in a column `sentence_id`.",
-                stacklevel=2,
+                "blank line, or number them in a column `sentence_id`."
             )
         yield Entry(
             sentence[0].line, tuple([row.cells[n] for row in sentence] for n in (word, label))
@@ -156,7 +154,7 @@ def _check_words_come_first(file: DataFile, rows: list[Row]) -> None:
     else:
         if are_tags[1] and not _ENTITY_TAG.fullmatch(lasts[0]) and len({*lasts}) > 2:
             doubt = f"{rows[0].cells} is read as a word. If it is a header, name two `--columns`."
-            warnings.warn(f"{file.at(rows[0].line)}: {doubt}", stacklevel=2)
+            warn(f"{file.at(rows[0].line)}: {doubt}")
         return
     raise mistake(
         "columns",

@@ -4,11 +4,10 @@ import codecs
 import io
 import itertools
 import re
-import warnings
 from collections.abc import Iterator
 
 from keras_transformer_blocks.data.readers.sources import Source
-from keras_transformer_blocks.errors import mistake
+from keras_transformer_blocks.errors import mistake, warn
 
 _SAMPLE, _CONTEXT = 16_384, 256  # bytes
 
@@ -33,10 +32,9 @@ def find_encoding(source: Source, named: str | None) -> str:
             return "utf-8"  # with a damaged line, which is refused; a guess would spoil all others
         words = re.split(r"[\s,;]", sample.decode(codec, "ignore"))
         shown = " ".join([word[:30] for word in words if not word.isascii()][:5])
-        warnings.warn(
+        warn(
             f"{source.name} is not valid UTF-8, and is read as {codec}. If {shown!r} is "
-            "misspelled, name the right encoding with `--encoding`.",
-            stacklevel=2,
+            "misspelled, name the right encoding with `--encoding`."
         )
     return codec
 

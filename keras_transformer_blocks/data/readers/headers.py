@@ -2,12 +2,12 @@
 
 import itertools
 import re
-import warnings
 
 from keras_transformer_blocks.data.readers.cells import Row
 from keras_transformer_blocks.data.readers.columns import ColumnPlaces, Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.languages import language_of
+from keras_transformer_blocks.errors import warn
 
 TOP_ROWS = 20  # among which a header is looked for
 _HEADER_WORD = re.compile(
@@ -59,9 +59,9 @@ def find_header(
     if columns.named and not columns.numbers:
         raise columns.not_found(file.at(rows[0].line), rows[0].cells)
     if headers := [row for row in unsure if columns.language_places(row.cells)]:
-        warnings.warn(f"{file.at(headers[0].line)}: {_as_example(headers[0].cells)}", stacklevel=2)
+        warn(f"{file.at(headers[0].line)}: {_as_example(headers[0].cells)}")
     elif doubt := _doubt(rows, columns, has_gap=gaps == rows[1:2], has_tags=bool(data)):
-        warnings.warn(f"{file.at(rows[0].line)}: {doubt}", stacklevel=2)
+        warn(f"{file.at(rows[0].line)}: {doubt}")
     return None, columns.numbers or (0, 1)
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from keras_transformer_blocks.data.readers.label_cells import label_in
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.table import table_entries
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled, warn
 
 _NAMES = ("text", "label")
 _ENOUGH_TO_JUDGE = 20  # rows
@@ -133,4 +132,4 @@ def _if_read_as_meant(
         return
     if is_sure and counts.total() >= _ENOUGH_TO_JUDGE:
         raise mistake("columns", f"{file.at(line)}: {doubt}")
-    warnings.warn(f"{file.at(line)}: {doubt}", stacklevel=2)
+    warn(f"{file.at(line)}: {doubt}")

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, overload
 
@@ -19,7 +18,7 @@ from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.data.readers.tmx import tmx_entries
 from keras_transformer_blocks.data.readers.xliff import xliff_entries
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import UsageError, invalid
+from keras_transformer_blocks.errors import UsageError, invalid, warn
 
 Pair = tuple[str, str]
 _NAMES = ("source", "target")
@@ -142,10 +141,9 @@ def _by_language(given: list[Source], languages: Sequence[str] | None) -> list[S
     if list(map(len, places)) == [1, 1] and places[0] != places[1]:
         return [files[place] for (place,) in places]
     if len(given) == 2:
-        warnings.warn(
+        warn(
             f"The files are not named for `{languages[0]}` and `{languages[1]}`, so the first, "
-            f"{given[0].name}, is the source.",
-            stacklevel=3,
+            f"{given[0].name}, is the source."
         )
     return given
 
@@ -175,8 +173,7 @@ def _check_are_plain(*files: DataFile) -> None:
         )
     tops = (line for file in files for line in file.text.first_lines(_SAMPLE) or [""])
     if all("\t" in line for line in tops) or all(file.text.ending == "csv" for file in files):
-        warnings.warn(
+        warn(
             f"The lines of {files[0].name} are read as sources, and those of {files[1].name} as "
-            "targets. If they are two tables, join them into one.",
-            stacklevel=2,
+            "targets. If they are two tables, join them into one."
         )

@@ -1,12 +1,12 @@
 """Counting the pairs that a corpus would be better without."""
 
 import array
-import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from keras_transformer_blocks.data.readers.skips import Entry
+from keras_transformer_blocks.errors import warn
 
 _MISMATCH = 3  # times the corpus's usual ratio of lengths
 _SLACK = 10  # characters, so that "No." may become "Auf keinen Fall."
@@ -37,7 +37,4 @@ def with_report(entries: Iterable[Entry], name: str, unit: str) -> Iterator[Entr
         if found.any()
     ]
     if counts:
-        warnings.warn(
-            f"{name}: {len(keys):,} pairs, among them {', '.join(counts)}. All are kept.",
-            stacklevel=2,
-        )
+        warn(f"{name}: {len(keys):,} pairs, among them {', '.join(counts)}. All are kept.")

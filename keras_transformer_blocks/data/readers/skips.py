@@ -1,11 +1,10 @@
 """Counting the examples that a reader leaves out."""
 
 import collections
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from keras_transformer_blocks.errors import UsageError
+from keras_transformer_blocks.errors import UsageError, warn
 
 
 class Entry(NamedTuple):
@@ -44,4 +43,4 @@ class Skips:
         if not kept:
             raise UsageError(f"There is no text in {self.name}.")
         if reasons:
-            warnings.warn(f"{self.name}: read {kept:,} and skipped {reasons}.", stacklevel=2)
+            warn(f"{self.name}: read {kept:,} and skipped {reasons}.")

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Iterator
 
 from keras_transformer_blocks.data.readers import headers
@@ -11,7 +10,7 @@ from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.records import nested_records, record_entries
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
-from keras_transformer_blocks.errors import UsageError, mistake
+from keras_transformer_blocks.errors import UsageError, mistake, warn
 
 _ATTRIBUTION = re.compile(r"CC[- ]?(BY|0)\b|Attribution:")  # Tatoeba's third column
 
@@ -45,10 +44,9 @@ class _Table:
         for place in self._places[: 1 + self._columns.has_languages]:
             cells = [cells[place] for cells in rows if len(cells) > max(self._places)]
             if len({*cells}) > 1 and all(map(headers.NUMBER.fullmatch, cells)):
-                warnings.warn(
+                warn(
                     f"{self._file.name}: column {place + 1} seems to number the rows or score "
-                    f"them, as {cells[0]!r} does. Give the numbers of two to `--columns`.",
-                    stacklevel=2,
+                    f"them, as {cells[0]!r} does. Give the numbers of two to `--columns`."
                 )
 
     def entries(self, rows: Iterator[Row], skips: Skips) -> Iterator[Entry]:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Iterator
 from typing import Any, Literal, overload
 
@@ -12,7 +11,7 @@ from keras_transformer_blocks.data.readers.json_file import Records
 from keras_transformer_blocks.data.readers.records import as_text
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.spool import Spool, SpooledText
-from keras_transformer_blocks.errors import UsageError, mistake
+from keras_transformer_blocks.errors import UsageError, mistake, warn
 
 
 @overload
@@ -118,7 +117,7 @@ def _texts(file: DataFile, column: str | None, delimiter: str | None) -> Spooled
     if is_table:
         hint = " To read it as plain text, name the file .txt." * ("JSON" in file.format)
         raise mistake("column", f"{lack}. {remedy}.{hint}")
-    warnings.warn(f"{lack}, so all of it is read as plain text. {remedy}.", stacklevel=4)
+    warn(f"{lack}, so all of it is read as plain text. {remedy}.")
     return _whole(file)
 
 

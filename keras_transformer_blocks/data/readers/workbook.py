@@ -8,7 +8,7 @@ from typing import Any
 
 from keras_transformer_blocks.data.readers.cells import Row
 from keras_transformer_blocks.data.readers.sources import Source
-from keras_transformer_blocks.errors import UsageError, require
+from keras_transformer_blocks.errors import UsageError, require, warn
 
 _MOST_ROWS, _MOST_COLUMNS = 1_048_576, 1024  # the first is Excel's own limit
 
@@ -23,9 +23,7 @@ def sheet_rows(source: Source) -> Iterator[Row]:
         names = list(used) if source.sheet is None else [source.sheet]
         tables = [name for name in names if name in used and _has_columns(used[name], source)]
         if len(names) > len(tables) == 1:  # the others are notes
-            warnings.warn(
-                f"{source.name}: of the sheets {names}, only {tables} is read.", stacklevel=2
-            )
+            warn(f"{source.name}: of the sheets {names}, only {tables} is read.")
             names = tables
         if len(names) > 1 or not {*names} <= {*used}:
             raise UsageError(

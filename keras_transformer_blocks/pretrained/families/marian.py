@@ -2,11 +2,10 @@
 
 import base64
 import re
-import warnings
 
 import numpy as np
 
-from keras_transformer_blocks.errors import UsageError, spelled
+from keras_transformer_blocks.errors import UsageError, spelled, warn
 from keras_transformer_blocks.layers import SinusoidalPositionalEncoding
 from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
@@ -74,10 +73,9 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
 
     languages = list(filter(_LANGUAGE.fullmatch, source.definition.pieces))
     if prefix is None and len(languages) > 1:
-        warnings.warn(
+        warn(
             "This model needs the target language before each sentence. Import it with a "
-            f"{spelled('prefix')}, such as {', '.join(map(repr, languages[:10]))}.",
-            stacklevel=3,
+            f"{spelled('prefix')}, such as {', '.join(map(repr, languages[:10]))}."
         )
     return Translator(
         model,

@@ -1,9 +1,8 @@
 """T5 and Flan-T5 (Raffel et al. 2020; Chung et al. 2022)."""
 
-import warnings
 from typing import Any
 
-from keras_transformer_blocks.errors import spelled
+from keras_transformer_blocks.errors import spelled, warn
 from keras_transformer_blocks.layers import RelativePositionBias
 from keras_transformer_blocks.layers.options import DROPOUTS
 from keras_transformer_blocks.models import Transformer
@@ -103,10 +102,9 @@ def _settings_for(prefix: str | None, config: Settings) -> dict[str, Any]:
     jobs = config.get("task_specific_params", {}).values()
     by_prefix = {job["prefix"].strip(): job for job in jobs if "prefix" in job}
     if prefix is None and by_prefix:
-        warnings.warn(
+        warn(
             "T5 needs an instruction before each text. Write it there, or import with a "
-            f"{spelled('prefix')}, such as {', '.join(map(repr, by_prefix))}.",
-            stacklevel=4,
+            f"{spelled('prefix')}, such as {', '.join(map(repr, by_prefix))}."
         )
     job = by_prefix.get((prefix or "").strip(), {})
     return {name: value for name, value in job.items() if name != "prefix"}

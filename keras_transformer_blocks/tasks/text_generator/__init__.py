@@ -1,0 +1,1 @@
+"""The generator, and the parts that only it has."""
