@@ -40,14 +40,17 @@ def standard_input(encoding: str | None) -> Iterator[TextFile]:
 
 
 def write_results(
-    text: TextFile, results_for: Callable[[list[str]], Iterable[str]], keeps_documents: bool
+    text: TextFile,
+    results_for: Callable[[list[str]], Iterable[str]],
+    keeps_fenced: bool,
+    keeps_documents: bool,
 ) -> None:
     """Show progress meanwhile. Warnings come at the end, each once, also after Ctrl-C."""
     total, done, warned = sum(1 for _ in text.lines()), 0, _Warnings()
     bar = tqdm(total=total, unit=" lines", file=sys.stderr, disable=None, leave=False)
     try:
         with bar, Status(verbose=True) as status:
-            for lines in _chunks(text.lines(), keeps_documents):
+            for lines in _chunks(text.lines(), keeps_fenced, keeps_documents):
                 status.doing = f"Finished {done:,} of {total:,} lines."
                 with warned.collecting(offset=done):
                     results = list(results_for(lines))
@@ -59,7 +62,7 @@ def write_results(
         warned.show(done)
 
 
-def _chunks(lines: Iterable[str], keeps_documents: bool) -> Iterator[list[str]]:
+def _chunks(lines: Iterable[str], keeps_fenced: bool, keeps_documents: bool) -> Iterator[list[str]]:
     """At least one. They grow, and never by the clock, so the same input gets the same batches."""
     chunk: list[str] = []
     characters, most_lines, fence = 0, _FEWEST_LINES, ""
@@ -70,7 +73,7 @@ def _chunks(lines: Iterable[str], keeps_documents: bool) -> Iterator[list[str]]:
             chunk, characters, most_lines = [], 0, min(2 * most_lines, _MOST_LINES)
         chunk.append(line)
         characters += len(line)
-        fence = open_fence(fence, line)  # A translator must see all of a block to copy it.
+        fence = open_fence(fence, line) if keeps_fenced else ""  # A translator copies whole blocks.
     yield chunk
 
 

@@ -12,7 +12,7 @@ from keras_transformer_blocks.cli.examples import examples_for
 from keras_transformer_blocks.cli.predicting import standard_input, write_results
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
-from keras_transformer_blocks.errors import UsageError, invalid, warn
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.tasks.base import options_of
 from keras_transformer_blocks.tasks.exported import ExportedTask, export_in, main_output
 from keras_transformer_blocks.tasks.inputs import unzip
@@ -51,7 +51,7 @@ def predict(arguments: argparse.Namespace) -> None:
         say("Type one text a line, then press Ctrl-D.")
     with standard_input(arguments.encoding) as text:
         are_pairs = task.kind == "classify" and _are_pairs(text, task, arguments.pairs)
-        write_results(text, results_for, keeps_documents=_context(task, options) > 0)
+        write_results(text, results_for, task.kind == "translate", _context(task, options) > 0)
 
 
 def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> None:
@@ -83,7 +83,7 @@ def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> N
             signature = "pairs" if _look_like_pairs(text, has_one_output) else signature
         if are_pairs := len(export.inputs_of(signature)) == 2:
             _check_pairs(text)
-        write_results(text, results_for, keeps_documents=False)
+        write_results(text, results_for, kind == "translate", keeps_documents=False)
 
 
 def _context(task: Any, options: dict[str, Any]) -> int:
@@ -104,8 +104,11 @@ def _look_like_pairs(text: TextFile, has_one_output: bool) -> bool:
     if _first_single(text) or not text.first_lines(1):
         return False
     if not has_one_output:
-        warn("Each line is read as one text. If a tab divides two, give `--pairs`.")
-    return has_one_output
+        raise UsageError(
+            "Each line of standard input has one tab. If that divides two texts, give `--pairs`; "
+            "if not, replace it with a space."
+        )
+    return True
 
 
 def _check_pairs(text: TextFile) -> None:

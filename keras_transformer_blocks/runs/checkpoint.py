@@ -108,6 +108,7 @@ class Checkpoint:
                 rest = {n: v for n, v in (plan | position).items() if n not in (*STORED, *_STATE)}
                 position["extras"] = {n: v for n, v in rest.items() if v is not None}
             stored.check_types(position, _STATE)
+            stored.check_types(plan, {"learning_rate": float | int, "batch_tokens": int})
             self.state = TrainerState(**{name: position[name] for name in _STATE})
             for point in self.state.history:
                 stored.check_types(point, dict.fromkeys(["step", *point], float | int))

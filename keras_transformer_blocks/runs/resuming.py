@@ -93,8 +93,9 @@ def check_same_examples(start: Checkpoint, name: str, digest: str) -> None:
     """`name` is "training" or "validation"."""
     if digest == (before := start.record["examples"].get(name)):
         return
-    # Before format 3, `ktb train` held out some examples that were also in training.
-    if name == "validation" and before and start.record["format_version"] < 3:
+    # Before format 3, `ktb train` held out some pairs that were also in training.
+    may_have_leaked = start.record["format_version"] < 3 and start.record["task"] == "translate"
+    if name == "validation" and before and may_have_leaked:
         warn("The validation examples have changed, so earlier scores no longer count.")
         start.state.best_cost = None
         return

@@ -31,7 +31,7 @@ from keras_transformer_blocks.training.schedules import BudgetScheduler
 
 
 class Trainer:
-    """One run. Making it compiles the model.
+    """One run of a model.
 
     Before `fit`, a task may change `batches` and `step`, and add `callbacks` and validation scores.
     Checkpoints hold what it puts in `state.extras` and `parts`.
@@ -56,13 +56,9 @@ class Trainer:
         self.schedule = BudgetScheduler(plan.time_limit, warmup_steps=pace_of(model).warmup_steps)
         self.schedule.compiling_steps = batches.shapes or 1
         self.keeper = StateKeeper(self.state, self.schedule)
-        self._compile()
-        if plan.accumulate > 1 and not can_split_batches(model):
-            raise invalid("accumulate", "cannot split the loss that this model computes itself.")
-
-    def _compile(self) -> None:
-        self.model.compile(self.plan.new_optimizer(self.model, self.batches.per_pass))
-        self.model.optimizer.build(self.model.trainable_variables)
+        self._optimizer = plan.new_optimizer(model, batches.per_pass)
+        if self.state.steps_per_pass != batches.per_pass:  # Other batches give other scores.
+            self.state.steps_per_pass, self.state.best_cost = batches.per_pass, None
 
     def add_score(self, name: str, score: Any) -> None:
         """Log `score()` as `val_{name}` after each validation."""
@@ -112,6 +108,10 @@ class Trainer:
             self.schedule,
             self.batches.per_pass,
         )
+        model.compile(self._optimizer)
+        model.optimizer.build(model.trainable_variables)
+        if self.plan.accumulate > 1 and not can_split_batches(model):
+            raise invalid("accumulate", "cannot split the loss that this model computes itself.")
         history = keras.callbacks.History()
         callbacks = [schedule, *self.callbacks, *users, history, Recorder(schedule, state.history)]
         callbacks += [
@@ -193,7 +193,7 @@ class Trainer:
 
     def _recover(self) -> None:
         self.keeper.on_train_end()  # which gives the best weights, if there has been a round
-        self._compile()
+        self.model.compile(self.plan.new_optimizer(self.model, self.batches.per_pass))
 
 
 def _smaller_batches(plan: Plan) -> str:

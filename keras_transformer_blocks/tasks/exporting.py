@@ -91,7 +91,7 @@ def _description(
         "version": task._saved_by,
         **{name: task.origin.get(name) for name in ("checkpoint", "revision", "parent")},
         "parameters": task.model.count_params(),
-        "labels": getattr(task, "labels", None),
+        **{name: getattr(task, name, None) for name in ("problem", "labels", "prompts")},
         "options": {name: value for name, value in options.items() if isinstance(value, plain)},
         "limits": {"max_length": task.max_length, "rows": MOST[ROWS], **limits},
     }

@@ -20,7 +20,7 @@ from keras_transformer_blocks.text.strings import as_strings, repair_utf8
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _MANY_LABELS = 20
-_DECIMAL = re.compile(r"-?\d*\.\d+")
+_NUMBER, _FRACTION = re.compile(r"-?\d*[.,]?\d+"), re.compile(r"-?\d*[.,]\d*[1-9]0*")
 
 
 class LabelingTask(EncoderTask):
@@ -52,15 +52,24 @@ class LabelingTask(EncoderTask):
         labels = sorted(counts)
         if len(labels) < 2:
             raise UsageError(f"Training needs at least two labels; there is only {labels}.")
-        if all(map(_DECIMAL.fullmatch, labels)):
-            warn(
-                f"Each of the labels {labels[:3]} is a class of its own. To predict a number, give "
-                "floats, or `--problem regression`."
+        are_rare = len(labels) > max(counts.total() / 2, _MANY_LABELS)
+        has_fractions = any(map(_FRACTION.fullmatch, labels))
+        if all(map(_NUMBER.fullmatch, labels)) and (
+            are_rare or (has_fractions and len(labels) > _MANY_LABELS)
+        ):
+            raise UsageError(
+                f"Each of {len(labels):,} numbers, such as {labels[0]}, would be a class of its "
+                "own. To predict a number, give floats, or `--problem regression`."
             )
-        elif len(labels) > max(counts.total() / 2, _MANY_LABELS):
+        if are_rare:
             warn(
                 f"Most of the {len(labels)} labels occur once. Are texts and labels swapped? For "
                 "several labels a text, give lists, or `--problem multi_label`."
+            )
+        elif has_fractions and all(map(_NUMBER.fullmatch, labels)):
+            warn(
+                f"Each of the labels {labels[:3]} is a class of its own. To predict a number, give "
+                "floats, or `--problem regression`."
             )
         _warn_of_near_doubles(labels)
         if start is not None and set(labels) <= set(start.labels):

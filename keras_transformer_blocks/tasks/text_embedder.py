@@ -10,7 +10,7 @@ from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed_pairs
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
 from keras_transformer_blocks.data.readers.pairs import Pair
-from keras_transformer_blocks.errors import mistake
+from keras_transformer_blocks.errors import invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models import TextEncoder
 from keras_transformer_blocks.runs.plan import Plan
@@ -71,8 +71,10 @@ class TextEmbedder(EncoderTask):
     ) -> None:
         super().__init__(model, tokenizer, max_length=max_length)
         self.prefix = inputs.check_string("prefix", prefix)
+        if not isinstance(prompts, Mapping | None):
+            raise invalid("prompts", f"must be a dict of names and texts; got {prompts!r:.60}.")
         self.prompts = {
-            name: inputs.check_string("prompts", text) for name, text in dict(prompts or {}).items()
+            name: inputs.check_string("prompts", text) for name, text in (prompts or {}).items()
         }
         if model.pooling is None:
             raise mistake(

@@ -39,12 +39,17 @@ def framed_pair(
 
 
 def in_step(texts: Sequence[list[int]], sizes: Sequence[int]) -> Iterator[list[list[int]]]:
-    """For training, evenly spaced windows of these sizes over the ids of one text or of a pair.
+    """For training, the ids of one text or of a pair in equal parts of at most these sizes.
 
-    A text that fits its size stands whole beside each window of the other.
+    A text that fits its size stands whole beside each part of the other. The parts do not overlap,
+    so that no word counts twice.
     """
     both = list(zip(texts, sizes, strict=True))
     count = max(math.ceil(len(ids) / size) if len(ids) > size else 1 for ids, size in both)
     for number in range(count):
-        starts = (number * max(len(ids) - size, 0) // max(count - 1, 1) for ids, size in both)
-        yield [ids[start : start + size] for start, (ids, size) in zip(starts, both, strict=True)]
+        yield [
+            ids[len(ids) * number // count : len(ids) * (number + 1) // count]
+            if len(ids) > size
+            else ids
+            for ids, size in both
+        ]

@@ -22,10 +22,10 @@ from keras_transformer_blocks.text.strings import (
     without,
 )
 from keras_transformer_blocks.translation import markup
-from keras_transformer_blocks.translation.characters import SURE_STOPS
+from keras_transformer_blocks.translation.characters import SIGNS, SURE_STOPS
 from keras_transformer_blocks.translation.engine import Engine
 from keras_transformer_blocks.translation.results import (
-    LONG_SENTENCE,
+    DIVIDED,
     LONG_TEXT,
     NO_SCORE,
     Results,
@@ -114,7 +114,7 @@ def sentences_in(
     is_part |= found.row_lengths() > kept.row_lengths()
     tags = tf.gather(tags, row_of_each(kept))
     rows = kept.with_values(cores)
-    reasons = tf.where(was_divided, LONG_SENTENCE, tf.where(is_part, LONG_TEXT, 0))
+    reasons = tf.where(is_part, LONG_TEXT, tf.where(was_divided, DIVIDED, 0))
     return Sentences(rows, reasons, own_marks, has_markup, tags, leads, originals, trails)
 
 
@@ -122,7 +122,7 @@ def _fitting(sentences: tf.RaggedTensor, engine: Engine) -> tuple[tf.RaggedTenso
     """Each that is too long for the model in parts, and which rows have such a sentence."""
     own, sizes = sentences.values, tf.strings.length(sentences.values)
     may_not_fit = (sizes > engine.max_length // 2) & (sizes <= _LONGEST_TO_DIVIDE)
-    _, is_long = engine.source_ids(tf.where(may_not_fit, own, ""))
+    _, is_long = engine.source_ids(without(tf.where(may_not_fit, own, ""), f"[{SIGNS}]"))
     some = f".{{1,{min(engine.max_length, _LONGEST_PART)}}}"
     parts = isolate(tf.where(is_long, own, ""), f"(?s){some}(?:[,;:] |[，、；]|$)|{some} |{some}")
     parts = tf.concat([where_true(own, ~is_long), parts], axis=1)

@@ -15,12 +15,13 @@ REASONS = (
     "too long",
     "too short",
     "too much markup",
+    "divided sentence",
     "length",
     "long text",
     "long sentence",
 )
-MISPLACED, UNKNOWN, TOO_LONG, TOO_SHORT, TOO_MUCH_MARKUP = range(1, 6)
-LENGTH, LONG_TEXT, LONG_SENTENCE = range(6, len(REASONS))
+MISPLACED, UNKNOWN, TOO_LONG, TOO_SHORT, TOO_MUCH_MARKUP, DIVIDED = range(1, 7)
+LENGTH, LONG_TEXT, LONG_SENTENCE = range(7, len(REASONS))
 
 
 def flagged(reasons: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -117,9 +118,9 @@ def test_predict_writes_one_line_for_each_line(saved):
     )
     lines = done.stdout.split("\n")
     assert lines[:2] == ["Der Hund sieht eine Katze.", ""] and len(lines) == 5
-    # Whether the long line's translation also has an odd length depends on the machine's rounding.
+    # Whether the translations of the odd lines are flagged too depends on the machine's rounding.
     warned = done.stderr.splitlines()
-    assert warned and all(line.startswith("ktb: warning: 1 of 4 lines") for line in warned)
+    assert warned and all(re.match("ktb: warning: [12] of 4 lines", line) for line in warned)
     assert len(set(warned)) == len(warned)
 
 

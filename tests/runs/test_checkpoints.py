@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import signal
 import threading
 import zipfile
@@ -13,8 +14,9 @@ import pytest
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.runs import autosave
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
-from keras_transformer_blocks.runs.token_cache import digest_of
+from keras_transformer_blocks.runs.resuming import check_same_examples
 from tests.helpers import assert_same_weights, largest_file
+from tests.release.store import STORED
 
 SMALL = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "intermediate_dim": 16}
 RUN = {"epochs": 3, "batch_tokens": 256, "seed": 1, "verbose": False}
@@ -208,21 +210,25 @@ def test_a_step_that_is_broken_off_leaves_weights(labeled, monkeypatch, at_step,
     assert all(np.isfinite(each.numpy()).all() for each in task.model.optimizer.variables)
 
 
-@pytest.mark.eager
-@pytest.mark.filterwarnings("ignore:.*holds the run up to step")
-def test_an_older_runs_validation_may_lose_its_leaked_examples(broken, labeled):
-    def rewrite(record):
-        record["format_version"], record["examples"]["validation"] = 2, digest_of(labeled[:9])
-        record["position"] |= {"best_cost": -9.0, **record["position"].pop("extras")}
-
-    change_record(broken / "checkpoint.zip", rewrite)
+def test_an_older_translators_validation_may_lose_its_leaked_pairs(tmp_path):
+    path = shutil.copytree(STORED / "format-2" / "unfinished", tmp_path / "run") / "checkpoint.zip"
+    change_record(path, lambda record: record["examples"].update(validation="of other pairs"))
+    with path.open("rb") as file:
+        start = Checkpoint(file, path)
+    assert start.state.extras["exposure"] > 0 and start.state.best_cost is not None
     with pytest.warns(UserWarning, match="earlier scores no longer count"):
-        resume(broken, labeled, labeled[:5])
-    with (broken / "checkpoint.zip").open("rb") as file:
-        state = Checkpoint(file, broken).state
-    assert -1 <= state.best_cost <= 0 and state.extras == {"adversary": 0.06}
+        check_same_examples(start, "validation", "new")
+    assert start.state.best_cost is None
+    start.record["format_version"] = 3
     with pytest.raises(ValueError, match="not the validation examples"):
-        resume(broken, labeled, labeled[:9])
+        check_same_examples(start, "validation", "new")
+
+
+def test_a_refused_fit_leaves_the_model_as_it_was(labeled):
+    (task := new(T.TextClassifier, labeled)).model.compile(optimizer := keras.optimizers.SGD())
+    with pytest.raises(ValueError, match="class_weight"):
+        task.fit(labeled, class_weight={"no such label": 2})
+    assert task.model.optimizer is optimizer
 
 
 def test_other_examples_settings_or_models_are_refused(broken, broken_once, labeled):

@@ -98,7 +98,7 @@ def test_bad_rows_are_repaired_or_flagged(translator, replies):
     whole = {"truncated": False, "reason": ""}
     assert rows["empty"] == rows["blank"] == {"text": "", "score": 0, **whole}
     assert rows["long"]["truncated"] and rows["huge"]["truncated"]
-    assert rows["long"]["reason"] == "long sentence"
+    assert rows["huge"]["reason"] == "long sentence"
     (repaired,) = translator.predict_details(["The dog\ufffd\ufffd sees a cat."])
     assert rows["invalid"] == pytest.approx(repaired, abs=1e-3)
     assert replies["no rows"] == replies["score no rows"] == []

@@ -191,3 +191,8 @@ def test_a_generator_learns_only_the_completions():
         (text, False, "") for _, text in pairs
     ]
     assert task.learned_from == "completions"
+
+
+def test_many_numbers_are_not_taken_for_classes():
+    with pytest.raises(ValueError, match="--problem regression"):
+        ktb.tasks.TextClassifier.from_examples([("a flat", 1000 * price) for price in range(30)])

@@ -156,7 +156,8 @@ def test_training_windows_hold_every_token(first, second, size, other_size):
         texts, sizes, zip(*in_step(texts, sizes), strict=True), strict=True
     ):
         assert {each for window in windows for each in window} == set(ids)
-        assert {len(window) for window in windows} == {min(len(ids), most)}
+        assert max(map(len, windows)) <= most
+        assert len(ids) <= most or sum(map(len, windows)) == len(ids)
 
 
 def test_a_tagger_reads_each_sentence_of_a_long_text_alone(tokenizer):

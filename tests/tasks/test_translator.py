@@ -35,11 +35,11 @@ def test_score_is_the_log_probability_of_a_full_pass(translator, pairs):
 
 def test_truncation_is_never_silent(translator):
     with pytest.warns(UserWarning, match=r"1 of 3 lines were truncated \(line 2\)"):
-        translations = translator.predict(["", "dog " * 100, "The dog sees a cat."])
+        translations = translator.predict(["", "dog " * 9000, "The dog sees a cat."])
     assert translations[0] == "" and translator.predict([]) == []
     (row,) = translator.predict_details(["The dog sees a cat."], max_new_tokens=2)
     assert row["truncated"] and row["text"] == "Der Hund" and row["reason"] == "length"
-    assert translator.predict_details(["dog " * 100])[0]["reason"] == "long sentence"
+    assert translator.predict_details(["dog " * 9000])[0]["reason"] == "long sentence"
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)  # the caller knows of that limit
         translator.predict(["The dog sees a cat."], max_new_tokens=2)

@@ -130,7 +130,11 @@ def test_a_wrapped_line_is_no_sentence_but_a_line_of_a_file_is(translator):
 
 def test_a_sentence_that_does_not_fit_is_translated_in_parts(translator):
     task = ktb.tasks.Translator(translator.model, translator.tokenizer, max_length=24)
-    clauses = ["The dog sees a cat,", "the cat sees a dog;"] * 4
+    clauses = ["The dog sees a cat,", "The cat sees a dog;"] * 4
     long, short = task.predict_details([" ".join(clauses), clauses[0]])
-    assert long["text"] == " ".join(row["text"] for row in task.predict_details(clauses))
-    assert long["reason"] == "long sentence" != short["reason"]
+    alone = task.predict_details(clauses)
+    assert (
+        long["text"] == " ".join(row["text"] for row in alone) and short["text"] == alone[0]["text"]
+    )
+    met_limit = any(row["reason"] == "length" for row in alone)  # on clauses, which it never saw
+    assert long["reason"] == ("length" if met_limit else "divided sentence")

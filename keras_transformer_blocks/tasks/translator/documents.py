@@ -90,11 +90,12 @@ def fenced(lines: Sequence[str]) -> Iterator[int]:
 def causes(max_length: int) -> dict[str, prediction.Cause]:
     """What a warning says for each `reason`."""
     cut = {
-        results.LONG_SENTENCE: f"a sentence has more than {max_length} tokens, so it is "
-        "read in parts, or cut. Divide it.",
+        results.LONG_SENTENCE: f"a sentence has more than {max_length} tokens. Divide it.",
         results.LENGTH: f"a translation met the length limit. Raise {spelled('max_new_tokens')}.",
     }
     suspect = {
+        results.DIVIDED: f"a sentence has more than {max_length} tokens. It was not truncated, but "
+        "translated in parts, which may not read as one.",
         results.MISPLACED: "the model left out a placeholder or broke a link. What it left out "
         "stands at the end of its sentence.",
         results.UNKNOWN: "they have unknown characters, which the model cannot read or write. "
