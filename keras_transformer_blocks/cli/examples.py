@@ -9,7 +9,16 @@ from keras_transformer_blocks.data.corpora import COMPLETIONS, PAIRS_IN_DOCUMENT
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.tasks.registry import TASKS
 
-_READING = ("columns", "column", "pair_column", "problem", "languages", "delimiter", "encoding")
+_READING = (
+    "columns",
+    "column",
+    "pair_column",
+    "problem",
+    "missing_label",
+    "languages",
+    "delimiter",
+    "encoding",
+)
 
 
 def corpus_for(task: str, arguments: argparse.Namespace, context: int = 0) -> Corpus:
@@ -32,6 +41,8 @@ def examples_for(task: Any, arguments: argparse.Namespace, context: int = 0) -> 
     """Those of `--test`, read in the form that a run learned from."""
     if task.kind == "classify":
         usual = {"problem": task.problem, "pair_column": "text_pair" if task.pairs else None}
+        if task.problem == "single_label":
+            usual["missing_label"] = "" if {"-1", "-1.0"} & {*task.labels} else "-1"
         arguments = argparse.Namespace(**vars(arguments) | usual | given(arguments, *usual))
     return read_examples(task.kind, arguments.test, arguments, context)
 

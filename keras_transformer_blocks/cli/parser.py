@@ -274,6 +274,10 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     flag("--pair-column", metavar="NAME", help="for classify, the one with a second text")
     about = "for classify: a label is one name (default), several, or a number"
     flag("--problem", choices=choices.PROBLEMS, help=about)
+    about = (
+        "for classify, the label that stands for none, or '' (default: -1 beside numbers from 0)"
+    )
+    flag("--missing-label", metavar="LABEL", help=about)
     flag("--languages", nargs=2, metavar=("SOURCE", "TARGET"), help="two to read, such as en de")
     flag("--delimiter", metavar="CHAR", help="between cells (default: tab, comma or semicolon)")
     _add_encoding(parser)

@@ -33,7 +33,7 @@ from keras_transformer_blocks.training.optimizers import inner_optimizer
 from keras_transformer_blocks.training.progress import Status
 
 _SIZES = ("vocabulary_size", "hidden_dim", "num_layers", "num_heads", "intermediate_dim")
-_OF_LABELS = ("problem", "pair_column")  # flags that a resumed run remembers
+_OF_LABELS = ("problem", "pair_column", "missing_label")  # flags that a resumed run remembers
 _SHAPE = ("preset", *_SIZES, "position", "norm_placement")
 _NO_VALIDATION = (
     "Nothing is held out: too few examples are known to be new to the model. To validate, give "

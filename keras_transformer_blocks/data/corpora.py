@@ -73,7 +73,10 @@ PAIRS_IN_DOCUMENTS = dataclasses.replace(
     count=lambda pairs: sum(pair != END for pair in pairs),
 )
 LABELED = Corpus(
-    _each(read_labeled), (*_TABLE, "pair_column", "problem"), "texts", ("text", "label")
+    _each(read_labeled),
+    (*_TABLE, "pair_column", "problem", "missing_label"),
+    "texts",
+    ("text", "label"),
 )
 TAGGED = Corpus(_each(read_conll), ("columns",), "sentences", ("words", "labels"))
 COMPLETIONS = Corpus(

@@ -118,9 +118,8 @@ def _download(name: str, revision: str | None, files: list[str]) -> Path:
             f"{name} is neither a folder nor a name on the hub, such as google-t5/t5-small."
         ) from None
     except Exception as error:  # each HTTP library that the hub has used raises its own kinds
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        cause = re.sub(r"^Got: \w+: |: None$", "", cause)
         raise OSError(
-            f"{name} is not a folder, and could not be fetched from the hub: {cause}. Check the "
-            "name, any revision and the connection; a private or gated model needs `hf auth login`."
+            f"{name} is not a folder, and could not be fetched from the hub. Check the name, any "
+            "revision and the connection; a private or gated model needs `hf auth login`. The "
+            f"hub's client says: {error}"
         ) from error

@@ -81,7 +81,7 @@ task = ktb.load("run")
 found = task.model.generate(task.tokenizer.encode(["The dog"]), max_new_tokens=3)
 print(ascii(task.tokenizer.decode(found["ids"])))
 """
-    absent = WITHOUT.format([*NO_TENSORFLOW, "chardet", "polib"])  # as `benchmarks.gpu` runs
+    absent = WITHOUT.format([*NO_TENSORFLOW, "chardet"])  # as `benchmarks.gpu` runs
     printed = run_python("-c", absent + script, KERAS_BACKEND=backend, PYTHONPATH=str(ROOT))
     here = ktb.load("run")
     found = here.model.generate(here.tokenizer.tokenize(["The dog"]), max_new_tokens=3)

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from keras_transformer_blocks.data.readers.text_file import LONGEST_LINE, TextFile
-from keras_transformer_blocks.errors import UsageError, invalid, mistake, warn
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 
 _DELIMITERS = "\t,;"
 _SAMPLE = 200  # lines
 _EXCEL_DIRECTIVE = re.compile('"?sep=(.)"?')
 _WITH_DOUBLED_MARKS = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _NEVER_WRAPPED = re.compile(r"[-+.\d]*|NA")
-_FOR_STRAY_RETURN = "\ud800"  # `csv` would end a row at a CR, and no decoded text has this
+_ESCAPE = "\ud800"  # by which `csv` takes a stray CR for text. No decoded text has it.
 
 
 class Row(NamedTuple):
@@ -32,13 +32,14 @@ def read_rows(
     """The rows that are not empty, without spaces around their cells."""
     top = file.first_lines(_SAMPLE)
     directive = _EXCEL_DIRECTIVE.fullmatch(top[0]) if top else None
+    is_guessed = delimiter is None
     if delimiter is None:
         delimiter = directive[1] if directive else _find_delimiter(file, top, is_header)
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     if len(delimiter) != 1 or delimiter in '"\r\n ':
         raise invalid("delimiter", f"must be one character, such as ';'; got {delimiter!r}.")
     if delimiter == "\t" and not _is_quoted_by_spreadsheet(file):
-        rows = _split_at_tabs(file)
+        rows = _split_at_tabs(file, is_guessed)
     else:
         rows = (row for row, _ in _parse(file, delimiter))
     stripped = (Row(line, [cell.strip() for cell in cells]) for line, cells in rows)
@@ -52,9 +53,11 @@ def _parse(file: TextFile, delimiter: str) -> Iterator[tuple[Row, list[str]]]:
     def feed() -> Iterator[str]:
         for line in file.lines():
             taken.append(line)
-            yield line.replace("\r", _FOR_STRAY_RETURN) + "\n"
+            yield line.replace("\r", _ESCAPE + "\r") + "\n"
 
-    reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        feed(), delimiter=delimiter, escapechar=_ESCAPE, skipinitialspace=True, strict=True
+    )
     while True:
         number = reader.line_num + 1
         usual_limit = csv.field_size_limit(LONGEST_LINE)  # it is the whole process's
@@ -69,15 +72,15 @@ def _parse(file: TextFile, delimiter: str) -> Iterator[tuple[Row, list[str]]]:
             csv.field_size_limit(usual_limit)
         if cells is None:
             return
-        yield Row(number, [cell.replace(_FOR_STRAY_RETURN, "\r") for cell in cells]), taken[:]
+        yield Row(number, cells), taken[:]
         taken.clear()
 
 
 def _find_delimiter(file: TextFile, top: list[str], is_header: Callable[[list[str]], bool]) -> str:
-    for line, delimiter in itertools.product(top[:20], _DELIMITERS):
+    is_csv = file.ending == "csv"
+    for line, delimiter in itertools.product(top[:20], ",;\t" if is_csv else _DELIMITERS):
         if is_header(line.split(delimiter)):
             return delimiter
-    is_csv = file.ending == "csv"
     if not is_csv and any("\t" in line for line in top):
         return "\t"
     fitting = [each for each in _DELIMITERS if _divides_evenly(file, each)]
@@ -136,16 +139,15 @@ def _is_quoted_by_spreadsheet(file: TextFile) -> bool:
     return has_reason or wraps_all or wraps_commas
 
 
-def _split_at_tabs(file: TextFile) -> Iterator[Row]:
-    has_warned = False
+def _split_at_tabs(file: TextFile, is_guessed: bool) -> Iterator[Row]:
     for number, line in enumerate(file.lines(), 1):
         cells = line.split("\t")
         is_wrapped_header = number == 1 and bool(re.fullmatch(r'"\w+"(\t"\w+")+', line))
         has_doubled = '""' in line and any(map(_WITH_DOUBLED_MARKS.fullmatch, cells))
-        if (is_wrapped_header or has_doubled) and not has_warned:
-            has_warned = True
-            warn(
+        if is_guessed and (is_wrapped_header or has_doubled):
+            raise mistake(
+                "delimiter",
                 f"{file.at(number)}: a cell is quoted as a spreadsheet would, but other lines are "
-                "not. So all quotation marks are kept as text."
+                "not. Save the file again or, if all its marks are text, give `--delimiter tab`.",
             )
         yield Row(number, cells)

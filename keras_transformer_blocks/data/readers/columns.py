@@ -1,13 +1,13 @@
-"""Which two columns of a table, or keys of a record, a caller wants."""
+"""Which columns of a table, or keys of a record, a caller wants."""
 
 import dataclasses
 import re
 from collections.abc import Sequence
 
 from keras_transformer_blocks.data.readers.languages import language_of, matching
-from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled, warn
+from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled
 
-ColumnPlaces = tuple[int, int]
+Places = tuple[int, ...]
 _OTHER_FORMS = {
     "source": r"(source|src)([_ ]?(text|sentence))?",
     "target": r"(target|tgt|trg)([_ ]?(text|sentence))?",
@@ -20,19 +20,19 @@ _ROW_NUMBERS = {"id", "no", "nr"}  # also Indonesian, Norwegian and Ndebele
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    usual: tuple[str, str]
+    usual: tuple[str, ...]  # one name, or two
     named: Sequence[str] | None = None
     languages: Sequence[str] | None = None
     has_languages: bool = False  # whether a header of languages makes sense
     has_lists: bool = False  # whether a record's second field may be one
-    minds_pairs: bool = False  # whether a column of second texts is worth a warning
+    pair: str | None = None  # the column of a second text
     keeps_spaces: bool = False  # around a record's texts
 
     def __post_init__(self) -> None:
         for argument, two in (("columns", self.named), ("languages", self.languages)):
             # No integers: some would count them from 0, and some from 1.
             are_names = not isinstance(two, str) and all(isinstance(n, str) for n in two or ())
-            if two is not None and not (are_names and len(two) == len(set(two)) == 2):
+            if two is not None and not (are_names and len(two) == len(set(two)) == len(self.usual)):
                 raise invalid(argument, f"must be two different strings; got {two!r}.")
         if self.named is not None and self.languages is not None:
             raise invalid(
@@ -44,13 +44,13 @@ class Columns:
         return list(self.named or self.usual)
 
     @property
-    def numbers(self) -> ColumnPlaces | None:
+    def numbers(self) -> Places | None:
         """From 0, if the caller gave numbers from 1."""
-        if not all(name.isdecimal() and int(name) for name in self.names):
+        if len(self.usual) == 1 or not all(name.isdecimal() and int(name) for name in self.names):
             return None
-        return int(self.names[0]) - 1, int(self.names[1]) - 1
+        return tuple(int(name) - 1 for name in self.names)
 
-    def find(self, header: Sequence[str], place: str) -> ColumnPlaces | None:
+    def find(self, header: Sequence[str], place: str) -> Places | None:
         """By the caller's languages or names, or else by the usual names."""
         cells = _plain(header)
         found = [matching(language, cells) for language in self.languages or ()]
@@ -60,19 +60,36 @@ class Columns:
             found = [[i for i, c in enumerate(cells) if c == name.lower()] for name in self.names]
         if not all(found):
             return None
-        if len({*found[0], *found[1]}) != 2 or len(found[0]) + len(found[1]) != 2:
-            both = [header[index] for index in sorted({*found[0], *found[1]})]
+        places = tuple(place for each in found for place in each)
+        if not len(found) == len(places) == len({*places}):
+            both = [header[index] for index in sorted({*places})]
             raise mistake(
                 "columns",
                 f"{place}: it is not clear which of {both} to read. Name two with `--columns A B`"
                 f"{', or number them, as in `--columns 1 2`' * (len({*both}) < len(both))}.",
             )
-        if self.minds_pairs and "text_pair" in cells and "text_pair" not in _plain(self.names):
-            warn(
-                f"{place}: the column `text_pair` is not read. For pairs of texts, give "
-                "`--pair-column text_pair` (in Python, `pair_column=`)."
+        return places
+
+    def pair_place(self, header: Sequence[str], place: str) -> Places:
+        """That of any second text. Beside `text` and `label`, it is by default `text_pair`."""
+        cells, is_labeled = _plain(header), self.named is None and "label" in self.usual
+        name = self.pair or ("text_pair" if is_labeled and "text_pair" in cells else None)
+        if name is None:
+            return ()
+        if name.lower() in _plain(self.names):
+            raise invalid("pair_column", f"must be another column than {' and '.join(self.names)}.")
+        if self.numbers and name.isdecimal() and int(name):
+            return (int(name) - 1,)
+        if name.lower() not in cells:
+            raise invalid(
+                "pair_column",
+                f"is {name!r}, but {place} has {[cell[:30] for cell in header[:30]]}. Give names "
+                f"to it and to {spelled('columns')}, or numbers to both.",
             )
-        return found[0][0], found[1][0]
+        return (cells.index(name.lower()),)
+
+    def has_usual(self, header: Sequence[str]) -> bool:
+        return {*self.usual} <= {*self.as_usual(header)}
 
     def as_usual(self, header: Sequence[str]) -> list[str]:
         """With `source` for `src_text`, and the like."""
@@ -94,12 +111,19 @@ class Columns:
         }
         return places if len(different) > 1 else []
 
-    def not_found(
-        self, place: str, header: Sequence[str], offers_languages: bool = True, hint: str = ""
-    ) -> UsageError:
+    def not_found(self, place: str, header: Sequence[str], hint: str = "") -> UsageError:
         shown = [cell[:30] for cell in header[:30]]
+        if len(self.usual) == 1:
+            has_completions = {"prompt", "completion"} <= {*header}
+            return mistake(
+                "column",
+                f"{place}: there is no column `{self.names[0]}` among {shown}. Name the one to "
+                "read with `--column` (in Python, `read_documents(column=)`)"
+                f"{', or give `--columns prompt completion`' * has_completions}. To read a text "
+                "file as it is, name it .txt.",
+            )
         first, second = self.languages or self.names
-        if offers_languages and self.named is None and (places := self.language_places(header)):
+        if not hint and self.named is None and (places := self.language_places(header)):
             example = " ".join(header[index] for index in places[:2])
             lack = f"there is no pair of `{first}` and `{second}`. So " if self.languages else ""
             return mistake(

@@ -14,11 +14,11 @@ from keras_transformer_blocks.data.readers.records import as_text, picked
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.word_rows import word_rows
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import UsageError, mistake, warn
+from keras_transformer_blocks.errors import UsageError, mistake
 
 Sentence = tuple[list[str], list[str]]
 _NAMES = ("words", "labels")
-_SAMPLE = 1000  # words
+_SAMPLE, _TOP_ROWS = 1000, 20  # words, and those among which a header is looked for
 _SENTENCE_COLUMN = re.compile(r"sent(ence)?[ _]?(id|idx|index|no|num|number|#)?", re.IGNORECASE)
 _LIST = re.compile(r"\[['\"].*\]$")
 _ENTITY_TAG = re.compile(r"O|[BIESLU][-_].+")
@@ -96,7 +96,7 @@ def _of_rows(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entry]:
             "as JSON Lines with a list of `words` and one of `labels`."
         )
     if header is None and columns.named is None:
-        _check_words_come_first(file, [row for row in top if row.cells])
+        _check_words_come_first(file, [row for row in top if row.cells], columns)
     group = _sentence_column(header, top, word)
     least, width = max(word, label, 1) + 1, 0
     for sentence in _sentences(itertools.chain(top, rows), header, group):
@@ -112,11 +112,6 @@ def _of_rows(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entry]:
                     f"{file.at(line)}: there are {len(cells)} columns, but the first word has "
                     f"{width}. A CoNLL file has one word a line, then its label."
                 )
-        if len(sentence) >= _SAMPLE and sentence[0] == top[0]:
-            warn(
-                f"{file.name} begins with one sentence of {len(sentence):,} words. End each with a "
-                "blank line, or number them in a column `sentence_id`."
-            )
         yield Entry(
             sentence[0].line, tuple([row.cells[n] for row in sentence] for n in (word, label))
         )
@@ -124,15 +119,14 @@ def _of_rows(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entry]:
 
 def _find_header(
     file: DataFile, top: list[Row], columns: Columns
-) -> tuple[Row | None, tuple[int, int]]:
-    """It is the first row, or the first after a title and a blank line."""
-    starts = [row for before, row in itertools.pairwise([Row(0, []), *top[:5]]) if not before.cells]
-    for row in starts:
+) -> tuple[Row | None, tuple[int, ...]]:
+    """It is the first row, or one after a title or comments."""
+    for row in filter(lambda row: row.cells, top[:_TOP_ROWS]):
         names = columns.as_usual(row.cells)
         if columns.named and not columns.numbers:
             if places := columns.find(row.cells, file.at(row.line)):
                 return row, places
-        elif {*_NAMES} <= {*names} and not _ENTITY_TAG.fullmatch(row.cells[-1]):
+        elif columns.has_usual(row.cells) and not _ENTITY_TAG.fullmatch(row.cells[-1]):
             last = len(names) - 1 - names[::-1].index("labels")
             return row, columns.numbers or (names.index("words"), last)
     if top and columns.named and not columns.numbers:
@@ -140,7 +134,7 @@ def _find_header(
     return None, columns.numbers or (0, -1)
 
 
-def _check_words_come_first(file: DataFile, rows: list[Row]) -> None:
+def _check_words_come_first(file: DataFile, rows: list[Row], columns: Columns) -> None:
     if not rows or min(len(row.cells) for row in rows) < 2:
         return  # which has its own error
     firsts, lasts = ([row.cells[side] for row in rows] for side in (0, -1))
@@ -151,10 +145,10 @@ def _check_words_come_first(file: DataFile, rows: list[Row]) -> None:
         cause = "seems to hold the labels"
     elif len(rows[0].cells) > 2 and all(map(NUMBER.fullmatch, lasts)) and _has_tags(rows, -2):
         cause = "may be the word, but the last has numbers and not the labels"
+    elif are_tags[1] and not _ENTITY_TAG.fullmatch(lasts[0]) and len({*lasts}) > 2:
+        hint = " If that line is a word and its label, number them: `--columns 1 2`."
+        raise columns.not_found(file.at(rows[0].line), rows[0].cells, hint=hint)
     else:
-        if are_tags[1] and not _ENTITY_TAG.fullmatch(lasts[0]) and len({*lasts}) > 2:
-            doubt = f"{rows[0].cells} is read as a word. If it is a header, name two `--columns`."
-            warn(f"{file.at(rows[0].line)}: {doubt}")
         return
     raise mistake(
         "columns",
@@ -178,13 +172,19 @@ def _sentence_column(header: Row | None, top: list[Row], word: int) -> int | Non
 
 
 def _sentences(rows: Iterable[Row], header: Row | None, group: int | None) -> Iterator[list[Row]]:
+    """Where sentences have ids, an empty row between two words with the same id ends none."""
     sentence: list[Row] = []
-    current = ""
-    for row in itertools.chain(rows, [Row(0, [])]):
-        is_gap = not row.cells or (header is not None and row.cells == header.cells)
+    current, follows_gap = "", False
+    for row in rows:
+        if header is not None and row.cells == header.cells:  # Files were joined here.
+            current = ""
+        if not row.cells or (header is not None and row.cells == header.cells):
+            follows_gap = True
+            continue
         own = "" if group is None else "".join(row.cells[group : group + 1])  # or on the first only
-        if sentence and (is_gap or own not in ("", current)):
+        if sentence and (own != current if own else follows_gap):
             yield sentence
             sentence = []
-        current = own or current
-        sentence += [] if is_gap else [row]
+        current, follows_gap = own or current, False
+        sentence.append(row)
+    yield from [sentence] if sentence else []

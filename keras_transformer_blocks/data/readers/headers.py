@@ -1,31 +1,32 @@
-"""Which row of a table is its header, and which two columns that leaves to read."""
+"""Which row of a table is its header, and which columns that leaves to read.
 
-import itertools
+A row that names the columns is the header. One that only may be a header is refused, with the flag
+that settles it. Any other row is an example.
+"""
+
 import re
 
 from keras_transformer_blocks.data.readers.cells import Row
-from keras_transformer_blocks.data.readers.columns import ColumnPlaces, Columns
+from keras_transformer_blocks.data.readers.columns import Columns, Places
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.languages import language_of
-from keras_transformer_blocks.errors import warn
+from keras_transformer_blocks.errors import mistake
 
-TOP_ROWS = 20  # among which a header is looked for
 _HEADER_WORD = re.compile(
-    r"(source|target|src|tgt|trg|input|output|text|label|sentence|translation|original|question"
-    r"|answer|query|review|sentiment|category|class|word|phrase|id|prompt|completion|response"
-    r"|reference|article|document|summary|anchor|tweet|comment|rating|col|column|segment|quelle"
-    r"|ziel|translated|v)s?(text|sentence|string|lang|language)?",
-    re.IGNORECASE,
+    r"(?i)(source|target|src|tgt|trg|input|output|text[eo]?|label|sentence|translation|original"
+    r"|question|answer|query|review|sentiment|category|class|word|ph?rase|frase|id|prompt"
+    r"|completion|response|reference|article|document|summary|anchor|tweet|comment|rating|col"
+    r"|column|segment|translated|v|quelle?|ausgangs|ziel|satz|übersetzung|cible|traduction|fuente"
+    r"|origen?|origine|destino|traducción|tradução|testo|traduzione|bron|doel|vertaling|текст"
+    r"|оригинал|исходный|перевод|原文|译文|譯文|訳文|翻訳|원문|번역문?)s?"
+    r"(te[kx]s?t|sentence|string|lang|language|sprache)?"
 )
+_IF_NO_HEADER = " If that line is an example, give `--columns 1 2`; if it is a title, remove it."
 NUMBER = re.compile(r"[A-Za-z_]*-?\d[\d.]*")  # or an id, such as `doc7`
 _NAME = re.compile(r"[^\W\d][\w#-]{0,30}|")
 
 
-def is_title(row: Row) -> bool:
-    return _width(row) < 2
-
-
-def _width(row: Row) -> int:
+def width_of(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
@@ -35,60 +36,73 @@ def is_known_header(cells: list[str], columns: Columns, place: str) -> bool:
     return not columns.numbers and bool(columns.find(cells, place))
 
 
-def find_header(
-    file: DataFile, top: list[Row], columns: Columns
-) -> tuple[Row | None, ColumnPlaces]:
-    rows = list(itertools.dropwhile(is_title, top))
-    if not rows:
-        return None, columns.numbers or (0, 1)
+def find_header(file: DataFile, rows: list[Row], columns: Columns) -> tuple[Row | None, Places]:
+    """`rows` are a table's first, after any title of one cell."""
     # In some corpora each row has columns that say which languages its texts are in.
-    naming = [row for row in top if len(row.cells) > 2 and columns.language_places(row.cells)]
-    data = naming if len({tuple(row.cells) for row in naming}) > max(len(top) // 2, 1) else []
-    for row in [] if columns.numbers else top:
+    naming = [row for row in rows if len(row.cells) > 2 and columns.language_places(row.cells)]
+    data = naming if len({tuple(row.cells) for row in naming}) > max(len(rows) // 2, 1) else []
+    if columns.numbers:
+        return _header_of_numbered(rows, columns) if not data else None, columns.numbers
+    for row in rows:
         if row not in data and (places := columns.find(row.cells, file.at(row.line))):
             return row, places
-    # A title may have several cells. It ends at a blank line, or at the languages' whole names.
-    gaps = [row for before, row in itertools.pairwise(rows[:6]) if row.line > before.line + 1]
-    named = [r for r in rows if any(len(r.cells[n]) > 3 for n in columns.language_places(r.cells))]
-    later = [] if _keeps_row(rows[0].cells, columns) else [*gaps[:1], *named[:1]]
-    # Two rows as wide as a later one are no title, but the beginning of a word list.
-    unsure = [r for r in later if [*map(_width, rows[: rows.index(r)])].count(_width(r)) > 1]
-    for row in (each for each in (rows[0], *later) if each not in data and each not in unsure):
-        if places := _places_under(file, row, rows[rows.index(row) + 1 :], columns):
-            return row, places
-    if columns.named and not columns.numbers:
+    if columns.named or len(columns.usual) == 1:
         raise columns.not_found(file.at(rows[0].line), rows[0].cells)
-    if headers := [row for row in unsure if columns.language_places(row.cells)]:
-        warn(f"{file.at(headers[0].line)}: {_as_example(headers[0].cells)}")
-    elif doubt := _doubt(rows, columns, has_gap=gaps == rows[1:2], has_tags=bool(data)):
-        warn(f"{file.at(rows[0].line)}: {doubt}")
-    return None, columns.numbers or (0, 1)
+    for index, row in enumerate(rows):
+        languages = [] if row in data else columns.language_places(row.cells)
+        if languages and _begins_table(rows, index, columns):
+            if len(languages) == 2 and columns.languages is None:
+                return row, tuple(languages)
+            raise columns.not_found(file.at(row.line), row.cells)
+        if row not in data and _may_be_header(rows, index, columns):
+            raise columns.not_found(file.at(row.line), row.cells, _IF_NO_HEADER)
+    if (_gaps(rows) == [1] and len(rows) > 2) or (columns.has_languages and _stands_out(rows)):
+        raise columns.not_found(file.at(rows[0].line), rows[0].cells, _IF_NO_HEADER)
+    if columns.languages is not None and not data:
+        raise mistake(
+            "languages",
+            f"{file.at(rows[0].line)}: the table names no languages. In place of `--languages`, "
+            "give the source's and the target's column, as `--columns 1 2` or `--columns 2 1`.",
+        )
+    return None, (0, 1)
 
 
-def _places_under(
-    file: DataFile, row: Row, below: list[Row], columns: Columns
-) -> ColumnPlaces | None:
-    """None if the row is no header. It raises where it may be one that does not say enough."""
-    cells, place = row.cells, file.at(row.line)
-    languages, usual = columns.language_places(cells), {*columns.usual} & {*columns.as_usual(cells)}
-    is_pandas = cells in (["0", "1"], ["", "0", "1"])
-    if columns.numbers:
-        is_likely = is_pandas or _names_columns(cells) or _heads_numbers(cells, below)
-        is_header = languages or len(usual) == 2 or (is_likely and not _keeps_row(cells, columns))
-        return columns.numbers if is_header else None
-    if len(languages) == 2 and columns.named is None and columns.languages is None:
-        return languages[0], languages[1]
-    if languages:
-        raise columns.not_found(place, cells)
-    if columns.named is None and (usual or is_pandas or _names_columns(cells)):
-        hint = " If that line is no header, number them: `--columns 1 2`."
-        raise columns.not_found(place, cells, hint=hint)
+def _header_of_numbered(rows: list[Row], columns: Columns) -> Row | None:
+    """For two columns of texts, `--columns 1 2` keeps every row that only may be a header."""
+    is_settled = columns.has_languages and columns.numbers == (0, 1) and len(rows[0].cells) == 2
+    for index, row in enumerate(rows[:1] if is_settled else rows):
+        is_sure = columns.language_places(row.cells) or columns.has_usual(row.cells)
+        is_likely = not is_settled and (_names_columns(row.cells) or _heads_numbers(rows[index:]))
+        if _begins_table(rows, index, columns) and (is_sure or is_likely):
+            return row
     return None
 
 
-def _keeps_row(cells: list[str], columns: Columns) -> bool:
-    """For two columns of texts, `--columns 1 2` says that the first row is no header."""
-    return columns.has_languages and len(cells) == 2 and columns.numbers == (0, 1)
+def _gaps(rows: list[Row]) -> list[int]:
+    """The indices of the rows that follow an empty one."""
+    return [n for n in range(1, len(rows)) if rows[n].line > rows[n - 1].line + 1]
+
+
+def _is_set_apart(rows: list[Row], index: int, columns: Columns) -> bool:
+    """True after the first empty row, and of languages' whole names."""
+    cells = rows[index].cells
+    has_names = any(len(cells[place]) > 3 for place in columns.language_places(cells))
+    return has_names or _gaps(rows[:6])[:1] == [index]
+
+
+def _begins_table(rows: list[Row], index: int, columns: Columns) -> bool:
+    """True if all above it may be a title. Two rows as wide as this one are a word list."""
+    as_wide = [*map(width_of, rows[:index])].count(width_of(rows[index]))
+    return index == 0 or (as_wide < 2 and _is_set_apart(rows, index, columns))
+
+
+def _may_be_header(rows: list[Row], index: int, columns: Columns) -> bool:
+    cells = rows[index].cells
+    if _begins_table(rows, index, columns):
+        return bool({*columns.usual} & {*columns.as_usual(cells)}) or _names_columns(cells)
+    return bool(columns.language_places(cells)) and (
+        index < 3 or _is_set_apart(rows, index, columns)
+    )
 
 
 def _names_columns(cells: list[str]) -> bool:
@@ -97,40 +111,29 @@ def _names_columns(cells: list[str]) -> bool:
     for cell in cells[:100]:
         words = re.findall(r"[^\W\d_]+", re.sub(r"\([^()]*\)$", "", cell[:100]))
         languages = [language_of(word) for word in words if not _HEADER_WORD.fullmatch(word)]
-        if len(languages) < len(words) and all(languages):
+        if not all(languages) or cell.endswith((".", "!", "?")):
+            continue
+        if len(languages) < len(words):
             meanings.add(cell.lower())
-        elif len(words) == 1 and len(words[0]) > 3 and words[0].istitle() and languages[0]:
-            meanings.add(languages[0])
-    return len(meanings) > 1
+        elif len(words) == 1 and len(words[0]) > 3 and words[0].istitle():
+            meanings.update(filter(None, languages))
+    return len(meanings) > 1 or cells in (["0", "1"], ["", "0", "1"])  # as pandas writes
 
 
-def _heads_numbers(cells: list[str], below: list[Row]) -> bool:
-    """Whether the row is all names, and one of them stands above nothing but numbers."""
-    columns = zip(*(row.cells for row in below), strict=False)
-    has_numbers = any(all(re.fullmatch(r"-?\d[\d.]*", cell) for cell in each) for each in columns)
-    return has_numbers and all(map(_NAME.fullmatch, cells))
+def _heads_numbers(rows: list[Row]) -> bool:
+    """True if the first row is all names, and one of them stands above nothing but numbers."""
+    columns = zip(*(row.cells for row in rows[1:]), strict=False)
+    has_numbers = any(all(re.fullmatch(r"-?\d[\d.,]*", cell) for cell in each) for each in columns)
+    return has_numbers and all(map(_NAME.fullmatch, rows[0].cells))
 
 
-def _as_example(cells: list[str]) -> str:
-    return (
-        f"{[cell[:30] for cell in cells[:10]]} is read as an example. If it is a header, name two "
-        "of its cells with `--columns`; if it is a title, remove it."
-    )
-
-
-def _doubt(rows: list[Row], columns: Columns, has_gap: bool, has_tags: bool) -> str | None:
-    """Of a table that is read without a header."""
-    first, below = rows[0].cells, [row.cells for row in rows[1:]]
-    as_example = _as_example(first)
-    if _keeps_row(first, columns):
-        return as_example if _names_columns(first) else None
-    if columns.languages is not None and not has_tags:
-        return (
-            "the table names no languages, so its first column is the source. For the other "
-            "direction, give `--columns 2 1` in place of `--languages`."
-        )
-    if len(below) < 2:
-        return None
-    stands_out = all(map(_NAME.fullmatch, first)) and all(" " in "".join(row) for row in below)
-    has_codes = any(columns.language_places(row) for row in below[:2]) and not has_tags
-    return as_example if has_gap or has_codes or (stands_out and columns.has_languages) else None
+def _stands_out(rows: list[Row]) -> bool:
+    """True of single words above phrases, and of short names for texts above whole sentences."""
+    first, below = [cell.split() for cell in rows[0].cells], [row.cells for row in rows[1:]]
+    words = [word.lower() for cell in first for word in cell]
+    if len(below) < 2 or max(map(len, first)) > 3 or not all(map(_NAME.fullmatch, words)):
+        return False
+    if max(map(len, first)) == 1:
+        return all(" " in "".join(row) for row in below)
+    names_texts = len({*words}) < len(words) or any(map(_HEADER_WORD.fullmatch, words))
+    return names_texts and 2 * sum(not row[0][-1:].isalnum() for row in below) > len(below)

@@ -59,11 +59,14 @@ def rows(file: TextFile) -> Iterator[Row]:
 
 
 def _array(file: TextFile) -> list[Any]:
-    """It may be an object's `data`."""
+    """It may be an object's `data`. pandas then names the `columns` of its rows."""
     try:
         value = _DECODER.decode("".join(file.text()))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{file.name} is not valid JSON: {error}.") from None
     if isinstance(value, dict) and isinstance(value.get("data"), list):
-        return value["data"]
+        names, rows = value.get("columns"), value["data"]
+        if not (isinstance(names, list) and all(isinstance(row, list) for row in rows)):
+            return rows
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     return value if isinstance(value, list) else [value]

@@ -2,19 +2,24 @@
 
 import collections
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keras_transformer_blocks.choices import PROBLEMS
 from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
-from keras_transformer_blocks.data.readers.label_cells import label_in
+from keras_transformer_blocks.data.readers.label_cells import (
+    names_in,
+    with_values,
+    without_label,
+    without_minus_one,
+)
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.table import table_entries
-from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import UsageError, invalid, mistake, spelled, warn
+from keras_transformer_blocks.data.spool import collected
+from keras_transformer_blocks.errors import invalid, mistake
 
-_NAMES = ("text", "label")
+_NAMES = ("text", "label", "second text")
 _ENOUGH_TO_JUDGE = 20  # rows
 _MORE_THAN_LABELS = 10_000  # different texts
 
@@ -28,6 +33,7 @@ def read_labeled(
     stream: bool = False,
     pair_column: str | None = None,
     problem: str = "single_label",
+    missing_label: str | None = None,
 ) -> Any:
     """Read a list of `(text, label)` from a table in any format that `read_pairs` reads.
 
@@ -38,8 +44,11 @@ def read_labeled(
             in that order, needs no header.
         columns, delimiter, encoding, stream: As in `read_pairs`.
         pair_column: The column with a second text. Each example is then `((text, second), label)`.
+            Without `columns`, it is by default `text_pair`, if there is one.
         problem: With "single_label", a label stays a string, and with "regression" it is a float.
             With "multi_label" it is a list, which a cell divides by commas, semicolons or `|`.
+        missing_label: The label that stands for none, or "". By default "-1", where single labels
+            are numbers from 0.
 
     Example:
         >>> _ = Path("reviews.csv").write_text('label,text\\ngood,"Short, and sweet."\\n')
@@ -48,88 +57,54 @@ def read_labeled(
     """
     if problem not in PROBLEMS:
         raise invalid("problem", f"must be one of {', '.join(PROBLEMS)}; got {problem!r}.")
-    has_lists = problem == "multi_label"
-    wanted = Columns(_NAMES, columns, has_lists=has_lists, minds_pairs=pair_column is None)
-    file = DataFile(path, encoding)
-    skips, names = (
-        Skips(file.name, file.unit),
-        _NAMES + ("second text",) * (pair_column is not None),
-    )
-    seconds = None if pair_column is None else _second_texts(file, wanted, pair_column, delimiter)
+    file, has_lists = DataFile(path, encoding), problem == "multi_label"
+    skips = Skips(file.name, file.unit)
+    wanted = Columns(_NAMES[:2], columns, has_lists=has_lists, pair=pair_column)
     entries, has_names = table_entries(file, wanted, delimiter, skips)
-    if has_lists and not file.has_records:  # an empty cell is a text that has none of the labels
-        entries = (Entry(line, (text, label or "[]")) for line, (text, label) in entries)
-    rows = skips.complete(entries if seconds is None else _with_seconds(entries, seconds), names)
-    if problem != "regression" and not has_names:
-        rows = _if_read_as_meant(file, rows, columns is None, problem)
+    rows = collected(without_label(entries, missing_label or ""), stream)
+    if problem != "regression" and not has_names and wanted.numbers != (0, 1):
+        _check_read_as_meant(file, rows, is_guessed=columns is None, has_lists=has_lists)
+    if problem == "regression":
+        rows = with_values(file, rows, skips)
+    elif has_lists and not file.has_records:  # An empty cell is a text that has none of the labels.
+        rows = (Entry(line, (text, label or "[]", *rest)) for line, (text, label, *rest) in rows)
+    elif not has_lists and missing_label is None:
+        rows = without_minus_one(file, rows)
 
     def example(row: Entry) -> tuple[Any, Any]:
         text, label, *second = row.cells
-        return (text, *second) if second else text, label_in(label, problem, file.at(row.line))
+        label = names_in(label, file.at(row.line)) if has_lists else label
+        return (text, *second) if second else text, label[0] if problem == "regression" else label
 
-    return collected(map(example, rows), stream)
-
-
-def _second_texts(
-    file: DataFile, wanted: Columns, name: str, delimiter: str | None
-) -> Spool[Entry]:
-    """A table gives two columns at a time, so this is a pass of its own."""
-    if name.lower() in map(str.lower, wanted.names):
-        raise invalid("pair_column", f"must be another column than {' and '.join(wanted.names)}.")
-    if name.isdecimal() != (wanted.numbers is not None):
-        raise invalid("pair_column", f"and {spelled('columns')} must both be names, or numbers.")
-    both = Columns(_NAMES, (wanted.names[0], name))
-    try:
-        return Spool(table_entries(file, both, delimiter, Skips(file.name))[0])
-    except UsageError as error:
-        if error.argument != "columns":
-            raise
-        found = str(error).partition(" Name the two")[0]
-        raise mistake(
-            "pair_column",
-            f"{found} For pairs, give `--columns FIRST_TEXT LABEL --pair-column SECOND_TEXT`.",
-        ) from None
+    return collected(map(example, skips.complete(rows, _NAMES)), stream)
 
 
-def _with_seconds(entries: Iterable[Entry], seconds: Iterable[Entry]) -> Iterator[Entry]:
-    """A record may lack either, so they are matched by their lines."""
-    rest = iter(seconds)
-    second = next(rest, None)
-    for line, cells in entries:
-        while second is not None and second.line < line:
-            second = next(rest, None)
-        yield Entry(line, (*cells, second.cells[1] if second and second.line == line else ""))
-
-
-def _if_read_as_meant(
-    file: DataFile, rows: Iterable[Entry], is_guessed: bool, problem: str
-) -> Iterator[Entry]:
+def _check_read_as_meant(
+    file: DataFile, rows: Iterable[Entry], is_guessed: bool, has_lists: bool
+) -> None:
     """Without `text` and `label` on top, columns may be swapped or a header taken for a row."""
     counts: collections.Counter[str] = collections.Counter()
     texts: set[str] = set()
-    for row in rows:
-        label = label_in(row.cells[1], problem, file.at(row.line))
-        names = [label] if isinstance(label, str) else label or [""]
+    for line, (text, label, *_) in rows:
+        names = (names_in(label, file.at(line)) if has_lists else [label]) or [""]
         if not counts:
-            line, first_label = row.line, names[0]
+            place, first_text, first_label = file.at(line), text, names[0]
         counts.update(names)
         if len(texts) < _MORE_THAN_LABELS:
-            texts.add(row.cells[0])
-        yield row
-    if is_guessed and len(texts) < min(len(counts), _MORE_THAN_LABELS):
-        is_sure = 4 * len(texts) < len(counts)
-        doubt = (
-            "there are more labels than texts, so the columns seem swapped. Number the text's and "
-            "the label's column, as in `--columns 2 1`."
+            texts.add(text)
+    if is_guessed and len(texts) * (4 if has_lists else 1) < min(len(counts), _MORE_THAN_LABELS):
+        raise mistake(
+            "columns",
+            f"{place}: there are more labels than texts, so the columns seem swapped. Number the "
+            "text's and the label's column, as in `--columns 2 1`.",
         )
-    elif counts[first_label] == 1 == list(counts.values()).count(1) and counts.total() > 3:
-        is_sure = is_guessed
-        doubt = (
-            f"no other row has the label {first_label!r}. If this is a header, name the text's and "
-            f"the label's column with `--columns`{'; if not, give `--columns 1 2`' * is_guessed}."
-        )
-    else:
+    if counts.total() < 4 or not counts[first_label] == 1 == list(counts.values()).count(1):
         return
-    if is_sure and counts.total() >= _ENOUGH_TO_JUDGE:
-        raise mistake("columns", f"{file.at(line)}: {doubt}")
-    warn(f"{file.at(line)}: {doubt}")
+    stands_out = " " not in first_text and all(" " in text for text in texts - {first_text})
+    if stands_out or (is_guessed and counts.total() >= _ENOUGH_TO_JUDGE):
+        raise mistake(
+            "columns",
+            f"{place}: no other row has the label {first_label!r}. If this is a header, name the "
+            "text's and the label's column with `--columns`; if not, "
+            f"{'give `--columns 1 2`' if is_guessed else 'put one above it'}.",
+        )

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, overload
 
@@ -18,7 +19,7 @@ from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.data.readers.tmx import tmx_entries
 from keras_transformer_blocks.data.readers.xliff import xliff_entries
 from keras_transformer_blocks.data.spool import Spool, collected
-from keras_transformer_blocks.errors import UsageError, invalid, warn
+from keras_transformer_blocks.errors import UsageError, invalid
 
 Pair = tuple[str, str]
 _NAMES = ("source", "target")
@@ -140,10 +141,12 @@ def _by_language(given: list[Source], languages: Sequence[str] | None) -> list[S
     places = [matching(language, tags) for language in languages]
     if list(map(len, places)) == [1, 1] and places[0] != places[1]:
         return [files[place] for (place,) in places]
-    if len(given) == 2:
-        warn(
-            f"The files are not named for `{languages[0]}` and `{languages[1]}`, so the first, "
-            f"{given[0].name}, is the source."
+    named = zip(languages, tags, strict=False)
+    if len(files) == 2 and any(tag and not matching(language, [tag]) for language, tag in named):
+        raise invalid(
+            "languages",
+            f"does not fit the names {files[0].name} and {files[1].name}. Leave it out, and give "
+            "the source's file first.",
         )
     return given
 
@@ -171,9 +174,16 @@ def _check_are_plain(*files: DataFile) -> None:
             f"Two files are read as plain lines of sources and of targets, and {files[0].name} "
             f"and {files[1].name} are not. Give one table, TMX or JSON Lines file alone."
         )
-    tops = (line for file in files for line in file.text.first_lines(_SAMPLE) or [""])
-    if all("\t" in line for line in tops) or all(file.text.ending == "csv" for file in files):
-        warn(
-            f"The lines of {files[0].name} are read as sources, and those of {files[1].name} as "
-            "targets. If they are two tables, join them into one."
+    if all(map(_is_table, (file.text for file in files))):
+        raise UsageError(
+            f"{files[0].name} and {files[1].name} are two tables, but two files are read as lines "
+            "of sources and of targets. Join them into one."
         )
+
+
+def _is_table(file: TextFile) -> bool:
+    lines = file.first_lines(_SAMPLE)
+    if file.ending not in ("tsv", "csv"):
+        return len(lines) > 1 and all("\t" in line.strip() for line in lines)
+    cell = "\t" if file.ending == "tsv" else r'\t|[,;]\S|^"'  # In prose, a space follows a comma.
+    return 2 * sum(bool(re.search(cell, line)) for line in lines) > len(lines)

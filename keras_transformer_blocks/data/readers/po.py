@@ -1,53 +1,81 @@
 """The translated messages of a gettext catalog."""
 
+import email
+import gettext
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
+
+from babel.messages import Catalog, Message
+from babel.messages.pofile import PoFileError, PoFileParser
 
 from keras_transformer_blocks.data.readers.bilingual import Tagged, directed
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.errors import UsageError
-from keras_transformer_blocks.folders import naming_full_tmpdir
 
-_MOST_LINES = 10_000  # of one string or comment; polib's time grows with their square
+_MOST_LINES = 10_000  # of one message
+_BYTE = re.compile(
+    r"\\\\|\\([0-3]?[0-7]{1,2})|\\x([0-9A-Fa-f]{2})"
+)  # Babel knows the other escapes
+
+
+class _Catalog(Catalog):
+    """Babel's own would drop a repeated message, and stumble over an odd date in the header."""
+
+    num_plurals = 10  # at most
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Message] = []
+
+    def __setitem__(self, key: Any, message: Message) -> None:
+        if key:
+            self.found.append(message)
+            return
+        header = email.message_from_string(str(message.string)).items()
+        used = ("Language", "Plural-Forms", "Content-Type")
+        self.mime_headers = [(n, v) for n, v in header if n in used and "INTEGER" not in v]
 
 
 def po_entries(file: TextFile, languages: Sequence[str] | None, skips: Skips) -> Iterator[Entry]:
-    return directed(file, _messages(_catalog(file), skips), languages, skips)
+    return directed(file, _messages(file, skips), languages, skips)
 
 
-def _messages(catalog: Any, skips: Skips) -> Iterator[Tagged]:
-    """The first plural form translates the singular, and each other one the plural."""
-    tags = "", catalog.metadata.get("Language", "").partition("@")[0]
-    for entry in catalog:
-        if entry.obsolete or entry.fuzzy:
-            skips.add("that are obsolete" if entry.obsolete else "that are fuzzy", entry.linenum)
-            continue
-        first, *others = [text for _, text in sorted(entry.msgstr_plural.items())] or [entry.msgstr]
-        plurals = (others or [first]) if entry.msgid_plural else []
-        for source, target in [(entry.msgid, first), *((entry.msgid_plural, t) for t in plurals)]:
-            yield tags, Entry(entry.linenum, (source.strip(), target.strip()))
+def _messages(file: TextFile, skips: Skips) -> Iterator[Tagged]:
+    """The singular gets the form for the number 1, and the plural each of the others."""
+    catalog = _Catalog()
+    try:
+        PoFileParser(catalog, abort_invalid=True).parse(_lines(file))
+        for_one, for_two = map(gettext.c2py(catalog.plural_expr), (1, 2))
+        tags = "", (catalog.locale_identifier or "").partition("@")[0]
+        for each in catalog.found:
+            pairs: Any = [(each.id, each.string)]
+            if each.pluralizable:
+                forms: Any = each.string
+                others = [text for form, text in enumerate(forms) if form != for_one and text]
+                pairs = [
+                    (each.id[0], forms[for_one]),
+                    *((each.id[1], text) for text in others or [forms[for_two]]),
+                ]
+            if each.fuzzy:
+                skips.add("that are fuzzy", each.lineno or 1)
+                continue
+            for pair in pairs:
+                texts = (_with_bytes_decoded(text, catalog.charset).strip() for text in pair)
+                yield tags, Entry(each.lineno or 1, tuple(texts))
+    except UsageError:
+        raise
+    except PoFileError as error:
+        raise UsageError(f"{file.at(error.lineno + 1)}: this is not PO.") from None
+    except (ValueError, LookupError, ArithmeticError) as error:
+        raise UsageError(f"{file.name} has a bad header, plural form or escape: {error}.") from None
+    for each in catalog.obsolete.values():
+        skips.add("that are obsolete", each.lineno or 1)
 
 
-def _catalog(file: TextFile) -> Any:
-    import polib  # here, so that training on lists needs none
-
-    # From a string, polib would also end a line at U+2028, and would open one that names a file.
-    with naming_full_tmpdir(), tempfile.TemporaryDirectory() as folder:
-        with (path := Path(folder, "catalog")).open("w", encoding="utf-8") as plain:
-            plain.writelines(_checked_lines(file))
-        try:
-            return polib.pofile(str(path), encoding="utf-8")
-        except OSError as error:
-            line = re.search(r"line (\d+)", str(error))
-            raise UsageError(f"{file.at(int(line[1]) if line else 1)}: this is not PO.") from None
-
-
-def _checked_lines(file: TextFile) -> Iterator[str]:
-    """polib would cut a string without its closing mark, and miss a last one before a comment."""
+def _lines(file: TextFile) -> Iterator[str]:
+    """Babel would cut a string that lacks its closing mark. An escaped byte stays one, for now."""
     start = 0
     for number, line in enumerate(map(str.strip, file.lines()), 1):
         start = number if line.lstrip("#~ ").startswith("msg") else start
@@ -57,5 +85,21 @@ def _checked_lines(file: TextFile) -> Iterator[str]:
             raise UsageError(
                 f"{file.at(number)}: in PO, this line needs a string in quotation marks."
             )
-        is_comment = line.startswith("#") and not line.startswith(("#,", "#~"))
-        yield "\n" if is_comment else f"{line}\n"
+        is_comment = line.startswith("#") and not line.startswith(("#,", "#~ "))
+        yield "" if is_comment else _BYTE.sub(_as_byte, line)
+
+
+def _as_byte(escape: re.Match[str]) -> str:
+    octal, hexadecimal = escape.groups()
+    if not (octal or hexadecimal):
+        return escape[0]
+    byte = bytes([int(octal, 8) if octal else int(hexadecimal, 16)])
+    return byte.decode("ascii", "surrogateescape").replace("\\", "\\\\")
+
+
+def _with_bytes_decoded(text: str, charset: str) -> str:
+    return re.sub(
+        "[\udc80-\udcff].*",
+        lambda rest: rest[0].encode(charset, "surrogateescape").decode(charset),
+        text,
+    )

@@ -1,4 +1,4 @@
-"""Two fields of each record, from JSON, Parquet, or a table that has records in a column."""
+"""Some fields of each record, from JSON, Parquet, or a table that has records in a column."""
 
 import ast
 import contextlib
@@ -23,15 +23,20 @@ def record_entries(
         if columns.has_lists and isinstance(both[1][1], list):
             both[1] = both[1][0], json.dumps(both[1][1], default=str)
         texts = [as_text(file.at(number), *field) for field in both]
-        yield Entry(number, tuple(texts if columns.keeps_spaces else map(str.strip, texts)))
+        yield Entry(
+            number,
+            tuple(
+                text if columns.keeps_spaces and text.strip() else text.strip() for text in texts
+            ),
+        )
 
 
 def picked(
     file: DataFile, records: Records, columns: Columns, skips: Skips
 ) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-    """Each record's number, and the name and value of its two fields."""
+    """Each record's number, and the name and value of each of its fields."""
     keys: list[str] = []
-    places, has_found = None, False
+    places, second = None, None
     for number, record in records:
         if isinstance(record.get(_NESTED), dict):
             inner = record.pop(_NESTED)
@@ -40,10 +45,13 @@ def picked(
         if keys != earlier_keys:
             places = columns.find(keys, file.at(number))
         if places is not None:
-            has_found = True
-            yield number, [(keys[place], record[keys[place]]) for place in places]
-        elif has_found or record.get(_NESTED, "") is None:
-            skips.add("without one of the two keys", number)
+            if second is None:
+                second = [keys[place] for place in columns.pair_place(keys, file.at(number))]
+            yield number, [(key, record.get(key)) for key in (*(keys[n] for n in places), *second)]
+        elif second is not None or record.get(_NESTED, "") is None:
+            skips.add(
+                "without one of the two keys" if columns.usual[1:] else "without a text", number
+            )
         else:  # the order of keys says nothing of which language is the source
             raise columns.not_found(file.at(number), keys)
 

@@ -20,7 +20,7 @@ _BLOCK = 1 << 20
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _COMPRESSIONS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ\0": lzma}
 _NOT_READ = {
-    rb"(?s).{257}ustar[\0 ]": "a tar archive. Unpack it",
+    rb"(?s).{257}ustar(\0|  \0)": "a tar archive. Unpack it",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it",
     rb"\xd0\xcf\x11\xe0": "an old or encrypted workbook or document. Save it as .xlsx or text",
 }
@@ -40,10 +40,6 @@ class Source:
     sheet: str | None = None  # of a workbook
 
     @classmethod
-    def of_bytes(cls, content: bytes, name: str) -> "Source":
-        return cls(name, lambda: io.BytesIO(content))
-
-    @classmethod
     def of_path(cls, path: str | os.PathLike[str]) -> "Source":
         """`corpus.zip/train.tsv` is a file in an archive, and `corpus.xlsx/Train` is a sheet."""
         path = Path(path)
@@ -56,7 +52,8 @@ class Source:
             if names:
                 raise UsageError(f"{outer.name} has no file {inner!r}, only {names[:20]}.")
         if not path.is_file():  # a pipe can be read only once
-            return cls.of_bytes(path.read_bytes(), str(path))
+            content = path.read_bytes()
+            return cls(str(path), lambda: io.BytesIO(content))
         return cls(str(path), lambda: path.open("rb"))
 
     @property

@@ -1,17 +1,17 @@
-"""Two columns of a table, with or without a header."""
+"""Some columns of a table, with or without a header."""
 
 import itertools
 import re
 from collections.abc import Iterator
 
 from keras_transformer_blocks.data.readers import headers
-from keras_transformer_blocks.data.readers.cells import Row
-from keras_transformer_blocks.data.readers.columns import Columns
+from keras_transformer_blocks.data.readers.columns import Columns, Places
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.records import nested_records, record_entries
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
-from keras_transformer_blocks.errors import UsageError, mistake, warn
+from keras_transformer_blocks.errors import UsageError, mistake
 
+_TOP_ROWS = 20  # among which a header is looked for
 _ATTRIBUTION = re.compile(r"CC[- ]?(BY|0)\b|Attribution:")  # Tatoeba's third column
 
 
@@ -22,79 +22,80 @@ def table_entries(
     if file.has_records:
         return record_entries(file, file.records(delimiter), columns, skips), True
     rows = file.rows(delimiter, lambda cells: headers.is_known_header(cells, columns, file.name))
-    top = list(itertools.islice(rows, headers.TOP_ROWS))
+    top = list(itertools.islice(rows, _TOP_ROWS))
     rows = itertools.chain(top, rows)
     if not columns.numbers and (records := nested_records(file, top, rows)):
         return record_entries(file, records, columns, skips), True
-    table = _Table(file, columns, top)
-    return table.entries(rows, skips), table.header is not None
+    table = list(itertools.dropwhile(lambda row: headers.width_of(row) < len(columns.usual), top))
+    if top and not table:
+        first, second = columns.usual
+        hint = " If this is one of two aligned files, give both." * columns.has_languages
+        raise mistake(
+            "delimiter",
+            f"{file.at(top[0].line)}: there is no tab (in CSV, no comma) between {first} and "
+            f"{second}. Name another divider with `--delimiter`.{hint}",
+        )
+    if not table:
+        return iter(()), False
+    header, places = headers.find_header(file, table, columns)
+    start = header or table[0]
+    places += columns.pair_place(start.cells if header else [], file.at(start.line))
+    if columns.named is None and not (header and columns.find(header.cells, file.name)):
+        _refuse_numbers(file, [row.cells for row in table[1:]], places[: 1 + columns.has_languages])
+    is_guessed = header is None and columns.numbers is None
 
-
-class _Table:
-    def __init__(self, file: DataFile, columns: Columns, top: list[Row]) -> None:
-        self._file, self._columns = file, columns
-        self._first_line = next((row.line for row in top if not headers.is_title(row)), 0)
-        self.header, self._places = headers.find_header(file, top, columns)
-        self._is_guessed = self.header is None and columns.numbers is None
-        if columns.named is None:
-            self._warn_of_numbers([row.cells for row in top[1:]])
-
-    def _warn_of_numbers(self, rows: list[list[str]]) -> None:
-        """A label may be a number. Over numbers, `id` and `no` are not languages."""
-        for place in self._places[: 1 + self._columns.has_languages]:
-            cells = [cells[place] for cells in rows if len(cells) > max(self._places)]
-            if len({*cells}) > 1 and all(map(headers.NUMBER.fullmatch, cells)):
-                warn(
-                    f"{self._file.name}: column {place + 1} seems to number the rows or score "
-                    f"them, as {cells[0]!r} does. Give the numbers of two to `--columns`."
-                )
-
-    def entries(self, rows: Iterator[Row], skips: Skips) -> Iterator[Entry]:
-        (first, second), header = self._places, self.header
-        width = len(header.cells) if header else None
+    def entries() -> Iterator[Entry]:
         for row in rows:
             line, cells = row
-            if header and line <= header.line:
-                if line < header.line and not headers.is_title(row):
-                    skips.add("above the header", line)
-            elif line < self._first_line:
+            if line < start.line and headers.width_of(row) > 1:
+                skips.add("above the header", line)
+            elif line < start.line and not header:
                 skips.add("with one cell above the table", line)
-            elif header and cells == header.cells:
+            elif header and line > start.line and cells == header.cells:
                 skips.add("that repeat the header", line)
-            else:
-                width = width or (2 if self._is_guessed else len(cells))
-                if self._file.format == "a workbook":  # its cells cannot shift, and may be missing
-                    cells = cells + [""] * (max(first, second) + 1 - len(cells))
-                if self._file.format != "a workbook" or self._is_guessed:
-                    self._check_width(line, cells, width)
-                yield Entry(line, (cells[first], cells[second]))
+            elif line >= start.line + bool(header):
+                if file.format == "a workbook":  # its cells cannot shift, and may be missing
+                    cells = cells + [""] * (max(places) + 1 - len(cells))
+                if file.format != "a workbook" or is_guessed:
+                    width = None if is_guessed else len(start.cells)
+                    _check_width(file.at(line), cells, places, width, is_first=row is start)
+                yield Entry(line, tuple(cells[place] for place in places))
 
-    def _check_width(self, line: int, cells: list[str], width: int) -> None:
-        first, second = self._columns.usual
-        place, is_first = self._file.at(line), line == self._first_line
-        if len(cells) <= max(self._places):
-            if self._first_line:
-                raise UsageError(
-                    f"{place}: there is no tab (in CSV, no comma) before column "
-                    f"{len(cells) + 1}. Complete the row, or remove it."
-                )
-            hint = " If this is one of two aligned files, give both." if first == "source" else ""
-            raise mistake(
-                "delimiter",
-                f"{place}: there is no tab (in CSV, no comma) between {first} and {second}. Name "
-                f"another divider with `--delimiter`.{hint}",
-            )
-        extra = list(filter(None, cells[width:]))
-        if not extra or (self._is_guessed and len(extra) == 1 and _ATTRIBUTION.match(extra[0])):
-            return
-        if is_first:
+    return entries(), header is not None
+
+
+def _refuse_numbers(file: DataFile, rows: list[list[str]], places: Places) -> None:
+    """For the columns of texts. Over numbers, `id` and `no` are not languages."""
+    for place in places:
+        cells = [cells[place] for cells in rows if len(cells) > place]
+        if len({*cells}) > 1 and all(map(headers.NUMBER.fullmatch, cells)):
             raise mistake(
                 "columns",
-                f"{place}: there are {len(cells)} columns, {[cell[:30] for cell in cells[:30]]}. "
-                "If this is a header, name two with `--columns A B`; if not, give it the "
-                f"numbers of the {first} and the {second}, counted from 1.",
+                f"{file.name}: column {place + 1} seems to number the rows or score them, as "
+                f"{cells[0]!r} does. If the columns seem swapped, give `--columns 2 1`; if they "
+                "are right, `--columns 1 2`.",
             )
+
+
+def _check_width(
+    place: str, cells: list[str], places: Places, width: int | None, is_first: bool
+) -> None:
+    """Without a `width`, the table is taken to have two columns."""
+    if len(cells) <= max(places):
         raise UsageError(
-            f"{place}: there are {len(cells)} columns, not {width}. Put quotation marks around a "
-            "cell that holds the divider."
+            f"{place}: there is no tab (in CSV, no comma) before column {len(cells) + 1}. Complete "
+            "the row, or remove it."
         )
+    extra = list(filter(None, cells[width or 2 :]))
+    if not extra or (width is None and len(extra) == 1 and _ATTRIBUTION.match(extra[0])):
+        return
+    if is_first:
+        raise mistake(
+            "columns",
+            f"{place}: there are {len(cells)} columns, {[cell[:30] for cell in cells[:30]]}. "
+            "If this is a header, name two with `--columns A B`; if not, give their numbers.",
+        )
+    raise UsageError(
+        f"{place}: there are {len(cells)} columns, not {width or 2}. Put quotation marks around a "
+        "cell that holds the divider."
+    )

@@ -11,6 +11,8 @@ from keras_transformer_blocks.data.readers.xml_file import elements, text_of
 from keras_transformer_blocks.errors import UsageError, mistake
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+# In TMX, a line break in a segment is text, unless it is indented as deep as a segment is nested.
+_INDENTATION = r"\n[ \t]{4}"
 _MOST_PAIRS = 100  # of one unit
 
 
@@ -49,7 +51,9 @@ def _units(file: TextFile) -> Iterator[_Unit]:
         tags = [normalized(each.get(_XML_LANG) or each.get("lang", "")) for each in variants]
         if not all(tags):
             raise UsageError(f"{file.at(unit.sourceline)}: a `tuv` has no `xml:lang`.")
-        yield _Unit(unit.sourceline, tags, [text_of(each.find("{*}seg")) for each in variants])
+        yield _Unit(
+            unit.sourceline, tags, [text_of(each.find("{*}seg"), _INDENTATION) for each in variants]
+        )
 
 
 def _tags(file: TextFile) -> dict[str, int]:

@@ -15,23 +15,21 @@ _WRAPPED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 def word_rows(file: DataFile, columns: Columns) -> Iterator[Row]:
     """A row without cells stands between two sentences."""
-
-    def is_header(cells: list[str]) -> bool:
-        return {*columns.usual} <= {*columns.as_usual(cells)}
-
     if file.format == "text":
         top = "\n".join(file.text.first_lines(20))
-        has_commas = any(is_header(re.split("[,;]", line)) for line in top.split("\n"))
+        has_commas = any(columns.has_usual(re.split("[,;]", line)) for line in top.split("\n"))
         is_csv = file.text.ending == "csv" and " " not in top.partition("\n")[0]
         if "\t" in top or not (has_commas or is_csv):
             return _lines(file.text, is_numbered=(columns.numbers or (0,))[0] > 0)
-    return _with_gaps(file.rows(None, is_header))
+    return _with_gaps(file.rows(None, columns.has_usual))
 
 
 def _with_gaps(rows: Iterator[Row]) -> Iterator[Row]:
     last = None
     for row in rows:
-        yield from [row] if last in (None, row.line - 1) else [Row(row.line - 1, []), row]
+        yield from [] if last in (None, row.line - 1) else [Row(row.line - 1, [])]
+        is_comment = row.cells[0].startswith("# ") and not any(row.cells[1:])
+        yield from [] if is_comment else [row]
         last = row.line
 
 

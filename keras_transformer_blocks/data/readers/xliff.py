@@ -1,15 +1,19 @@
 """The translated segments of XLIFF 1.2 and 2."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keras_transformer_blocks.data.readers.bilingual import Tagged, directed
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.text_file import TextFile
-from keras_transformer_blocks.data.readers.xml_file import elements, text_of
+from keras_transformer_blocks.data.readers.xml_file import elements, inherited, text_of
 
 _LANGUAGES = (("source-language", "srcLang"), ("target-language", "trgLang"))  # in 1.2, and in 2
-_UNTRANSLATED = ("new", "needs-translation", "initial")
+_UNFINISHED = re.compile(r"new|initial|needs-.*|Draft|Rejected.*")  # the last two are Trados's
+_SUGGESTED = re.compile(
+    r"fuzzy-match|.*-suggestion|leveraged-mt|rejected-.*"
+)  # a state's qualifier
 
 
 def xliff_entries(file: TextFile, languages: Sequence[str] | None, skips: Skips) -> Iterator[Entry]:
@@ -18,28 +22,40 @@ def xliff_entries(file: TextFile, languages: Sequence[str] | None, skips: Skips)
 
 def _segments(file: TextFile, skips: Skips) -> Iterator[Tagged]:
     for unit in elements(file, "xliff", ["trans-unit", "unit"]):
-        outward = [unit, *unit.iterancestors()]
-
-        def inherited(*names: str, outward: list = outward) -> str:
-            return next((each.get(n) for each in outward for n in names if each.get(n)), "")
-
-        tags = [inherited(*names) for names in _LANGUAGES]
+        tags, shown = [inherited(unit, *names) for names in _LANGUAGES], _placeholders(unit)
         for segment in unit.findall("{*}segment") or [unit]:
-            line, target = segment.sourceline, segment.find("{*}target")
-            pairs = _marked(segment) or [(text_of(segment.find("{*}source")), text_of(target))]
-            state = segment.get("state") or (None if target is None else target.get("state"))
-            if inherited("translate") == "no":
-                skips.add("that are not to be translated", line)
-            elif state in _UNTRANSLATED and all(one == other for one, other in pairs):
-                skips.add("that are not translated yet", line)
-            else:
-                yield from ((tags, Entry(line, pair)) for pair in pairs)
+            for source, target, state in _sides(segment):
+                if inherited(segment, "translate") == "no":
+                    skips.add("that are not to be translated", segment.sourceline)
+                elif _UNFINISHED.fullmatch(state) and unit.get("approved") != "yes":
+                    skips.add("that are not translated yet", segment.sourceline)
+                else:
+                    pair = tuple(text_of(each, "\n", shown) for each in (source, target))
+                    yield tags, Entry(segment.sourceline, pair)
 
 
-def _marked(unit: Any) -> list[tuple[str, str]]:
-    """In 1.2, a unit of several segments marks each on both sides."""
+def _sides(segment: Any) -> list[tuple[Any, Any, str]]:
+    """Each source, its target and their state. In 1.2, a unit may mark several on both sides."""
+    target = segment.find("{*}target")
+    about = {} if target is None else target.attrib
+    is_suggested = _SUGGESTED.fullmatch(about.get("state-qualifier", ""))
+    state = segment.get("state") or about.get("state") or ("new" if is_suggested else "")
     sources, targets = (
-        {each.get("mid"): text_of(each) for each in unit.iterfind(f"{{*}}{side}//{{*}}mrk[@mid]")}
+        {each.get("mid"): each for each in segment.iterfind(f"{{*}}{side}//{{*}}mrk[@mtype='seg']")}
         for side in ("seg-source", "target")
     )
-    return [(text, targets.get(key, "")) for key, text in sources.items() if targets]
+    if not (sources and targets):
+        return [(segment.find("{*}source"), target, state)]
+    states = {each.get("id"): each.get("conf") for each in segment.iterfind("{*}seg-defs/{*}seg")}
+    return [(source, targets.get(key), states.get(key) or state) for key, source in sources.items()]
+
+
+def _placeholders(unit: Any) -> dict[str, str]:
+    """What each stands for, by its id. A target's often leave that to their source's."""
+    data = {each.get("id"): each.text for each in unit.iterfind("{*}originalData/{*}data")}
+    return {
+        each.get("id"): text
+        for each in unit.iter("{*}x", "{*}ph")
+        for text in (*map(each.get, ("equiv", "disp", "equiv-text")), data.get(each.get("dataRef")))
+        if text and each.get("id")
+    }

@@ -1,8 +1,8 @@
-"""The units of a translation memory in XML, and their text without formatting codes."""
+"""The units of a translation memory in XML, and their text."""
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from lxml import etree
@@ -10,9 +10,11 @@ from lxml import etree
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.errors import UsageError
 
-_CODES = {"bpt", "ept", "it", "ph", "ut", "x"}  # their content is markup, not text
-_PLACEHOLDER = "\0"  # which XML cannot hold
-_BETWEEN_WORDS = re.compile(r"(?<=[\w.,:;!?])\0+(?=\w)")  # mostly a line break
+_FORMATTING = {"bpt", "ept", "it", "ut"}  # their content is markup, not text
+_MARKUP = re.compile(r"\s*[<&]|.*\\|\s*$")  # a placeholder's content that stands for no text
+_GAP = "\0"  # what such a placeholder leaves. XML cannot hold it.
+_BETWEEN_WORDS = re.compile(r"(?<=[\w.,:;!?])\0+(?=\w)| \0+ ")  # mostly a line break
+_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 
 
 def elements(file: TextFile, root: str, names: Collection[str]) -> Iterator[Any]:
@@ -61,19 +63,36 @@ def name_of(element: Any) -> str:
     return str(element.tag).rpartition("}")[2]
 
 
-def text_of(segment: Any) -> str:
-    text = "" if segment is None else "".join(_pieces(segment))
-    return _BETWEEN_WORDS.sub(" ", text).replace(_PLACEHOLDER, "").strip()
+def inherited(element: Any, *names: str) -> str:
+    """The value of such an attribute, on it or on the nearest element around it."""
+    outward = (element, *element.iterancestors())
+    return next((each.get(name) for each in outward for name in names if each.get(name)), "")
 
 
-def _pieces(element: Any) -> list[str]:
-    pieces, walk = [], etree.iterwalk(element, ("start", "end", "pi"))
+def text_of(segment: Any, layout: str, shown: Mapping[str, str] = {}) -> str:
+    """Without formatting codes and deleted words. Each run of white space that has the pattern
+    `layout` becomes one space. `shown` has the text that some placeholders stand for, by id."""
+    if segment is None:
+        return ""
+    pieces, walk = [], etree.iterwalk(segment, ("start", "end", "pi"))
     for event, each in walk:
+        name = name_of(each)
         if event != "start":
-            pieces.append("" if each is element else each.tail or "")
-        elif name_of(each) in _CODES:
-            pieces.append(_PLACEHOLDER if name_of(each) in ("ph", "x") else "")
+            pieces.append("" if each is segment else each.tail or "")
+        elif name in ("ph", "x"):
+            text = shown.get(each.get("id")) or ("" if len(each) else each.text or "")
+            pieces.append(_GAP if _MARKUP.match(text) else text)
+            walk.skip_subtree()
+        elif name in _FORMATTING or (name == "mrk" and _is_deletion(each)):
             walk.skip_subtree()
         else:
             pieces.append(each.text or "")
-    return pieces
+    text = "".join(pieces)
+    if inherited(segment, _SPACE) != "preserve":
+        text = re.sub(r"[ \t\n]+", lambda run: " " if re.search(layout, run[0]) else run[0], text)
+    return _BETWEEN_WORDS.sub(" ", text).replace(_GAP, "").strip()
+
+
+def _is_deletion(mark: Any) -> bool:
+    """A tracked one, as Trados and memoQ write it."""
+    return mark.get("mtype", "").endswith("-deleted") or "del" in mark.attrib.values()

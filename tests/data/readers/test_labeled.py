@@ -151,14 +151,14 @@ def test_a_cell_may_hold_several_labels_or_none(tmp_path, name, content):
 def test_a_second_text_stays_with_its_row(tmp_path):
     rows = ['"b": "q", "label": 1.5', '"label": 2', '"b": "r"', '"label": -3, "b": "s"']
     (path := tmp_path / "a.jsonl").write_text("".join(f'{{"text": "t", {row}}}\n' for row in rows))
-    with pytest.warns(UserWarning, match="read 2 and skipped 1 without a second text"):
+    with pytest.warns(UserWarning, match=r"read 2 and skipped .*1 without a second text"):
         found = ktb.data.read_labeled(path, pair_column="b", problem="regression")
     assert found == [(("t", "q"), 1.5), (("t", "s"), -3.0)]
 
 
 @pytest.mark.parametrize(
     ("problem", "cell"),
-    [("regression", "3,5"), ("regression", "nan"), ("multi_label", "['a' 'b']")],
+    [("regression", "3 stars"), ("regression", "nan"), ("multi_label", "['a' 'b']")],
 )
 def test_a_label_of_the_wrong_form_is_named(tmp_path, problem, cell):
     (tmp_path / "a.tsv").write_text(f"text\tlabel\nx\t{cell}\n")
@@ -171,8 +171,8 @@ def test_what_would_be_dropped_or_learned_wrongly_is_named(tmp_path):
     with pytest.raises(ValueError, match="no other row has the label 'genres'"):
         ktb.data.read_labeled(path, problem="multi_label")
     path.write_text("text\ttext_pair\tlabel\na\tb\tx\n")
-    with pytest.warns(UserWarning, match="`text_pair` is not read"):
-        ktb.data.read_labeled(path)
+    assert ktb.data.read_labeled(path) == [(("a", "b"), "x")]
+    assert ktb.data.read_labeled(path, columns=["text", "label"]) == [("a", "x")]
     (path := tmp_path / "a.jsonl").write_text('{"text":"a","label":null}\n{"text":"b","label":[]}')
     with pytest.warns(UserWarning, match="1 without a label"):
         assert ktb.data.read_labeled(path, problem="multi_label") == [("b", [])]

@@ -1,4 +1,4 @@
-"""Files that are easily taken for something else: each is read right, or the doubt is said."""
+"""Files that are easily taken for something else: each is read right, or refused."""
 
 from pathlib import Path
 
@@ -80,14 +80,34 @@ def test_a_header_that_gives_no_direction_is_refused(tmp_path, header):
 @pytest.mark.parametrize("later", ["Thai,Malay", "\nit,es"])
 def test_languages_inside_a_word_list_are_no_header(tmp_path, later):
     text = f"dog,chien\ncat,chat\n{later}\ncow,vache"
-    with pytest.warns(UserWarning, match="is read as an example.*--columns"):
-        assert len(read(tmp_path, "a.csv", text, ktb.data.read_pairs)) == 4
+    with pytest.raises(ValueError, match="is an example, give `--columns 1 2`"):
+        read(tmp_path, "a.csv", text, ktb.data.read_pairs)
     assert len(read(tmp_path, "a.csv", text, ktb.data.read_pairs, columns=["1", "2"])) == 4
 
 
-def test_a_first_row_that_stands_out_gets_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match=r"line 1: \['foo', 'bar'\] is read as an example"):
-        read(tmp_path, "a.csv", f"foo,bar\n{table(PAIRS)}", ktb.data.read_pairs)
+@pytest.mark.parametrize(
+    "first",
+    [
+        "foo,bar",
+        "Ausgangstext,Zieltext",
+        "Texto original,Traducción",
+        "Frase inglese,Frase italiana",
+        "原文,译文",
+        "Exported,2024-01-01\n",
+    ],
+)
+def test_a_first_row_that_may_be_no_example_is_refused(tmp_path, first):
+    text = f"{first}\n{table(PAIRS)}"
+    with pytest.raises(ValueError, match=r"line 1: .*--columns 1 2"):
+        read(tmp_path, "a.csv", text, ktb.data.read_pairs)
+    assert read(tmp_path, "a.csv", text, ktb.data.read_pairs, columns=["1", "2"])[1:] == PAIRS
+
+
+@pytest.mark.parametrize("first", [("Good morning", "Guten Morgen"), ("A word.", "Ein Satz.")])
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_a_short_first_pair_needs_no_flag(tmp_path, first, gap):
+    text = gap.join(map("\t".join, [first, *PAIRS]))
+    assert read(tmp_path, "a.tsv", text, ktb.data.read_pairs) == [first, *PAIRS]
 
 
 @pytest.mark.parametrize("header", ["id,review,sentiment", "nr,meinung,urteil"])
@@ -100,8 +120,8 @@ def test_a_header_above_numbered_columns_is_no_class(tmp_path, header):
 @pytest.mark.parametrize(
     "rows", ["id,en\n1,A dog.\n2,A cat.", "a,0.5\nb,0.25\nc,1", "s1,a\ns2,b\ns3,c"]
 )
-def test_a_column_of_numbers_is_doubted(tmp_path, rows):
-    with pytest.warns(UserWarning, match="seems to number the rows or score them.*--columns"):
+def test_a_column_of_numbers_is_refused(tmp_path, rows):
+    with pytest.raises(ValueError, match=r"seems to number the rows or score them.*--columns"):
         read(tmp_path, "a.csv", rows, ktb.data.read_pairs)
 
 

@@ -66,8 +66,8 @@ def test_a_blank_line_or_a_tab_does_not_shift_aligned_files(tmp_path):
     assert pairs == [("a\tb", "w"), ("d", "z")]
 
 
-def test_two_tsv_files_get_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="two tables"):
+def test_two_tables_are_not_read_as_aligned_files(tmp_path):
+    with pytest.raises(ValueError, match="two tables"):
         read(tmp_path, TSV, TSV)
 
 
@@ -103,7 +103,7 @@ def test_languages_order_files_that_are_named_for_them(tmp_path):
     for path, text in zip(paths, ["dog", "Hund"], strict=True):
         path.write_text(text)
     assert ktb.data.read_pairs(*paths, languages=["de", "en"]) == [("Hund", "dog")]
-    with pytest.warns(UserWarning, match="not named for `en` and `fr`"):
+    with pytest.raises(ValueError, match="does not fit the names"):
         ktb.data.read_pairs(*paths, languages=["en", "fr"])
 
 

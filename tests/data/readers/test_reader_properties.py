@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 
 import polib
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
@@ -17,6 +17,7 @@ from tests.data.readers.test_tmx import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 thorough = settings(max_examples=150)
+PRESERVE = 'xml:space="preserve"'
 HEADER = ("source", "target")
 
 
@@ -33,7 +34,7 @@ WRITERS = {
         json.dumps(dict(zip(HEADER, pair, strict=True)), ensure_ascii=False) for pair in pairs
     ),
     "json": lambda pairs: json.dumps([dict(zip(HEADER, pair, strict=True)) for pair in pairs]),
-    "xlf": lambda pairs: xliff(*(unit(escape(a), escape(b)) for a, b in pairs)),
+    "xlf": lambda pairs: xliff(*(unit(escape(a), escape(b), PRESERVE) for a, b in pairs)),
     "po": lambda pairs: catalog(*(polib.POEntry(msgid=a, msgstr=b) for a, b in pairs)),
     "tmx": lambda pairs: memory(*([("en", escape(a)), ("de", escape(b))] for a, b in pairs)),
 }
@@ -62,6 +63,7 @@ def test_pairs_come_back_from_each_format(tmp_path, form, pairs, save):
 @thorough
 @given(pairs=pairs_of("\t\x0c\x85"), save=savers())
 def test_pairs_come_back_from_aligned_files(tmp_path, pairs, save):
+    assume(not all("\t" in text for pair in pairs for text in pair))  # which are two tables
     sides = zip("ab", zip(*pairs, strict=True), strict=True)
     paths = [saved(tmp_path, name, save("\n".join(lines))) for name, lines in sides]
     assert ktb.data.read_pairs(*paths) == pairs

@@ -123,10 +123,10 @@ def test_a_csv_gives_its_texts_and_plain_text_stays_whole(tmp_path):
     assert ktb.data.read_documents(path) == ["a, b", "c"]
     assert ktb.data.read_documents(path.rename(tmp_path / "a.txt")) == ['id,Text\n1,"a, b"\n2,c\n']
     path.write_text("id,body\n1,a\n")
-    with pytest.warns(UserWarning, match="no column `text`.*read as plain text.*--column"):
-        assert ktb.data.read_documents(path) == ["id,body\n1,a\n"]
+    with pytest.raises(ValueError, match=r"no column `text`.*--column.*name it \.txt"):
+        ktb.data.read_documents(path)
     path.write_text("text\nHello, world\nBye")
-    with pytest.raises(ValueError, match="line 2: it has more cells"):
+    with pytest.raises(ValueError, match="line 2: there are 2 columns, not 1"):
         ktb.data.read_documents(path)
     assert ktb.data.read_text(path) == "text\nHello, world\nBye"
 

@@ -101,7 +101,6 @@ def test_json_records_may_order_their_keys_differently(tmp_path):
         ("en\tde\na\tb\nen\tde", {}, r"1 that repeat the header \(first at line 3"),
         ('{"source": "a", "target": "b"}\n{"source": "c", "target": NaN}', {}, "without a target"),
         ('{"source": "a", "target": "b"}\n{"source": "c"}', {}, "without one of the two keys"),
-        ("a\tb", {"languages": ["de", "en"]}, "names no languages.*--columns 2 1"),
     ],
 )
 def test_what_is_left_out_or_assumed_is_said(tmp_path, text, options, message):
@@ -109,9 +108,11 @@ def test_what_is_left_out_or_assumed_is_said(tmp_path, text, options, message):
         assert read(tmp_path, "a.txt", text, **options) == [("a", "b")]
 
 
-def test_mixed_quoting_is_kept_and_said(tmp_path):
-    with pytest.warns(UserWarning, match="line 1: a cell is quoted"):
-        assert read(tmp_path, "a.tsv", '"a ""b"""\tc\n"d" e\tf')[0] == ('"a ""b"""', "c")
+def test_mixed_quoting_is_refused_unless_its_marks_are_said_to_be_text(tmp_path):
+    text = '"a ""b"""\tc\n"d" e\tf'
+    with pytest.raises(ValueError, match=r"line 1: a cell is quoted.*--delimiter tab"):
+        read(tmp_path, "a.tsv", text)
+    assert read(tmp_path, "a.tsv", text, delimiter="tab")[0] == ('"a ""b"""', "c")
 
 
 @pytest.mark.parametrize(
