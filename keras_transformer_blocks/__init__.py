@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 # Importing these registers their classes with Keras, so that `.keras` files load.
-from keras_transformer_blocks import decoding, errors, layers, models, training
+from keras_transformer_blocks import decoding, errors, layers, models, text, training
 from keras_transformer_blocks.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from keras_transformer_blocks import data, plots, pretrained, serving, tasks, text
+    from keras_transformer_blocks import data, plots, pretrained, serving, tasks
     from keras_transformer_blocks.tasks.loading import load
 
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # These need TensorFlow, tensorflow-text or matplotlib, which the layers and models do not.
-    if name in ("data", "plots", "pretrained", "serving", "tasks", "text"):
+    if name in ("data", "plots", "pretrained", "serving", "tasks"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "load":
         return importlib.import_module(f"{__name__}.tasks.loading").load

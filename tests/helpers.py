@@ -96,6 +96,19 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
+def architectures():
+    """The code of each section of that page, by its title."""
+    titles = re.findall(r"^## (.*)", (ROOT / "docs/architectures.md").read_text("utf-8"), re.M)
+    return dict(zip(titles, python_blocks("docs/architectures.md")[1:], strict=True))
+
+
+def built_architecture(title):
+    """The names that its code defines."""
+    names = {}
+    exec(python_blocks("docs/architectures.md")[0] + architectures()[title], names)
+    return names
+
+
 def run_python(*arguments, cwd=None, **environment):
     """Run a new interpreter, and return its standard output."""
     done = subprocess.run(

@@ -61,8 +61,8 @@ def test_docstring_examples(path):
         assert runner.run(test).failed == 0
 
 
-# tests/serving/test_export.py runs the serving page's, on an export that it has anyway.
-@pytest.mark.parametrize("page", [page for page in PAGES if page != "docs/serving.md"])
+# tests/serving/test_export.py and tests/test_architectures.py run those of the other two.
+@pytest.mark.parametrize("page", sorted({*PAGES} - {"docs/serving.md", "docs/architectures.md"}))
 def test_python_blocks(page, pairs, monkeypatch):
     def stand_in(name, **_):
         return CHECKPOINTS / ("bert-rerank" if "cross-encoder" in name else "t5")
@@ -120,11 +120,25 @@ def test_forecast_example(capsys):
     assert own < naive / 3
 
 
-@pytest.mark.parametrize("name", ["forecast", "whisper"])
+@pytest.mark.parametrize("name", ["forecast", "whisper", "dinov2"])
 def test_an_example_of_an_own_model_uses_public_names_only(name):
     text = (ROOT / "examples" / f"{name}.py").read_text("utf-8")
     assert not re.findall(r"\._[a-z]|keras_transformer_blocks\.", text)
     assert set(re.findall(r"ktb\.(\w+\.\w+)", text)) <= set(PUBLIC)
+
+
+def test_the_dinov2_example_trains_its_last_block_alone_on_random_weights():
+    example = runpy.run_path(str(ROOT / "examples" / "dinov2.py"))
+    config = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 1}
+    config |= {"patch_size": 2, "image_size": 6, "layerscale_value": 1.0, "layer_norm_eps": 1e-6}
+    backbone = example["new_backbone"](config)
+    model = randomize(example["new_classifier"](backbone, size=4, classes=2, tuned=1))
+    before, encoder = backbone.get_weights(), backbone.layers[-1]
+    model.compile("sgd", "sparse_categorical_crossentropy", run_eagerly=True)
+    model.fit(255 * floats(2, 4, 4, 3), np.array([0, 1]), verbose=0)
+    both = zip(backbone.weights, before, strict=True)
+    moved = {id(weight) for weight, old in both if (array(weight) != old).any()}
+    assert moved and moved <= set(map(id, encoder.blocks[1].weights + encoder.final_norm.weights))
 
 
 def test_the_whisper_example_searches_as_it_scores_on_random_weights():

@@ -84,7 +84,8 @@ class Rules:
             if self.biases is None or not _only_adds(layer):
                 logits = self._through(layer, logits)
                 continue
-            if (key := (id(layer), self.causal, logits.shape[1])) not in self.biases:
+            key = (id(layer), self.causal, logits.shape[1])
+            if key not in self.biases:
                 self.biases[key] = self._through(layer, ops.zeros_like(logits))
             logits = ops.add(logits, self.biases[key])
         if self.attention_bias is not None:

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.devices import for_device
@@ -114,6 +115,20 @@ def zero_padding(x: Tensor, padding_mask: Tensor) -> Tensor:
     for _ in range(len(x.shape) - len(padding_mask.shape)):
         padding_mask = ops.expand_dims(padding_mask, -1)
     return ops.where(padding_mask, x, 0.0)
+
+
+def over_first_axes(name: str, values: Tensor, x: Tensor) -> Tensor:
+    """Values for the first axes of `x`, such as a mask, repeated for all its axes but the last."""
+    shape, rank = tuple(x.shape[:-1]), len(values.shape)
+    if not checks.broadcasts(values.shape, shape[:rank]):
+        raise invalid(
+            name, f"must have shape {shape}, or its first axes; got {tuple(values.shape)}."
+        )
+    for _ in shape[rank:]:
+        values = ops.expand_dims(values, -1)
+    if isinstance(values, keras.KerasTensor):  # its sizes may be unknown, so no op can name them
+        return values if values.shape == shape else ops.where(x[..., 0] > 0, values, values)
+    return ops.broadcast_to(values, ops.shape(x)[:-1])
 
 
 def without_hidden_keys(x: Tensor, attention_mask: Tensor) -> Tensor:

@@ -59,19 +59,25 @@ def build_part(
             )
     if getattr(part, "has_cross_attention", False) and not part.built:
         part.build(shape, context_shape)  # Keras could not, for a subclass's other argument names
-    x = keras.KerasTensor(shape, dtype)
-    context = None if context_shape is None else keras.KerasTensor(context_shape, dtype)
-    # Keras builds a layer without a `build` by tracing it, so it gets what a real call has.
-    at = keras.KerasTensor(shape[:2] if len(shape) == 3 else (None, None), "int32")
-    told = dict.fromkeys(("positions", "query_positions", "key_positions"), at)
-    needed = dict.fromkeys(("padding_mask", "context_padding_mask", "training", *_RESTRICTIONS))
-    y = _call(part, x, context, declared(part.call, **needed, **told))
+    y = call_on_placeholders(part, dtype, shape, context_shape)
     if not checks.shapes_match(found := getattr(y, "shape", ()), shape):
         raise invalid(
             name,
             f"must keep the shape of its input, but {type(part).__name__} turns {tuple(shape)} "
             f"into {tuple(found) or 'several tensors'}.",
         )
+
+
+def call_on_placeholders(
+    part: keras.Layer, dtype: str, shape: Shape, context_shape: Shape | None = None
+) -> Any:
+    """Keras builds a layer without a `build` by tracing it, so it gets what a real call has."""
+    x = keras.KerasTensor(shape, dtype)
+    context = None if context_shape is None else keras.KerasTensor(context_shape, dtype)
+    at = keras.KerasTensor(shape[:2] if len(shape) == 3 else (None, None), "int32")
+    told = dict.fromkeys(("positions", "query_positions", "key_positions"), at)
+    needed = dict.fromkeys(("padding_mask", "context_padding_mask", "training", *_RESTRICTIONS))
+    return _call(part, x, context, declared(part.call, **needed, **told))
 
 
 def call_part(part: keras.Layer, x: Tensor, context: Tensor = None, **arguments: Any) -> Any:

@@ -11,7 +11,6 @@ from keras_transformer_blocks.layers.activations import Activation
 from keras_transformer_blocks.layers.base import Tensor, serializable
 from keras_transformer_blocks.layers.dense import new_projection
 from keras_transformer_blocks.layers.dropout import Dropout
-from keras_transformer_blocks.layers.pooling import POOLINGS
 from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.models.fitting import USUAL, Pass
@@ -81,7 +80,7 @@ class SequenceClassifier(Classifier):
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, encoder, **options:
             As in `Transformer`.
         num_classes: Default 2.
-        pooling: "mean" (default), "max", "first" or "last", over the real tokens.
+        pooling: A mode of `Pooling`. Default "mean".
         head_activation: Puts a dense layer with this activation before the output.
         normalize_head: Puts a norm before the output.
         problem: Sets the default loss: "single_label" (default), "multi_label" or "regression".
@@ -113,7 +112,10 @@ class SequenceClassifier(Classifier):
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(*size, **options)
         self.problem = checks.check_choice("problem", problem, PROBLEMS)
-        self.pooling = checks.check_choice("pooling", pooling, POOLINGS)
+        self._add_pooling(pooling)
+
+    def _new_layers(self) -> list[Any]:
+        return [*super()._new_layers(), self.pooler]
 
     def _new_objective(self, compiled: Compiled) -> Objective:
         if compiled.loss is None:

@@ -12,7 +12,7 @@ from keras_transformer_blocks.layers.base import Tensor, serializable
 from keras_transformer_blocks.layers.composite import serialized
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.parts import call_part
-from keras_transformer_blocks.layers.pooling import POOLINGS, pool
+from keras_transformer_blocks.layers.pooling import POOLINGS, Pooling
 from keras_transformer_blocks.layers.stacks import Encoder
 from keras_transformer_blocks.models import heads
 from keras_transformer_blocks.models.base import BaseModel, IdInput, shared_config
@@ -94,13 +94,18 @@ class EncoderOnly(BaseModel):
         vectors = vectors if how.shift is None else vectors + how.shift
         return self._read(self.encoder, vectors, side, training, how)
 
+    def _add_pooling(self, mode: str) -> None:
+        self.pooling = checks.check_choice("pooling", mode, POOLINGS)
+        self.pooler = Pooling(mode, dtype="float32", name="pooling")
+        self.pooler.build((None, None, self.hidden_dim))
+
     def _pooled(self, features: Tensor, side: Side) -> Tensor:
         """In float32. With `pooling`, one vector a row."""
         if self.pooling is None:
             return ops.cast(features, "float32")
         if side.segment_ids is not None:
             raise UsageError("Pooling gives one vector a row, so the rows cannot be packed.")
-        return pool(features, side.real, self.pooling)
+        return self.pooler(features, padding_mask=side.real)
 
     def _side(self, inputs: Any) -> Side:
         return single_side(inputs, self.padding_id, has_types=bool(self.num_token_types))
@@ -118,7 +123,7 @@ class TextEncoder(EncoderOnly):
     Args:
         vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim, encoder, **options:
             As in `Transformer`.
-        pooling: "mean", "max", "first" or "last", over the real tokens. By default none.
+        pooling: A mode of `Pooling`, such as "mean". By default none.
         unit_length: Scale each vector to length 1.
 
     Call: ids `(batch, length)` to float32 `(batch, length, hidden_dim)`, or with pooling
@@ -144,9 +149,8 @@ class TextEncoder(EncoderOnly):
     ) -> None:
         size = (vocabulary_size, hidden_dim, num_layers, num_heads, intermediate_dim)
         super().__init__(size, **options)
-        self.pooling = (
-            None if pooling is None else checks.check_choice("pooling", pooling, POOLINGS)
-        )
+        if pooling is not None:
+            self._add_pooling(pooling)
         self.unit_length = unit_length
 
     def call(

@@ -11,9 +11,10 @@ Work = Mapping[str, Count]  # by unit
 
 ROWS, BYTES, SENTENCES, NEW_TOKENS = "rows", "bytes of text", "sentences", "new tokens"
 TOKENS = "tokens, each byte counted as one"
+ONE_TEXT, NUMBERS = "bytes in one text", "input values"
 # In the order of checking. Each bounds the time that counting the next ones takes.
 MOST = {ROWS: 10_000, BYTES: 20_000_000, SENTENCES: 30_000, NEW_TOKENS: 4_000_000}
-MOST[TOKENS] = 512 * MOST[ROWS]
+MOST |= {ONE_TEXT: 20_000, TOKENS: 512 * MOST[ROWS], NUMBERS: 200_000_000}
 
 
 def for_each_row(amount: int) -> Count:

@@ -17,7 +17,7 @@ from keras_transformer_blocks.decoding.options import (
     given_options,
     takes_search_options,
 )
-from keras_transformer_blocks.errors import UsageError, invalid, mistake, warn
+from keras_transformer_blocks.errors import UsageError, mistake, warn
 from keras_transformer_blocks.serving.export import (
     Signature,
     check_quantize,
@@ -25,6 +25,7 @@ from keras_transformer_blocks.serving.export import (
     for_export,
 )
 from keras_transformer_blocks.serving.limits import NEW_TOKENS, for_each_row
+from keras_transformer_blocks.serving.own_models import resources_of, tensor_spec
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
 
 _EXAMPLE_LENGTH = 32  # of an axis that may have any
@@ -77,7 +78,7 @@ def export_search(
         check_value(name, value)
     is_dict = isinstance(input_spec, Mapping)
     named = input_spec if is_dict else {"inputs": input_spec}
-    specs = {name: _tensor_spec(name, spec) for name, spec in named.items()}
+    specs = {name: tensor_spec(name, spec) for name, spec in named.items()}
 
     def serve(model: Any, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         own = dict(options)
@@ -100,19 +101,8 @@ def export_search(
     served, int8 = for_export(model, quantize)
     signature = signature._replace(function=functools.partial(serve, served))
     return export_version(
-        Path(folder), {"serving_default": signature}, model, _resources(model), int8
+        Path(folder), {"serving_default": signature}, model, resources_of(model), int8
     )
-
-
-def _tensor_spec(name: str, spec: Any) -> tf.TensorSpec:
-    shape = getattr(spec, "shape", None)
-    if shape is None or not len(shape) or shape[0] is not None:
-        raise invalid(
-            "input_spec",
-            "must have a `shape` that begins with None, for the batch, as in "
-            f'`keras.InputSpec(shape=(None, None, 80), dtype="float32")`; got {spec!r}.',
-        )
-    return tf.TensorSpec(shape, spec.dtype or "float32", name)
 
 
 def _example(spec: tf.TensorSpec) -> np.ndarray:
@@ -152,11 +142,3 @@ def _as_served(found: Any, options: Mapping[str, Any], padding_id: int) -> dict[
             shape = [None, options["n_best"], *outputs[name].shape[2:]]
             outputs[name] = tf.ensure_shape(outputs[name], shape)
     return {name: finite(t) if t.dtype == tf.float32 else t for name, t in outputs.items()}
-
-
-def _resources(model: keras.Model) -> list[Any]:
-    """Such as the lookup tables of an encoder's preprocessing layers."""
-    parts = tf.train.TrackableView(model).descendants()
-    return [
-        part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)
-    ]

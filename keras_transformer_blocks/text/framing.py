@@ -39,9 +39,11 @@ def encode_parts(tokenizer: Tokenizer, parts: Sequence[tuple[str, bool]]) -> lis
 
 
 def tokenize_sentences(
-    tokenizer: Tokenizer, texts: tf.Tensor, max_length: int, prefix: str = ""
+    tokenizer: Tokenizer, texts: tf.Tensor, max_length: int | None, prefix: str = ""
 ) -> tuple[tf.RaggedTensor, tf.Tensor]:
     """At most `max_length` ids for each text, as a model reads them, and whether it was cut."""
+    if max_length is None:
+        return framed(tokenizer, tokenizer.tokenize(as_sentences(texts, prefix)), tf.int32.max)
     texts, is_part = enough_of(tokenizer, as_sentences(texts, prefix), max_length)
     ids, was_cut = framed(tokenizer, tokenizer.tokenize(texts), max_length)
     return ids, is_part | was_cut

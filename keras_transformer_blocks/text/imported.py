@@ -4,9 +4,7 @@ import base64
 import copy
 import dataclasses
 import json
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2
@@ -103,11 +101,11 @@ class ImportedTokenizer(Tokenizer):
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "ImportedTokenizer":
-        return cls(Definition(**json.loads(Path(path).read_bytes())))
+    def from_bytes(cls, data: bytes) -> "ImportedTokenizer":
+        return cls(Definition(**json.loads(data)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(json.dumps(vars(self.definition)))
+    def to_bytes(self) -> bytes:
+        return json.dumps(vars(self.definition)).encode()
 
     @property
     def can_grow(self) -> bool:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory
 from keras_transformer_blocks.backend.text_ops import HAS_TEXT_OPS, tf
-from keras_transformer_blocks.errors import invalid
+from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.text.strings import as_strings, as_valid_text, repair_utf8
 
 
@@ -60,11 +61,25 @@ class Tokenizer(tf.Module):
         self.special_ids, self.special_names = tuple(special_ids), tuple(special_ids.values())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":
+    def from_bytes(cls, data: bytes) -> "Tokenizer":
+        """Read what `to_bytes` gave."""
         raise NotImplementedError
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def to_bytes(self) -> bytes:
+        """The contents of the file that `save` writes."""
         raise NotImplementedError
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Tokenizer":
+        """Read a file that `save` wrote."""
+        try:
+            return cls.from_bytes(Path(path).read_bytes())
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the tokenizer to one file. That of a trained one is a SentencePiece model."""
+        Path(path).write_bytes(self.to_bytes())
 
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """As `tokenize`, from a list of texts to a list of ids for each.

@@ -1,8 +1,6 @@
 """SentencePiece, trained on the user's text and run as tensorflow-text ops."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import sentencepiece
 
@@ -59,17 +57,11 @@ class SentencePieceTokenizer(Tokenizer):
         return cls(learn_vocabulary(texts, vocabulary_size))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "SentencePieceTokenizer":
-        """Read a file that `save` wrote."""
-        model = Path(path).read_bytes()
-        try:
-            return cls(model)
-        except ValueError as error:
-            raise UsageError(f"{path}: {error}") from None
+    def from_bytes(cls, data: bytes) -> "SentencePieceTokenizer":
+        return cls(data)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the SentencePiece model file."""
-        Path(path).write_bytes(self._model)
+    def to_bytes(self) -> bytes:
+        return self._model
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         return self._processor.encode(texts)

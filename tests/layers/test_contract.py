@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import keras_transformer_blocks as ktb
+from keras_transformer_blocks.layers.attention import SelfAttention
 from tests.helpers import array, assert_close, floats, pad, randomize, run_python
 
 pytestmark = [
@@ -48,7 +49,12 @@ ONE_INPUT = {
         2, 2, 12, qk_norm="layer", layer_scale=0.5, drop_path=0.01, kernel_regularizer="l2", **k
     ),
     "encoder": lambda **k: L.Encoder(2, 2, 12, norm_placement="pre", activation="silu", **k),
+    "patches": lambda **k: L.PatchEmbedding(1, WIDTH, position="learned", input_size=4, **k),
+    "tokens": lambda **k: L.LearnedTokens(MORE_POSITIONS["tokens"], **k),
+    "axial": lambda **k: L.Axial(L.MultiHeadSelfAttention(2, **k), **k),
+    "experts": lambda **k: L.MixtureOfExperts(2, 12, activation="swiglu", **k),
 }
+MORE_POSITIONS = {"tokens": 2}
 TWO_INPUTS = {
     "add_norm": lambda **k: L.AddNorm(dropout=0.1, epsilon=1e-4, **k),
     "cross_attention": lambda **k: L.CrossAttention(2, attention_scale=1.0, **k),
@@ -99,9 +105,7 @@ def functional(case, dtype=None):
 
 def test_every_public_layer_has_a_case():
     layers = [make() for make in CASES.values()]
-    layers += filter(
-        None, [getattr(layer, "position", None) for layer in layers]
-    )  # they take logits
+    layers += [layer.position for layer in layers if isinstance(layer, SelfAttention)]  # of logits
     layers.append(Subclassed("embedding").pool)
     assert {type(layer).__name__ for layer in layers} == set(L.__all__)
 
@@ -119,7 +123,8 @@ def test_symbolic_and_eager_calls_agree(case, dtype):
     layer = CASES[case](dtype=dtype)
     symbolic = apply(layer, keras.Input((None, WIDTH)), keras.Input((None, 6)))
     eager = apply(layer, floats(2, 3, WIDTH), floats(2, 5, 6))
-    assert symbolic.shape == (None, None, WIDTH) and tuple(eager.shape) == (2, 3, WIDTH)
+    assert symbolic.shape == (None, None, WIDTH)
+    assert tuple(eager.shape) == (2, 3 + MORE_POSITIONS.get(case, 0), WIDTH)
     assert symbolic.dtype == keras.backend.standardize_dtype(eager.dtype) == layer.compute_dtype
     assert all(weight.dtype == "float32" for weight in layer.weights)
 
@@ -162,7 +167,8 @@ def test_fit_moves_weights_and_stays_finite_on_a_row_of_padding(case):
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(0.1), ["mse", None], auto_scale_loss=False)
     data = [pad([*IDS, []], 4), pad([*CONTEXT_IDS, []])]
-    history = model.fit(data, [floats(3, 4, WIDTH), floats(3, 5, WIDTH)], verbose=0)
+    targets = [floats(3, 4 + MORE_POSITIONS.get(case, 0), WIDTH), floats(3, 5, WIDTH)]
+    history = model.fit(data, targets, verbose=0)
     assert np.isfinite(history.history["loss"][0])
     assert np.isfinite(array(model(data)[0])).all()
     for weight, old in zip(model.weights, before, strict=True):
