@@ -17,6 +17,13 @@ _NEVER_WRAPPED = re.compile(r"[-+.\d]*|NA")
 _ESCAPE = "\ud800"  # by which `csv` takes a stray CR for text. No decoded text has it.
 
 
+class Number(str):
+    """A cell that its file stores as a number, so that a point in it can only begin decimals."""
+
+    def strip(self, characters: str | None = None) -> str:
+        return self
+
+
 class Row(NamedTuple):
     line: int
     cells: list[str]

@@ -138,13 +138,14 @@ def _check_words_come_first(file: DataFile, rows: list[Row], columns: Columns) -
     if not rows or min(len(row.cells) for row in rows) < 2:
         return  # which has its own error
     firsts, lasts = ([row.cells[side] for row in rows] for side in (0, -1))
-    are_tags = [_has_tags(rows, side) for side in (0, -1)]
+    are_tags, example = [_has_tags(rows, side) for side in (0, -1)], "2 1"
     if len(rows[0].cells) > 2 and all(map(NUMBER.fullmatch, firsts[len(firsts) > 2 :])):
-        cause = "numbers the words or the sentences"
+        cause, example = "numbers the words or the sentences", f"2 {min(len(rows[0].cells), 4)}"
     elif not are_tags[1] and (are_tags[0] or 4 * len({*firsts}) < len({*lasts})):
         cause = "seems to hold the labels"
     elif len(rows[0].cells) > 2 and all(map(NUMBER.fullmatch, lasts)) and _has_tags(rows, -2):
         cause = "may be the word, but the last has numbers and not the labels"
+        example = f"1 {len(rows[0].cells) - 1}"
     elif are_tags[1] and not _ENTITY_TAG.fullmatch(lasts[0]) and len({*lasts}) > 2:
         hint = " If that line is a word and its label, number them: `--columns 1 2`."
         raise columns.not_found(file.at(rows[0].line), rows[0].cells, hint=hint)
@@ -153,7 +154,7 @@ def _check_words_come_first(file: DataFile, rows: list[Row], columns: Columns) -
     raise mistake(
         "columns",
         f"{file.at(rows[0].line)}: the first column {cause}. Give the columns of the word and its "
-        "label, as in `--columns 2 1`, or `--columns 2 4` for CoNLL-U's parts of speech.",
+        f"label, as in `--columns {example}`.",
     )
 
 
@@ -175,6 +176,8 @@ def _sentences(rows: Iterable[Row], header: Row | None, group: int | None) -> It
     """Where sentences have ids, an empty row between two words with the same id ends none."""
     sentence: list[Row] = []
     current, follows_gap = "", False
+    names = enumerate(header.cells if header else ())  # Each document may count from 1 again.
+    documents = [n for n, name in names if re.fullmatch(r"(?i)doc(ument)?[ _]?(id|#)?", name)]
     for row in rows:
         if header is not None and row.cells == header.cells:  # Files were joined here.
             current = ""
@@ -182,6 +185,7 @@ def _sentences(rows: Iterable[Row], header: Row | None, group: int | None) -> It
             follows_gap = True
             continue
         own = "" if group is None else "".join(row.cells[group : group + 1])  # or on the first only
+        own = own and " ".join([own, *(cell for n in documents for cell in row.cells[n : n + 1])])
         if sentence and (own != current if own else follows_gap):
             yield sentence
             sentence = []

@@ -10,12 +10,13 @@ from keras_transformer_blocks.data.readers.cells import Row
 from keras_transformer_blocks.data.readers.columns import Columns, Places
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.languages import language_of
-from keras_transformer_blocks.errors import mistake
+from keras_transformer_blocks.errors import UsageError, mistake
 
 _HEADER_WORD = re.compile(
     r"(?i)(source|target|src|tgt|trg|input|output|text[eo]?|label|sentence|translation|original"
     r"|question|answer|query|review|sentiment|category|class|word|ph?rase|frase|id|prompt"
     r"|completion|response|reference|article|document|summary|anchor|tweet|comment|rating|col"
+    r"|message|reply|title|term|glossary|corpus|description"
     r"|column|segment|translated|v|quelle?|ausgangs|ziel|satz|übersetzung|cible|traduction|fuente"
     r"|origen?|origine|destino|traducción|tradução|testo|traduzione|bron|doel|vertaling|текст"
     r"|оригинал|исходный|перевод|原文|译文|譯文|訳文|翻訳|원문|번역문?)s?"
@@ -43,8 +44,14 @@ def find_header(file: DataFile, rows: list[Row], columns: Columns) -> tuple[Row 
     data = naming if len({tuple(row.cells) for row in naming}) > max(len(rows) // 2, 1) else []
     if columns.numbers:
         return _header_of_numbered(rows, columns) if not data else None, columns.numbers
-    for row in rows:
+    for row, below in zip(rows, [*rows[1:], rows[0]], strict=True):
         if row not in data and (places := columns.find(row.cells, file.at(row.line))):
+            is_second = below.line > row.line and below not in data and below.cells != row.cells
+            if is_second and columns.named is None and _spells_languages(below, columns):
+                raise UsageError(
+                    f"{file.at(below.line)} seems to be a second row of the header. Remove one of "
+                    "the two; or if it is an example, name the columns with `--columns A B`."
+                )
             return row, places
     if columns.named or len(columns.usual) == 1:
         raise columns.not_found(file.at(rows[0].line), rows[0].cells)
@@ -80,14 +87,17 @@ def _header_of_numbered(rows: list[Row], columns: Columns) -> Row | None:
 
 def _gaps(rows: list[Row]) -> list[int]:
     """The indices of the rows that follow an empty one."""
-    return [n for n in range(1, len(rows)) if rows[n].line > rows[n - 1].line + 1]
+    ends = [row.line + "".join(row.cells).count("\n") for row in rows]
+    return [n for n in range(1, len(rows)) if rows[n].line > ends[n - 1] + 1]
 
 
 def _is_set_apart(rows: list[Row], index: int, columns: Columns) -> bool:
-    """True after the first empty row, and of languages' whole names."""
-    cells = rows[index].cells
-    has_names = any(len(cells[place]) > 3 for place in columns.language_places(cells))
-    return has_names or _gaps(rows[:6])[:1] == [index]
+    """True if the row follows the first empty row, or spells out a language's name."""
+    return _spells_languages(rows[index], columns) or _gaps(rows[:6])[:1] == [index]
+
+
+def _spells_languages(row: Row, columns: Columns) -> bool:
+    return any(len(row.cells[place]) > 3 for place in columns.language_places(row.cells))
 
 
 def _begins_table(rows: list[Row], index: int, columns: Columns) -> bool:
@@ -131,7 +141,11 @@ def _stands_out(rows: list[Row]) -> bool:
     """True of single words above phrases, and of short names for texts above whole sentences."""
     first, below = [cell.split() for cell in rows[0].cells], [row.cells for row in rows[1:]]
     words = [word.lower() for cell in first for word in cell]
-    if len(below) < 2 or max(map(len, first)) > 3 or not all(map(_NAME.fullmatch, words)):
+    if (
+        len(below) < 2
+        or max(map(len, first)) > 3
+        or not all(_NAME.fullmatch(w) or w.isdecimal() for w in words)
+    ):
         return False
     if max(map(len, first)) == 1:
         return all(" " in "".join(row) for row in below)

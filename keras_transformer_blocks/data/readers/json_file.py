@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from keras_transformer_blocks.data.readers.cells import Row
+from keras_transformer_blocks.data.readers.cells import Number, Row
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.errors import UsageError
 
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line or its number
 # Numbers keep their digits. NaN is how pandas writes a missing value.
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+    parse_int=str, parse_float=Number, parse_constant=lambda _: None, strict=False
 )
 
 

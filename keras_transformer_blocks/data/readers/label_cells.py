@@ -8,42 +8,66 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from keras_transformer_blocks.data.readers.cells import Number
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.errors import UsageError, mistake
 
-_DIVIDERS = "[,;|，、；｜､،؛]"
+_DIVIDERS = "[,;|，、；｜､،؛\n]"
 _WITHOUT_COMMA = re.compile(r"""['"]\s+['"]""")
-_NUMBERS = {  # by decimal mark
-    mark: re.compile(rf"[-+]?([1-9]\d?\d?([{other}]\d{{3}})+|\d*)([{mark}]\d*)?([eE][-+]?\d+)?")
+_NUMBERS = {  # by decimal mark. India groups the higher digits in twos.
+    mark: re.compile(
+        rf"[-+]?([1-9]\d?\d?([{other}]\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}|\d*)"
+        rf"([{mark}]\d*)?([eE][-+]?\d+)?"
+    )
     for mark, other in (".,", ",.")
 }
 _SUMMARY = re.compile(
-    r"(?i)((grand|sub) ?)?(total[et]?|summ?[ae]?|som+[ea]|gesamt\w*|average|mean|avg|mittelwert"
-    r"|durchschnitt|moyenne|media|promedio|итого|всего|合計|合计|总计|總計|합계|平均)( \w+)?\W*"
+    r"(?i)((grand|sub)[ -]?)?((?P<sum>total[et]?|summ?[ae]?|som+[ea]|gesamt\w*|итого|всего"
+    r"|合計|合计|总计|總計|합계)|average|mean|avg|mittelwert|durchschnitt|moyenne|media|promedio"
+    r"|平均)(?P<more> \w+)?\W*"
 )
 
 
-def without_minus_one(file: DataFile, rows: Iterable[Entry]) -> Iterator[Entry]:
+def _as_whole(label: str) -> str:
+    """A class's number, without what a spreadsheet adds to it. Any other label stays."""
+    number = re.fullmatch(r"([-−]?\d+)([.,]0)?", label)
+    return number[1].replace("−", "-") if number else label
+
+
+def without_minus_one(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator[Entry]:
     """Where classes are numbered from 0, -1 stands for none. `rows` are read twice."""
-    numbers = {row.cells[1].removesuffix(".0") for row in rows} - {""}
+    numbers = {_as_whole(row.cells[1]) for row in rows} - {""}
     are_classes = all(map(str.isdecimal, numbers - {"-1"})) and (
         "0" in numbers or len(numbers) == 1
     )
-    if numbers == {"-1", "0", "1"} and not file.has_records:  # as sentiment often is
+    is_sentiment = numbers == {"-1", "0", "1"} and not file.has_records
+    if is_sentiment or numbers == {"-1", "0"}:
         raise mistake(
             "missing_label",
-            f"{file.name}: the label -1 may be a class beside 0 and 1, or stand for none. Give "
+            f"{file.name}: the label -1 may be a class of its own, or stand for none. Give "
             "`--missing-label ''` to keep its rows, or `--missing-label -1` to skip them.",
         )
-    return without_label(rows, "-1" if are_classes else "")
+    for row in rows:
+        if are_classes and _as_whole(row.cells[1]) == "-1":
+            skips.add(
+                "without a label, but for a -1 that `--missing-label ''` would keep", row.line
+            )
+        else:
+            yield row
 
 
 def without_label(rows: Iterable[Entry], missing: str) -> Iterator[Entry]:
     for line, (text, label, *second) in rows:
-        yield Entry(
-            line, (text, "" if missing in (label, label.removesuffix(".0")) else label, *second)
-        )
+        yield Entry(line, (text, "" if missing in (label, _as_whole(label)) else label, *second))
+
+
+def in_one_spelling(rows: Iterable[Entry]) -> Iterator[Entry]:
+    """If `1` and `1.0` both occur, they are one class. `rows` are read twice."""
+    labels = {row.cells[1] for row in rows}
+    is_mixed = len(set(map(_as_whole, labels))) < len(labels)
+    for line, (text, label, *second) in rows:
+        yield Entry(line, (text, _as_whole(label) if is_mixed else str(label), *second))
 
 
 def with_values(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator[Entry]:
@@ -51,34 +75,39 @@ def with_values(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator
 
     `250.000` can be read in two ways. The column's other numbers must show which is meant.
     """
-    marks = {mark for row in rows for mark in _sure_mark(_readings(row.cells[1]))}
-    usual = marks or ({"."} if file.format != "text" else set())  # other formats store numbers
+    marks: set[str] = set()
+    phrases = 0  # beyond the single words, among which "total" may be an example
+    for _, (text, cell, *_) in rows:
+        marks.update(() if isinstance(cell, Number) else _sure_mark(_readings(cell)))
+        phrases += 1 if " " in text else -1
     total, count = 0.0, 0
     for line, (text, cell, *second) in rows:
-        readings = _readings(cell)
-        values = {value for mark, value in readings.items() if mark in usual} or {
-            *readings.values()
-        }
-        if cell and not values:
-            raise UsageError(
-                f"{file.at(line)}: {cell[:30]!r} is not a number such as 3.5. If it is in a "
-                "header, name the text's and the label's column with `--columns`."
-            )
-        if len(values) > 1:
-            raise UsageError(
-                f"{file.at(line)}: {cell!r} is ambiguous, since its mark may divide thousands or "
-                f"begin decimals. Write it as {max(values, key=abs):.0f}, or as "
-                f"{min(values, key=abs):.4f}."
-            )
-        value = values.pop() if values else None
+        value = _value_of(cell, marks, file.at(line)) if cell else None
+        summary = _SUMMARY.fullmatch(text or "".join(second))
         sums_up = count > 1 and any(
             math.isclose(value or 0, total / n, rel_tol=0.02) for n in (1, count)
         )
-        if sums_up and _SUMMARY.fullmatch(text or "".join(second)):
-            skips.add("that sum up the rows above", line)
+        if summary and (sums_up or (summary["sum"] and not summary["more"] and phrases > 0)):
+            skips.add("that sum up the rows", line)
             continue
         total, count = total + (value or 0), count + (value is not None)
         yield Entry(line, (text, [] if value is None else [value], *second))
+
+
+def _value_of(cell: str, marks: set[str], place: str) -> float:
+    readings, marks = _readings(cell), {"."} if isinstance(cell, Number) else marks
+    values = {value for mark, value in readings.items() if mark in marks} or {*readings.values()}
+    if not values:
+        raise UsageError(
+            f"{place}: {cell[:30]!r} is not a number such as 3.5. If it stands for none, give it "
+            "to `--missing-label`. If it is in a header, name both columns with `--columns`."
+        )
+    if len(values) > 1:
+        raise UsageError(
+            f"{place}: {cell!r} is ambiguous, since its mark may divide thousands or begin "
+            f"decimals. Write it as {max(values, key=abs):.0f}, or as {min(values, key=abs):.4f}."
+        )
+    return values.pop()
 
 
 def _sure_mark(readings: dict[str, float]) -> list[str]:
@@ -101,7 +130,8 @@ def names_in(cell: str, place: str) -> list[str]:
     if re.match(r"""\[|[({]\s*(["'\d]|[)}])""", cell):
         names = _listed(cell, place)
     else:
-        names = list(filter(None, map(str.strip, re.split(_DIVIDERS, cell))))
+        listed = re.sub(r"^\{(.*)\}$", r"\1", cell)  # as PostgreSQL writes an array
+        names = list(filter(None, map(str.strip, re.split(_DIVIDERS, listed))))
     flags = " ".join(names).replace(".0", "").lower().split()
     if len(flags) > len({*flags}) and ({*flags} <= {"0", "1"} or {*flags} <= {"true", "false"}):
         raise UsageError(

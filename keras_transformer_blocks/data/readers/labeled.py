@@ -8,7 +8,9 @@ from typing import Any
 from keras_transformer_blocks.choices import PROBLEMS
 from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
+from keras_transformer_blocks.data.readers.headers import NUMBER
 from keras_transformer_blocks.data.readers.label_cells import (
+    in_one_spelling,
     names_in,
     with_values,
     without_label,
@@ -19,7 +21,7 @@ from keras_transformer_blocks.data.readers.table import table_entries
 from keras_transformer_blocks.data.spool import collected
 from keras_transformer_blocks.errors import invalid, mistake
 
-_NAMES = ("text", "label", "second text")
+_NAMES = ("text", "label", "second text, which `--columns A B` would not read")
 _ENOUGH_TO_JUDGE = 20  # rows
 _MORE_THAN_LABELS = 10_000  # different texts
 
@@ -69,7 +71,10 @@ def read_labeled(
     elif has_lists and not file.has_records:  # An empty cell is a text that has none of the labels.
         rows = (Entry(line, (text, label or "[]", *rest)) for line, (text, label, *rest) in rows)
     elif not has_lists and missing_label is None:
-        rows = without_minus_one(file, rows)
+        rows = without_minus_one(file, rows, skips)
+
+    if problem == "single_label":
+        rows = in_one_spelling(collected(rows, stream))
 
     def example(row: Entry) -> tuple[Any, Any]:
         text, label, *second = row.cells
@@ -101,6 +106,7 @@ def _check_read_as_meant(
     if counts.total() < 4 or not counts[first_label] == 1 == list(counts.values()).count(1):
         return
     stands_out = " " not in first_text and all(" " in text for text in texts - {first_text})
+    stands_out |= [name for name in counts if not NUMBER.fullmatch(name)] == [first_label]
     if stands_out or (is_guessed and counts.total() >= _ENOUGH_TO_JUDGE):
         raise mistake(
             "columns",

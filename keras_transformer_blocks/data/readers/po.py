@@ -23,7 +23,7 @@ _BYTE = re.compile(
 class _Catalog(Catalog):
     """Babel's own would drop a repeated message, and stumble over an odd date in the header."""
 
-    num_plurals = 10  # at most
+    num_plurals, language = 10, ""  # the first at most
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,9 +33,12 @@ class _Catalog(Catalog):
         if key:
             self.found.append(message)
             return
-        header = email.message_from_string(str(message.string)).items()
-        used = ("Language", "Plural-Forms", "Content-Type")
-        self.mime_headers = [(n, v) for n, v in header if n in used and "INTEGER" not in v]
+        header = email.message_from_string(str(message.string))
+        self.language = header.get("Language", "").partition("@")[0]
+        if "INTEGER" not in header.get("Plural-Forms", "INTEGER"):
+            self.mime_headers = [("Plural-Forms", header["Plural-Forms"])]
+        elif re.fullmatch(r"[a-z]{2,3}([_-]\w+)?", self.language):  # whose own rule then holds
+            self.locale = self.language.replace("-", "_")
 
 
 def po_entries(file: TextFile, languages: Sequence[str] | None, skips: Skips) -> Iterator[Entry]:
@@ -48,7 +51,7 @@ def _messages(file: TextFile, skips: Skips) -> Iterator[Tagged]:
     try:
         PoFileParser(catalog, abort_invalid=True).parse(_lines(file))
         for_one, for_two = map(gettext.c2py(catalog.plural_expr), (1, 2))
-        tags = "", (catalog.locale_identifier or "").partition("@")[0]
+        tags = "", catalog.language
         for each in catalog.found:
             pairs: Any = [(each.id, each.string)]
             if each.pluralizable:
@@ -62,7 +65,7 @@ def _messages(file: TextFile, skips: Skips) -> Iterator[Tagged]:
                 skips.add("that are fuzzy", each.lineno or 1)
                 continue
             for pair in pairs:
-                texts = (_with_bytes_decoded(text, catalog.charset).strip() for text in pair)
+                texts = (_with_bytes_decoded(text, file.codec).strip() for text in pair)
                 yield tags, Entry(each.lineno or 1, tuple(texts))
     except UsageError:
         raise

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from keras_transformer_blocks.data.readers.cells import Row
+from keras_transformer_blocks.data.readers.cells import Number, Row
 from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.json_file import Records, record_in
@@ -45,8 +45,14 @@ def picked(
         if keys != earlier_keys:
             places = columns.find(keys, file.at(number))
         if places is not None:
-            if second is None:
-                second = [keys[place] for place in columns.pair_place(keys, file.at(number))]
+            if second is None or (not second and keys != earlier_keys):
+                own = [keys[place] for place in columns.pair_place(keys, file.at(number))]
+                if own and second is not None:
+                    raise UsageError(
+                        f"{file.at(number)} has `{own[0]}`, which those before it lack. Give it to "
+                        "every record, or leave it out with `--columns text label`."
+                    )
+                second = own
             yield number, [(key, record.get(key)) for key in (*(keys[n] for n in places), *second)]
         elif second is not None or record.get(_NESTED, "") is None:
             skips.add(
@@ -65,6 +71,8 @@ def as_text(place: str, name: str, value: object) -> str:
         )
     is_missing = value is None or value != value  # as NaN is
     text = "" if is_missing else json.dumps(value) if isinstance(value, bool) else str(value)
+    if isinstance(value, float | Number) and text:
+        return Number(text)
     try:
         text.encode()
     except UnicodeEncodeError:

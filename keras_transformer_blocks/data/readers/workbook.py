@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from lxml import etree
 
-from keras_transformer_blocks.data.readers.cells import Row
+from keras_transformer_blocks.data.readers.cells import Number, Row
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.errors import UsageError, require, warn
 
@@ -63,8 +63,6 @@ def _has_columns(sheet: Any, source: Source) -> bool:
 
 def _rows(sheet: Any, source: Source, merged: Mapping[Any, int] = {}) -> Iterator[Row]:
     """A merged cell stands in each of its rows, in its first column."""
-    from openpyxl.utils.escape import unescape
-
     sheet.reset_dimensions()  # which a file may state wrongly
     above: dict[int, tuple[str, int]] = {}  # by column, a merged cell's text and its last row
     for number, row in enumerate(sheet.iter_rows(), 1):
@@ -73,7 +71,7 @@ def _rows(sheet: Any, source: Source, merged: Mapping[Any, int] = {}) -> Iterato
                 f"{source.name}, row {number}: a sheet may have {_MOST_ROWS:,} rows and "
                 f"{_MOST_COLUMNS:,} columns. Delete the others, even if they look empty."
             )
-        texts = (_whole(unescape(_shown(cell))).strip() for cell in row)
+        texts = map(_shown, row)
         if cells := {column: text for column, text in enumerate(texts, 1) if text}:
             cells |= {column: text for column, (text, last) in above.items() if number <= last}
             above |= {n: (cells[n], merged[number, n]) for n in cells if (number, n) in merged}
@@ -82,12 +80,16 @@ def _rows(sheet: Any, source: Source, merged: Mapping[Any, int] = {}) -> Iterato
 
 def _shown(cell: Any) -> str:
     """An error, such as #N/A, is no text."""
+    from openpyxl.utils.escape import unescape
+
     value = cell.value
     if value is None or cell.data_type == "e":
         return ""
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return str(value).upper() if isinstance(value, bool) else str(value)
+    if isinstance(value, float):
+        return Number(value)
+    return str(value).upper() if isinstance(value, bool) else _whole(unescape(str(value))).strip()
 
 
 def _whole(text: str) -> str:

@@ -51,11 +51,11 @@ def _sides(segment: Any) -> list[tuple[Any, Any, str]]:
 
 
 def _placeholders(unit: Any) -> dict[str, str]:
-    """What each stands for, by its id. A target's often leave that to their source's."""
+    """What each stands for, by its id. The source's win, and a target's often say nothing."""
     data = {each.get("id"): each.text for each in unit.iterfind("{*}originalData/{*}data")}
     return {
         each.get("id"): text
-        for each in unit.iter("{*}x", "{*}ph")
+        for each in reversed(list(unit.iter("{*}x", "{*}ph")))
         for text in (*map(each.get, ("equiv", "disp", "equiv-text")), data.get(each.get("dataRef")))
-        if text and each.get("id")
+        if text and each.get("id") and not list(each.iterancestors("{*}alt-trans"))
     }

@@ -69,9 +69,9 @@ def inherited(element: Any, *names: str) -> str:
     return next((each.get(name) for each in outward for name in names if each.get(name)), "")
 
 
-def text_of(segment: Any, layout: str, shown: Mapping[str, str] = {}) -> str:
+def text_of(segment: Any, collapse_if: str, shown: Mapping[str, str] = {}) -> str:
     """Without formatting codes and deleted words. Each run of white space that has the pattern
-    `layout` becomes one space. `shown` has the text that some placeholders stand for, by id."""
+    `collapse_if` becomes one space. `shown` has the text of some placeholders, by id."""
     if segment is None:
         return ""
     pieces, walk = [], etree.iterwalk(segment, ("start", "end", "pi"))
@@ -89,7 +89,9 @@ def text_of(segment: Any, layout: str, shown: Mapping[str, str] = {}) -> str:
             pieces.append(each.text or "")
     text = "".join(pieces)
     if inherited(segment, _SPACE) != "preserve":
-        text = re.sub(r"[ \t\n]+", lambda run: " " if re.search(layout, run[0]) else run[0], text)
+        text = re.sub(
+            r"[ \t\n]+", lambda run: " " if re.search(collapse_if, run[0]) else run[0], text
+        )
     return _BETWEEN_WORDS.sub(" ", text).replace(_GAP, "").strip()
 
 

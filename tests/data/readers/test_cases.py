@@ -1,5 +1,7 @@
 """Each file of `cases` that a reader could take for something else, and others of its kind."""
 
+import warnings
+
 import pytest
 
 import keras_transformer_blocks as ktb
@@ -161,7 +163,7 @@ def test_a_stored_number_is_never_ambiguous(tmp_path):
 
 
 def test_a_total_is_no_example(tmp_path):
-    with pytest.warns(UserWarning, match="read 5 and skipped 1 that sum up the rows above"):
+    with pytest.warns(UserWarning, match="read 5 and skipped 1 that sum up the rows"):
         D.read_labeled(CASES / "total-row.csv", **VALUES)
     assert len(read(tmp_path, "a.csv", "text,label\nfine,4\nbad,1\ntotal,3", **VALUES)) == 3
 
@@ -185,3 +187,83 @@ def test_minus_one_is_no_class_beside_numbers_from_zero(tmp_path):
     with pytest.raises(ValueError, match="--missing-label"):
         labels("-1 0 1")
     assert labels("-1 0 1", missing_label="") == "-1 0 1" and labels("-1 1") == "-1 1"
+
+
+def read_as(name, content, folder, read=ktb.data.read_labeled, **options):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read(folder / name, **options)
+
+
+def test_a_stored_number_is_never_read_as_thousands(tmp_path):
+    lines = (f'{{"text": "a", "label": {label}}}\n' for label in ("1.125", "2.250", '"3,5"'))
+    found = read_as("a.jsonl", "".join(lines), tmp_path, problem="regression")
+    assert [value for _, value in found] == [1.125, 2.25, 3.5]
+    with pytest.raises(ValueError, match="ambiguous"):
+        read_as("a.jsonl", '{"text": "a", "label": "250.000"}', tmp_path, problem="regression")
+
+
+@pytest.mark.parametrize(
+    ("rows", "problem", "expected"),
+    [
+        ("1,0|0,0|-1,0|2,0|1", "single_label", ["1", "0", "2", "1"]),
+        ("1.0|0.0|−1|2.0", "single_label", ["1.0", "0.0", "2.0"]),
+        ("1,25,000|980", "regression", [125_000, 980]),
+        ('{a,b}|"a\nb"', "multi_label", [["a", "b"]] * 2),
+    ],
+)
+def test_labels_as_spreadsheets_save_them(tmp_path, rows, problem, expected):
+    table = "text;label\n" + "".join(f"A text;{label}\n" for label in rows.split("|"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*skipped 1 without a label")
+        found = read_as("a.csv", table, tmp_path, problem=problem)
+    assert [label for _, label in found] == expected
+
+
+def test_every_kind_of_total_is_skipped(tmp_path):
+    table = "text,label\nTotal,12\nflat a,1\nflat b,2\nSubtotal,3\nflat c,4\nflat d,5\nSubtotal,9\n"
+    with pytest.warns(UserWarning, match="read 4 and skipped 3"):
+        read_as("a.csv", table, tmp_path, problem="regression")
+
+
+@pytest.mark.parametrize(
+    "top", ["Customer message,Agent reply", "My corpus,version 2", "source,target\nEnglish,German"]
+)
+def test_a_title_or_a_second_header_is_refused(tmp_path, top):
+    with pytest.raises(ValueError, match="--columns"):
+        read_as("a.csv", f"{top}\nGood day.,Guten Tag.\nGo.,Geh.\n", tmp_path, ktb.data.read_pairs)
+
+
+def test_a_first_row_with_a_line_break_is_no_title(tmp_path):
+    table = '"Good\nday.",Guten Tag.\nGo.,Geh.\nStop it.,Halt.\n'
+    assert len(read_as("a.csv", table, tmp_path, ktb.data.read_pairs)) == 3
+
+
+def test_a_second_text_in_later_records_only_is_refused(tmp_path):
+    lines = '{"text": "a", "label": "x"}\n{"text": "b", "text_pair": "c", "label": "y"}'
+    with pytest.raises(ValueError, match="line 2 has `text_pair`"):
+        read_as("a.jsonl", lines, tmp_path)
+
+
+def test_a_catalog_with_an_odd_language_and_a_named_encoding(tmp_path):
+    header = r'"Language: German (Germany)\nContent-Type: text/plain; charset=ISO-8859-1\n"'
+    catalog = f'msgid ""\nmsgstr {header}\n\nmsgid "Size"\nmsgstr "Gr\\303\\266sse"\n'
+    found = read_as("a.po", catalog, tmp_path, ktb.data.read_pairs, encoding="utf-8")
+    assert found == [("Size", "Grösse")]
+
+
+def test_a_suggestion_lends_no_placeholder(tmp_path):
+    def side(tag, shown):
+        return f'<{tag}>Hi <x id="1" equiv-text="{shown}"/></{tag}>'
+
+    unit = (
+        f"{side('source', '%s')}{side('target', '%s')}<alt-trans>{side('target', '%d')}</alt-trans>"
+    )
+    file = f'<xliff><file><body><trans-unit id="1">{unit}</trans-unit></body></file></xliff>'
+    assert read_as("a.xlf", file.replace("Hi", "Hallo", 1), tmp_path, ktb.data.read_pairs) == [
+        ("Hallo %s", "Hi %s")
+    ]
+
+
+def test_sentences_of_two_documents_stay_apart(tmp_path):
+    table = "doc_id,sentence_id,word,tag\n1,1,Anna,B-PER\n1,1,runs,O\n2,1,Bonn,B-LOC\n"
+    assert len(read_as("a.csv", table, tmp_path, ktb.data.read_conll)) == 2
