@@ -35,6 +35,10 @@ class LearnedTokens(SequenceLayer):
         self, count: int, prepend: bool = True, *, hidden_dim: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
+        if not isinstance(prepend, bool):
+            raise invalid(
+                "prepend", f"is True or False; got {prepend!r}. A width is `hidden_dim=`."
+            )
         self.count, self.prepend = checks.check_count("count", count), prepend
         self.hidden_dim = checks.check_optional_count("hidden_dim", hidden_dim)
         if prepend and hidden_dim is not None:

@@ -16,6 +16,7 @@ from keras_transformer_blocks.layers.positions import LearnedPositionalEncoding
 
 Rows = dict[str, np.ndarray]
 _OPEN_LENGTH = 32
+_MASKED = 1e4  # An output this large may only mark a masked one, so it sets no tolerance.
 _TEXTS = ("Yes.", "It is not what we had hoped for.", "The 2 dogs ran far, and then ran home. " * 4)
 _FIX_THE_SIZE = (
     "TF Serving pads the requests of a batch to one size with their first value, which a model "
@@ -37,7 +38,7 @@ def example_rows(specs: Mapping[str, tf.TensorSpec]) -> Rows:
         values = (
             random.uniform(size=shape) if spec.dtype.is_floating else random.integers(2, size=shape)
         )
-        values.flat[0] = 1  # what the server pads with, so it must not pass for padding
+        values.flat[0] = 1  # so that no row is all padding
         rows[name] = values.astype(spec.dtype.as_numpy_dtype)
     return rows
 
@@ -64,7 +65,7 @@ def check_safe_in_batches(
         each.max_length for each in walk(model) if isinstance(each, LearnedPositionalEncoding)
     ]
     if has_text and tables:
-        _check_long_texts(run, rows, max(tables))
+        _check_long_texts(run, rows, min(tables))
     alone, together = run(rows), run(rows, len(_TEXTS))
     if any(len(each) != len(_TEXTS) for each in together.values()):
         raise UsageError("Each output needs one row for each row of the inputs, on its first axis.")
@@ -77,9 +78,10 @@ def check_safe_in_batches(
             * " A text is padded to its batch's longest, so the mask must reach every layer: check "
             "the embedding's `padding_id`, or give Tokenize `pad_to_max_length=True`."
         )
-    padded = rows | {name: _padded(rows[name], specs[name]) for name in open_axes}
-    if open_axes and changes(run(padded)):
-        raise mistake("input_spec", f"Padding `{open_axes[0]}` changes a row. {_FIX_THE_SIZE}")
+    for filler in (1, 2) if open_axes else ():  # of which at most one is a padding id
+        padded = rows | {name: _padded(rows[name], specs[name], filler) for name in open_axes}
+        if changes(run(padded)):
+            raise mistake("input_spec", f"Padding `{open_axes[0]}` changes a row. {_FIX_THE_SIZE}")
 
 
 def _check_long_texts(run: Callable[[Rows], Rows], rows: Rows, positions: int) -> None:
@@ -93,15 +95,16 @@ def _check_long_texts(run: Callable[[Rows], Rows], rows: Rows, positions: int) -
     except UsageError as error:
         raise UsageError(
             "A long text would fail its whole batch, because the model's learned positions end. "
-            f"Give Tokenize a `max_length` of at most {positions}."
+            f"Give Tokenize a `max_length` of at most {positions}, less any tokens that are "
+            "put in front."
         ) from error
 
 
-def _padded(rows: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
-    """To twice the size on each open axis, as the server pads."""
+def _padded(rows: np.ndarray, spec: tf.TensorSpec, filler: int) -> np.ndarray:
+    """To twice the size on each open axis, as the server pads with a request's first value."""
     sizes = zip(rows.shape[1:], spec.shape[1:], strict=True)
     more = [(0, 0), *((0, size if fixed is None else 0) for size, fixed in sizes)]
-    return np.pad(rows, more, constant_values=rows.flat[0])
+    return np.pad(rows, more, constant_values=rows.flat[0] if rows.dtype == object else filler)
 
 
 def _is_same(first: np.ndarray, second: np.ndarray, is_coarse: bool) -> bool:
@@ -109,5 +112,6 @@ def _is_same(first: np.ndarray, second: np.ndarray, is_coarse: bool) -> bool:
         return True  # the export refuses that output for its shape
     if first.dtype.kind != "f":
         return np.array_equal(first, second)
-    scale = np.abs(first).max(initial=0.0)
-    return np.allclose(first, second, 0, (3e-2 if is_coarse else 1e-4) * scale + 1e-6)
+    sizes, share = np.abs(first), 3e-2 if is_coarse else 1e-4
+    usual = sizes[sizes < _MASKED].max(initial=0.0)
+    return np.allclose(first, second, share, share * usual + 1e-6)

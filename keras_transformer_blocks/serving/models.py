@@ -1,7 +1,6 @@
 """Serving the call of any Keras model."""
 
 import functools
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -74,6 +73,8 @@ def export_model(
 
     check_safe_in_batches(model, functools.partial(serve, model), specs)
     served, int8 = for_export(model, quantize)
+    if int8 is not None and not any(map(int8.methods_for, walk(model))):
+        raise invalid("quantize", "needs layers of this package that are at least 32 wide.")
     function, example = functools.partial(serve, served), example_rows(specs)
     signature = Signature(function, example, rows_at_once(), specs, work=_work(model, specs))
     return export_version(
@@ -135,8 +136,15 @@ def _work(model: keras.Model, specs: Mapping[str, tf.TensorSpec]) -> limits.Work
     def lengths(inputs: limits.Tensors) -> tf.Tensor:
         return tf.concat([tf.reshape(tf.strings.length(inputs[n]), [-1]) for n in texts], axis=0)
 
-    cuts = (each.max_length or math.inf for each in walk(model) if isinstance(each, Tokenize))
-    if (longest := max(cuts, default=math.inf)) < math.inf:
-        return work | {limits.TOKENS: lambda inputs: tf.minimum(lengths(inputs), longest)}
-    work[limits.ONE_TEXT] = lambda inputs: tf.reduce_max(lengths(inputs))
-    return work | {limits.TOKENS: lengths}
+    layers = [each for each in walk(model) if isinstance(each, Tokenize)]
+    cut = max((each.max_length or tf.int32.max for each in layers), default=tf.int32.max)
+    fewest = max((each.max_length or 0 for each in layers if each.pad_to_max_length), default=0)
+
+    def tokens(inputs: limits.Tensors) -> tf.Tensor:
+        """Every row is padded to the longest."""
+        sizes = lengths(inputs)
+        return 0 * sizes + tf.clip_by_value(tf.reduce_max(sizes), fewest, cut)
+
+    if cut == tf.int32.max:
+        work[limits.ONE_TEXT] = lambda inputs: tf.reduce_max(lengths(inputs))
+    return work | {limits.TOKENS: tokens}

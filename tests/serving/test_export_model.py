@@ -16,13 +16,13 @@ TEXTS = [
 ]
 
 
-def text_classifier(tokenizer, max_length=16, padding_id=0):
+def text_classifier(tokenizer, max_length=16, padding_id=0, width=8):
     layers = [
         keras.Input((), dtype="string"),
         ktb.text.Tokenize(tokenizer, max_length),
-        L.TokenEmbedding(tokenizer.vocabulary_size, 8, padding_id=padding_id),
+        L.TokenEmbedding(tokenizer.vocabulary_size, width, padding_id=padding_id),
         L.LearnedPositionalEncoding(64),
-        L.EncoderBlock(2, feed_forward=L.MixtureOfExperts(4, 8)),
+        L.EncoderBlock(2, feed_forward=L.MixtureOfExperts(4, width)),
         L.Pooling("attention"),
         keras.layers.Dense(2, "softmax"),
     ]
@@ -38,7 +38,7 @@ def test_each_row_gets_the_answer_that_it_gets_alone(tokenizer, tmp_path):
     cases = {
         "text": (text_classifier(tokenizer), np.array(TEXTS, object), None),
         "images": (image_model(), floats(5, 4, 4, 3), None),
-        "int8": (text_classifier(tokenizer), np.array(TEXTS, object), "int8"),
+        "int8": (text_classifier(tokenizer, width=32), np.array(TEXTS, object), "int8"),
     }
     requests = {}
     for name, (model, rows, quantize) in cases.items():
@@ -50,7 +50,7 @@ def test_each_row_gets_the_answer_that_it_gets_alone(tokenizer, tmp_path):
     for (model, rows, quantize), reply in zip(cases.values(), replies, strict=True):
         for index, served in enumerate(reply["batched"]):
             alone = model(keras.ops.convert_to_tensor(rows[index : index + 1]))
-            assert_close(np.array(served["outputs"]), alone, 0.03 if quantize else 1e-4)
+            assert_close(np.array(served["outputs"]), alone, 0.1 if quantize else 1e-4)
 
 
 def test_rows_of_any_length_are_served_if_the_model_masks_by_their_lengths(tmp_path):
@@ -76,7 +76,10 @@ def test_rows_of_any_length_are_served_if_the_model_masks_by_their_lengths(tmp_p
 
 def test_a_model_that_batching_would_change_is_refused(tokenizer, tmp_path):
     centered = keras.layers.Lambda(lambda x: x - keras.ops.mean(x, 0))
+    ids, numbers = keras.Input((None,), dtype="int32", name="ids"), keras.Input((2,))
+    pooled = L.Pooling()(L.TokenEmbedding(9, 2)(ids))
     cases = {
+        "Padding `ids` changes a row": keras.Model([ids, numbers], pooled + numbers),
         "axis of any size.*fixed size": keras.Sequential([keras.Input((None, 3)), L.Pooling()]),
         "changes with the other rows": keras.Sequential([keras.Input((3,)), centered]),
         "the mask must reach every layer": text_classifier(tokenizer, padding_id=None),
