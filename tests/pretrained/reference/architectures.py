@@ -7,7 +7,6 @@ import numpy as np
 import safetensors.torch
 import torch
 import transformers
-from transformers.models.detr.modeling_detr import DetrDecoder
 from transformers.models.mixtral.modeling_mixtral import MixtralSparseMoeBlock
 
 
@@ -21,26 +20,27 @@ def dinov2():
 
 
 def detr():
-    """Its sizes are `DetrConfig`'s defaults. The backbone would need timm, and is not used."""
+    """The decoder gets the positions and the encoder's output that it gets in the whole model.
+
+    Random vectors in their place make its attention so sharp that transformers' own float32
+    differs from its float64 by 3e-4. The published backbone needs timm, so this one is random.
+    """
+    backbone = transformers.ResNetConfig(depths=[1] * 4, out_features=["stage4"])
+    model, given = transformers.DetrModel(transformers.DetrConfig(backbone_config=backbone)), {}
     path = huggingface_hub.hf_hub_download("facebook/detr-resnet-50", "model.safetensors")
-    tensors = safetensors.torch.load_file(path)
     weights = {
-        name[len("model.decoder.") :].replace("out_proj", "o_proj").replace(".fc", ".mlp.fc"): value
-        for name, value in tensors.items()
-        if name.startswith("model.decoder.")
+        name.removeprefix("model.").replace("out_proj", "o_proj").replace(".fc", ".mlp.fc"): value
+        for name, value in safetensors.torch.load_file(path).items()
+        if "backbone" not in name
     }
-    decoder = DetrDecoder(transformers.DetrConfig(attn_implementation="eager")).eval()
-    decoder.load_state_dict(weights)
-    queries = tensors["model.query_position_embeddings.weight"]
-    memory, positions = torch.randn(2, 2, 60, 256)
-    outputs = decoder(
-        inputs_embeds=torch.zeros(2, *queries.shape),
-        encoder_hidden_states=memory,
-        spatial_position_embeddings=positions,
-        object_queries_position_embeddings=queries.expand(2, -1, -1),
-    ).last_hidden_state
-    own = {"queries": queries, "memory": memory, "positions": positions, "outputs": outputs}
-    return weights | own
+    assert all("backbone" in name for name in model.load_state_dict(weights, False).missing_keys)
+    model.decoder.register_forward_pre_hook(lambda _, __, own: given.update(own), with_kwargs=True)
+    return model.decoder.state_dict() | {
+        "outputs": model.eval()(torch.randn(2, 3, 256, 320)).last_hidden_state,
+        "queries": model.query_position_embeddings.weight,
+        "memory": given["encoder_hidden_states"],
+        "positions": given["spatial_position_embeddings"],
+    }
 
 
 def mixtral():
@@ -55,4 +55,4 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     with torch.no_grad():
         arrays = {"dinov2": dinov2, "detr": detr, "mixtral": mixtral}[sys.argv[1]]()
-    np.savez(sys.argv[2], **{name: value.numpy() for name, value in arrays.items()})
+    np.savez(sys.argv[2], **{name: value.detach().numpy() for name, value in arrays.items()})
