@@ -65,7 +65,8 @@ def test_docstring_examples(path):
 @pytest.mark.parametrize("page", sorted({*PAGES} - {"docs/serving.md", "docs/architectures.md"}))
 def test_python_blocks(page, pairs, monkeypatch):
     def stand_in(name, **_):
-        return CHECKPOINTS / ("bert-rerank" if "cross-encoder" in name else "t5")
+        kinds = {"cross-encoder": "bert-rerank", "HuggingFaceTB": "qwen2"}
+        return CHECKPOINTS / kinds.get(name.partition("/")[0], "t5")
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", stand_in)
     write_corpus(pairs[:60], "train.en", "train.de")

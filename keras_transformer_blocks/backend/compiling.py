@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
+import numpy as np
 
-from keras_transformer_blocks.backend.tensors import on_tensorflow
+from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 
 # From a nest of tensors, and whole numbers that decide shapes, to a nest of tensors
 Function = Callable[[Any, Mapping[str, Any]], Any]
@@ -54,6 +55,23 @@ def for_inference(function: Callable[[], Any]) -> Any:
 
     with torch.no_grad():
         return function()
+
+
+def ask_host(question: Callable[..., bool], *tensors: Tensor) -> Tensor:
+    """`question` of the tensors' values, in Python, also from inside a compiled function."""
+
+    def answer(*values: Any) -> np.bool_:
+        return np.bool_(question(*values))
+
+    if on_tensorflow():
+        import tensorflow as tf
+
+        return tf.ensure_shape(tf.numpy_function(answer, tensors, tf.bool), ())
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.pure_callback(answer, jax.ShapeDtypeStruct((), bool), *tensors)
+    return keras.ops.convert_to_tensor(question(*map(keras.ops.convert_to_numpy, tensors)))
 
 
 def _for_tensorflow(function: Function) -> Function:

@@ -2,10 +2,17 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.cli.console import as_json_line, given, say, write_lines
-from keras_transformer_blocks.data.corpora import COMPLETIONS, PAIRS_IN_DOCUMENTS, Corpus
+from keras_transformer_blocks.data.corpora import (
+    COMPLETIONS,
+    CONVERSATIONS,
+    PAIRS_IN_DOCUMENTS,
+    Corpus,
+)
+from keras_transformer_blocks.data.readers.conversations import has_conversations
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.tasks.registry import TASKS
 
@@ -24,6 +31,10 @@ _READING = (
 def corpus_for(task: str, arguments: argparse.Namespace, context: int = 0) -> Corpus:
     if task == "generate" and arguments.columns is not None:
         return COMPLETIONS
+    first = next(iter(given(arguments, "train", "test", "files").values()))[0]
+    can_look = task == "generate" and not (arguments.column or Path(first).is_fifo())
+    if can_look and has_conversations(first, arguments.encoding):
+        return CONVERSATIONS
     return PAIRS_IN_DOCUMENTS if context else TASKS[task].corpus
 
 

@@ -13,3 +13,7 @@ def import_(arguments: argparse.Namespace) -> None:
         task = pretrained.load(arguments.name, **given(arguments, "prefix", "revision"))
         task.save(arguments.out, overwrite=arguments.overwrite)
     say(f"Saved a run for {task.kind} in {arguments.out}: {task.model.count_params():,} weights.")
+    if isinstance(chat_format := getattr(task, "chat_format", None), str):
+        say(f"It takes plain prompts only, because {chat_format}")
+    elif chat_format:
+        say(f"It is made for chat. Try `ktb chat {arguments.out}`.")

@@ -18,7 +18,7 @@ _CORPUS = (
     "translate and embed: two files with aligned lines, a table of `source` and `target`, TMX, "
     "XLIFF or PO; classify: a table of `text` and `label`; tag: CoNLL, or records of `words` and "
     "`labels`; generate and fill-mask: plain text, or a table with `text`; generate also takes the "
-    "`--columns` of prompts and completions. A table is TSV, CSV, "
+    "`--columns` of prompts and completions, or records of `messages`. A table is TSV, CSV, "
     ".xlsx, JSON, JSON Lines or Parquet. Any file may be compressed"
 )
 _OTHER_NAMES = {"start": "--from", "lora_rank": "--lora", "share": "--mix-share"}  # in Python
@@ -96,6 +96,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_encoder_options(predict)
     _add_encoding(predict)
 
+    about = "talk to a run for generate: each line of standard input is one turn of yours"
+    _add_run_and_search(_add_command(commands, "chatting.chat", about), with_n_best=False)
+
     info = _add_command(commands, "describing.info", "show what a run or an export is")
     info.add_argument("run", metavar="RUN_OR_EXPORT", help=f"{_RUN}, or that `ktb export` wrote")
     info.add_argument("--json", action="store_true", help="print one JSON object")
@@ -112,6 +115,8 @@ def build_parser() -> argparse.ArgumentParser:
     export = _add_command(commands, "use.export", about)
     _add_run_and_search(export)
     export.add_argument("directory", metavar="DIR", help="gets DIR/1, then DIR/2, and so on")
+    about = "huggingface writes an imported run to DIR as transformers saves it"
+    export.add_argument("--format", choices=("savedmodel", "huggingface"), help=about)
     about = "faster in batches; the server then needs TF_ENABLE_ONEDNN_OPTS=1"
     export.add_argument("--quantize", choices=choices.QUANTIZATIONS, help=about)
     about = "those to have, such as serving_default; by default all. Fewer start sooner"
@@ -243,6 +248,10 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
     about = "keep HTML and XML tags, placeholders, URLs, e-mail addresses and emoji"
     flag("--markup", action="store_true", default=None, help=about)
     flag("--glossary", metavar="FILE", help="a table of terms and the translations to use")
+    flag = parser.add_argument_group("for generate").add_argument
+    about = r"end an output before any of these; \n is a line break, and \\ a backslash"
+    flag("--stop", nargs="+", action="extend", type=_unescaped, metavar="TEXT", help=about)
+    flag("--system", metavar="TEXT", help="a chat's system turn; each text is then a user's turn")
     flag = parser.add_argument_group(
         "search, for translate and generate", "An imported run has its checkpoint's defaults."
     ).add_argument
@@ -250,6 +259,11 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
         if option.flag is not None:
             metavar, text = option.flag
             flag(f"--{name.replace('_', '-')}", type=type(option.off), metavar=metavar, help=text)
+
+
+def _unescaped(text: str) -> str:
+    """As `ktb predict` writes a generator's output."""
+    return re.sub(r"\\([n\\])", lambda found: found[1].replace("n", "\n"), text)
 
 
 def _add_encoder_options(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_transformer_blocks import pretrained
 from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say
 from keras_transformer_blocks.cli.examples import examples_for
 from keras_transformer_blocks.cli.predicting import standard_input, write_results
@@ -23,6 +24,7 @@ from keras_transformer_blocks.tasks.translator.documents import fenced
 from keras_transformer_blocks.translation.glossaries import terms_in
 
 _FOR_TRANSLATE = ("split_sentences", "context", "markup", "glossary", "bleu_tokenizer")
+_OF_TASKS = ("long_texts", "prompt_name", "max_items", "stop", "system", *_FOR_TRANSLATE, *OPTIONS)
 _SHOWN_AS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
@@ -31,7 +33,7 @@ def predict(arguments: argparse.Namespace) -> None:
         _predict_by_export(ExportedTask(version), arguments)
         return
     task = load(arguments.run)
-    options = _options(arguments, task)
+    options = task_options(arguments, task)
     if task.kind == "translate" and "n_best" in options and not arguments.json:
         raise invalid("n_best", "gives several translations a line, which only `--json` can show.")
     for name, kind in (("pairs", "classify"), ("entities", "tag")):
@@ -55,7 +57,7 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> None:
-    for name in given(arguments, "long_texts", "prompt_name", *_FOR_TRANSLATE, *OPTIONS):
+    for name in given(arguments, *_OF_TASKS):
         raise invalid(name, "is fixed in an export. Give it to `ktb export`.")
     kind, single = export.description.get("task"), "serving_default"
 
@@ -132,7 +134,7 @@ def _as_line(result: str | float | list[Any], kind: str) -> str:
 
 def evaluate(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
-    options = _options(arguments, task, applies=task.kind == "translate")
+    options = task_options(arguments, task, applies=task.kind == "translate")
     context = options.get("context", getattr(task, "context", 0))
     results = task.evaluate(examples_for(task, arguments, context), **options)
     if arguments.json:
@@ -147,14 +149,19 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
-    options = _options(arguments, task) | given(arguments, "quantize", "signatures")
+    if arguments.format == "huggingface":
+        for name in given(arguments, "quantize", "signatures", *_OF_TASKS):
+            raise invalid(name, "is for a SavedModel, and not for `--format huggingface`.")
+        print(pretrained.save(task, arguments.directory))
+        return
+    options = task_options(arguments, task) | given(arguments, "quantize", "signatures")
     print(task.export(arguments.directory, **options))
     if arguments.quantize is not None:
         say("This export needs oneDNN: start its server with TF_ENABLE_ONEDNN_OPTS=1.")
 
 
-def _options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
-    options = given(arguments, "long_texts", "prompt_name", "max_items", *_FOR_TRANSLATE, *OPTIONS)
+def task_options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
+    options = given(arguments, *_OF_TASKS)
     for name in options:
         if not applies or name not in (*options_of(task), "bleu_tokenizer"):
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")

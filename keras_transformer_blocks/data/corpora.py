@@ -8,6 +8,7 @@ from typing import Any
 from keras_transformer_blocks.data.documents import END
 from keras_transformer_blocks.data.readers.completions import NAMES, completions_in
 from keras_transformer_blocks.data.readers.conll import read_conll
+from keras_transformer_blocks.data.readers.conversations import KEY, read_conversations
 from keras_transformer_blocks.data.readers.labeled import read_labeled
 from keras_transformer_blocks.data.readers.pairs import read_pairs
 from keras_transformer_blocks.data.readers.texts import texts_in
@@ -37,6 +38,8 @@ class Corpus:
 def _beginning(part: Any) -> Any:
     if isinstance(part, tuple | float):  # a pair of texts, or a value
         return part if isinstance(part, float) else tuple(map(_beginning, part))
+    if isinstance(part, list) and part and isinstance(part[0], dict):  # messages
+        return [each | {"content": _beginning(each["content"])} for each in part[:3]]
     size = _SHOWN[type(part)]
     return part if len(part) <= size else part[:size] + type(part)("…")
 
@@ -82,6 +85,7 @@ TAGGED = Corpus(_each(read_conll), ("columns",), "sentences", ("words", "labels"
 COMPLETIONS = Corpus(
     _each(lambda path, stream, **options: completions_in(path, **options)), _TABLE, "pairs", NAMES
 )
+CONVERSATIONS = Corpus(_each(read_conversations), (), "conversations", (KEY,))
 LINES = Corpus(_each(_lines), _COLUMN, "lines")
 DOCUMENTS = Corpus(
     _documents, _COLUMN, "characters", ("text",), _hold_out_documents, lambda t: sum(map(len, t))

@@ -149,6 +149,8 @@ class SeenInputs:
 
 def _key_of(example: Any) -> bytes:
     first = example if isinstance(example, str) else example[0]
+    if isinstance(first, dict):  # many conversations share their system turn and their greeting
+        first = " ".join(each["content"] for each in example if each["role"] == "user")
     text = " ".join(first.split() if isinstance(first, str) else map(str, first)).casefold()
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest()
 

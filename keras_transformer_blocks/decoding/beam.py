@@ -9,7 +9,7 @@ from keras_transformer_blocks.backend import storage
 from keras_transformer_blocks.backend.loops import drop, gather, gather_by_row, loop
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding.candidates import Candidates
-from keras_transformer_blocks.decoding.request import NO_TOKEN, Request
+from keras_transformer_blocks.decoding.request import NO_TOKEN, Request, is_among
 from keras_transformer_blocks.decoding.state import State, Step, Stepper
 from keras_transformer_blocks.decoding.top_k import IMPOSSIBLE, plain_top_k
 
@@ -47,6 +47,7 @@ def beam_search(step: Step, state: Any, request: Request) -> Finished:
     repetition loop that is cheap per token would run to the limit and win.
     """
     options, beams = request.options, request.beams
+    enough = request.enough_candidates
     stepper, candidates_of = Stepper(step, state, beams, request.most_steps), Candidates(request)
 
     def penalized(log_probabilities: Tensor, length: Tensor) -> Tensor:
@@ -60,11 +61,11 @@ def beam_search(step: Step, state: Any, request: Request) -> Finished:
         next_tokens = candidates_of(
             logits, own_rows, ops.reshape(live.ids, (count * width, room)), length
         )
-        candidates, parents, failed = _best_extensions(live, *next_tokens, length, beams)
+        candidates, parents, failed = _best_extensions(live, *next_tokens, length, enough)
         length, limits = length + 1, gather(options["max_new_tokens"], rows)
 
-        ended, at_limit = ops.equal(candidates.last_tokens, request.end_id), length >= limits
-        closes = (ended | at_limit[:, None]) & (ops.arange(2 * beams, dtype="int32") < beams)
+        ended, at_limit = is_among(candidates.last_tokens, request.end_ids), length >= limits
+        closes = (ended | at_limit[:, None]) & (ops.arange(enough, dtype="int32") < beams)
         totals = ops.where(closes, candidates.log_probabilities, IMPOSSIBLE)
         lengths = ops.zeros_like(parents) + length
         closed = Finished(candidates.ids, lengths, penalized(totals, length), totals)
@@ -115,18 +116,18 @@ def _start(state: State, request: Request) -> _Search:
 
 
 def _best_extensions(
-    live: _Beams, log_probabilities: Tensor, tokens: Tensor, length: Tensor, beams: Tensor | int
+    live: _Beams, log_probabilities: Tensor, tokens: Tensor, length: Tensor, count: Tensor | int
 ) -> tuple[_Beams, Tensor, Tensor]:
-    """Each row's best `2 * beams`, their parents' places in the state, and the rows with a NaN."""
+    """Each row's best `count`, their parents' places in the state, and the rows with a NaN."""
     (rows, width), each = ops.shape(live.last_tokens), ops.shape(tokens)[1]
     so_far = ops.reshape(live.log_probabilities, (-1, 1))
     totals = ops.where(so_far > IMPOSSIBLE, so_far + log_probabilities, IMPOSSIBLE)
     totals = ops.reshape(totals, (rows, width * each))
     failed = ops.any(ops.isnan(totals), axis=1)
     # One beam has too few continuations in a tiny vocabulary.
-    padding = ops.full((rows, 2 * beams), IMPOSSIBLE, "float32")
+    padding = ops.full((rows, count), IMPOSSIBLE, "float32")
     totals = ops.concatenate([ops.where(failed[:, None], IMPOSSIBLE, totals), padding], axis=1)
-    best, choices = plain_top_k(totals, 2 * beams)
+    best, choices = plain_top_k(totals, count)
     choices = ops.minimum(choices, width * each - 1)
     beam, tokens = (
         choices // each,

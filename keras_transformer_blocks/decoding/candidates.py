@@ -7,7 +7,7 @@ from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.decoding import processors
 from keras_transformer_blocks.decoding.options import OPTIONS, ROW_OPTIONS
-from keras_transformer_blocks.decoding.request import Request
+from keras_transformer_blocks.decoding.request import Request, is_among
 from keras_transformer_blocks.decoding.top_k import IMPOSSIBLE, top_k
 
 
@@ -24,8 +24,7 @@ class Candidates:
         self._reranks = self._penalizes | self._blocks | self._samples
         self._renormalizes = options["renormalize"]
         self._has_first_id = options["first_id"] >= 0
-        # Each beam has one ending, so twice as many candidates always leave enough live ones.
-        self._count = 2 * request.beams + len(request.banned_ids) + 1
+        self._count = request.enough_candidates + len(request.banned_ids) + len(request.end_ids)
 
     def __call__(
         self, logits: Tensor, rows: Tensor, ids: Tensor, length: Tensor
@@ -65,7 +64,7 @@ class Candidates:
 
         def blocked() -> Tensor:
             size = options["no_repeat_ngram_size"]
-            left = processors.block_ngrams(plain, history, end, size, request.end_id)
+            left = processors.block_ngrams(plain, history, end, size, request.end_ids)
             if request.first_choices is not None:  # which may all be repeats
                 has_choice = ops.any(left > IMPOSSIBLE, axis=1, keepdims=True)
                 left = ops.where(has_choice | (length > 0), left, plain)
@@ -91,8 +90,8 @@ class Candidates:
 
     def _bans(self, tokens: Tensor, length: Tensor) -> Tensor:
         request = self._request
-        banned = ops.equal(tokens, request.end_id) & (length < request.options["min_new_tokens"])
-        for banned_id in set(request.banned_ids) - {request.end_id}:
+        banned = is_among(tokens, request.end_ids) & (length < request.options["min_new_tokens"])
+        for banned_id in set(request.banned_ids) - set(request.end_ids):
             banned = banned | ops.equal(tokens, banned_id)
         return ops.where(banned, IMPOSSIBLE, 0.0)
 

@@ -1,6 +1,6 @@
 """What shapes the choice of the next token. Every option has one value for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from keras import ops
 
@@ -8,7 +8,7 @@ from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.devices import for_device
 from keras_transformer_blocks.backend.loops import gather, gather_by_row, loop
 from keras_transformer_blocks.backend.tensors import Tensor
-from keras_transformer_blocks.decoding.request import NO_TOKEN
+from keras_transformer_blocks.decoding.request import NO_TOKEN, is_among
 from keras_transformer_blocks.decoding.top_k import IMPOSSIBLE, plain_top_k
 
 
@@ -20,7 +20,7 @@ def penalize_repetition(logits: Tensor, history: Tensor, penalty: Tensor) -> Ten
 
 
 def block_ngrams(
-    log_probabilities: Tensor, history: Tensor, length: Tensor, size: Tensor, end_id: int
+    log_probabilities: Tensor, history: Tensor, length: Tensor, size: Tensor, end_ids: Iterable[int]
 ) -> Tensor:
     """Rule out each token that would complete `size` tokens in a row for a second time.
 
@@ -36,7 +36,7 @@ def block_ngrams(
         agrees = ops.equal(before, last) & ops.not_equal(before, NO_TOKEN) & (columns >= back)
         return back + 1, repeats & (agrees | (back >= size))
 
-    tokens = (size > 0) & ops.not_equal(history, NO_TOKEN) & ops.not_equal(history, end_id)
+    tokens = (size > 0) & ~is_among(history, (NO_TOKEN, *end_ids))
     longest = ops.max(size)
     _, repeats = loop(lambda found: found[0] < longest, look_back, (ops.ones((), "int32"), tokens))
     return ops.where(_mark(history, repeats, log_probabilities), IMPOSSIBLE, log_probabilities)

@@ -1,6 +1,7 @@
 """What a search is asked for. It is all tensors, so that no value needs a graph of its own."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +25,26 @@ class Request(NamedTuple):
     # rules against repetition read them all.
     prompts: Tensor
     options: Mapping[str, Tensor]  # from `option_tensors`
-    end_id: int
+    end_ids: tuple[int, ...]
     banned_ids: tuple[int, ...]
     beams: Tensor | int
     most_steps: Tensor | int  # no limit is higher. It sizes the buffers that cannot grow.
     first_choices: Tensor | None = None  # (batch, vocabulary), True for tokens that may come first
+
+    @property
+    def enough_candidates(self) -> Tensor | int:
+        """So many of a row's best extensions always have one for each beam that does not end."""
+        return (1 + len(self.end_ids)) * self.beams
+
+
+def checked_end_ids(end_id: Any) -> tuple[int, ...]:
+    """From one id or a list of them."""
+    ids = end_id if isinstance(end_id, list | tuple) and end_id else [end_id]
+    return tuple(checks.check_count("end_id", each, minimum=0) for each in ids)
+
+
+def is_among(tokens: Tensor, ids: Iterable[int]) -> Tensor:
+    return functools.reduce(ops.logical_or, (ops.equal(tokens, each) for each in ids))
 
 
 def checked_options(owner: str, options: Mapping[str, Any]) -> dict[str, Any]:

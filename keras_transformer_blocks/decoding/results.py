@@ -1,5 +1,6 @@
 """From a search's finished hypotheses to the dict that its caller gets."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from keras import ops
@@ -7,6 +8,7 @@ from keras import ops
 from keras_transformer_blocks.backend.loops import drop
 from keras_transformer_blocks.backend.tensors import Tensor, known_values
 from keras_transformer_blocks.decoding.beam import Finished
+from keras_transformer_blocks.decoding.request import is_among
 
 
 def no_results(beams: int) -> Finished:
@@ -15,12 +17,14 @@ def no_results(beams: int) -> Finished:
     return Finished(ops.zeros((0, beams, 0), "int32"), ops.cast(scores, "int32"), scores, scores)
 
 
-def results(found: Finished, n_best: Any, end_id: int, padding_id: int) -> dict[str, Tensor]:
+def results(
+    found: Finished, n_best: Any, end_ids: Iterable[int], padding_id: int
+) -> dict[str, Tensor]:
     """Each row's best, or with `n_best` so many on a second axis."""
     ids, lengths, scores, totals = (field[:, : 1 if n_best is None else n_best] for field in found)
     columns = ops.arange(ops.shape(ids)[2], dtype="int32")
     is_token = columns < lengths[..., None]
-    ended = ops.any(is_token & ops.equal(ids, end_id), axis=2)
+    ended = ops.any(is_token & is_among(ids, end_ids), axis=2)
     is_first = ops.arange(ops.shape(ids)[1], dtype="int32") < 1
     failed = ops.isnan(totals)
 

@@ -1,6 +1,6 @@
 """`search`: its arguments, checked, on their way to the one search loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -18,6 +18,7 @@ from keras_transformer_blocks.decoding.options import (
 from keras_transformer_blocks.decoding.request import (
     NO_TOKEN,
     Request,
+    checked_end_ids,
     checked_options,
     known_option,
     option_tensors,
@@ -35,7 +36,7 @@ def search(
     state: Any,
     start_ids: Any,
     *,
-    end_id: int | None,
+    end_id: int | Sequence[int] | None,
     padding_id: int = 0,
     **options: Any,
 ) -> dict[str, Tensor]:
@@ -50,7 +51,7 @@ def search(
         state: A cache from `new_cache`, or any nest of caches and tensors whose first axes are the
             rows of the batch.
         start_ids: `(batch,)`, the first ids that `step` gets.
-        end_id: The token that ends an output, or None if only the limit does.
+        end_id: The token that ends an output, or a list of them, or None if only the limit does.
         padding_id: It fills up the shorter outputs.
         **options: Those of `Transformer.generate`. `max_new_tokens` is by default 64, or what the
             caches have room for if that is less.
@@ -70,14 +71,14 @@ def search(
         TensorShape([2])
     """
     given = checked_options("`search`", options)
-    end_id = NO_TOKEN if end_id is None else checks.check_count("end_id", end_id, minimum=0)
+    end_ids = (NO_TOKEN,) if end_id is None else checked_end_ids(end_id)
     checks.check_count("padding_id", padding_id, minimum=-1)
 
     def checked_step(ids: Tensor, state: Any) -> Any:
         result = step(ids, state)
         size = list(getattr(keras.tree.flatten(result)[0], "shape", []))[1:]
         if len(size) == 1 and isinstance(size[0], int):
-            checks.check_special_ids(size[0], end_id=end_id, first_id=given.get("first_id"))
+            checks.check_special_ids(size[0], end_id=max(end_ids), first_id=given.get("first_id"))
         return result
 
     def run() -> dict[str, Tensor]:
@@ -85,15 +86,15 @@ def search(
         batch = ops.shape(ids)[0]
         tensors, beams = option_tensors(given, batch), beams_of(given)
         if ids.shape[0] == 0:
-            return results(no_results(beams), given.get("n_best"), end_id, padding_id)
+            return results(no_results(beams), given.get("n_best"), end_ids, padding_id)
         limits = _within_caches(tensors["max_new_tokens"], state)
         sizes = [cache.slots.index.shape[1] for cache in caches_in(state)]
         steps = most_steps(given, DEFAULT_NEW_TOKENS, *(size for size in sizes if size))
         request = Request(
-            ids[:, None], {**tensors, "max_new_tokens": limits}, end_id, (), beams, steps
+            ids[:, None], {**tensors, "max_new_tokens": limits}, end_ids, (), beams, steps
         )
         return results(
-            beam_search(checked_step, state, request), given.get("n_best"), end_id, padding_id
+            beam_search(checked_step, state, request), given.get("n_best"), end_ids, padding_id
         )
 
     return for_inference(run)

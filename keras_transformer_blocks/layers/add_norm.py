@@ -50,6 +50,7 @@ class AddNorm(SequenceLayer):
         epsilon: Added to the variance.
         layer_scale: Multiply `f(x)` by a trained vector, `scale`, that starts at this value.
         drop_path: Rate at which training leaves `f(x)` out for a whole row of the batch.
+        normalize_output: Also normalize `f(x)` itself, by a second norm, `output_norm`.
 
     Call:
         inputs: `x`, of shape `(batch, ..., features)`. The output has its shape and its mask.
@@ -80,6 +81,7 @@ class AddNorm(SequenceLayer):
         epsilon: float = 1e-5,
         layer_scale: float | None = None,
         drop_path: float = 0.0,
+        normalize_output: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -94,6 +96,9 @@ class AddNorm(SequenceLayer):
         norm = self.normalization = as_part("normalization", normalization, *NORMALIZATIONS, None)
         dtype = self.dtype_policy
         self.norm = new_norm(norm, epsilon, dtype, "norm") if isinstance(norm, str) else norm
+        self.output_norm = (
+            new_norm(norm, epsilon, dtype, "output_norm") if normalize_output else None
+        )
         self.sublayer_dropout = Dropout(self.dropout, dtype=dtype, name="dropout")
         self.path_dropout = (
             DropPath(drop_path, dtype=dtype, name="drop_path") if drop_path else None
@@ -124,8 +129,8 @@ class AddNorm(SequenceLayer):
         if self.layer_scale is not None:
             start = keras.initializers.Constant(self.layer_scale)
             self.scale = self.add_weight((self._width,), start, name="gamma", autocast=False)
-        if self.norm is not None:
-            build_part("normalization", self.norm, self.compute_dtype, input_shape)
+        for norm in filter(None, (self.norm, self.output_norm)):
+            build_part("normalization", norm, self.compute_dtype, input_shape)
         if self.sublayer is not None and not (self.sublayer.built or takes_context(self.sublayer)):
             build_part("sublayer", self.sublayer, self.compute_dtype, input_shape)
 
@@ -197,6 +202,8 @@ class AddNorm(SequenceLayer):
     def _add(self, x: Tensor, y: Tensor, **arguments: Any) -> Tensor:
         """`LayerNorm(x + y)`, or with pre-norm the sum alone."""
         training = arguments["training"]
+        if self.output_norm is not None:
+            y = call_part(self.output_norm, y, **arguments)
         y = self.sublayer_dropout(ops.cast(y, x.dtype), training=training)
         if self.layer_scale is not None:
             y = y * ops.cast(self.scale, y.dtype)
@@ -208,7 +215,8 @@ class AddNorm(SequenceLayer):
 
     def _arguments(self) -> dict[str, Any]:
         names = ("sublayer", "norm_placement", "num_residuals", "normalization", "dropout")
-        return serialized(self, *names, "epsilon", "layer_scale", "drop_path")
+        own = {"normalize_output": self.output_norm is not None}
+        return serialized(self, *names, "epsilon", "layer_scale", "drop_path") | own
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "AddNorm":

@@ -263,7 +263,7 @@ class MultiHeadSelfAttention(SelfAttention):
         logit_modifier: A layer from logits `(batch, heads, queries, keys)` to the same, before
             the mask. It gets `query_positions` and `key_positions` if it declares them.
         dropout: Rate of dropout on the attention scores.
-        use_bias: Whether the four projections have biases.
+        use_bias: Whether the four projections have biases. "qkv" leaves out the output's.
         kernel_initializer, kernel_regularizer: As in `Dense`. By default Glorot's, and none.
         initializer_gain: Scales the first value and output weights. Deep stacks set it.
         blockwise_threshold: Longer inputs are worked through in blocks, so that memory grows

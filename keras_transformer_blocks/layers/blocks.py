@@ -67,7 +67,12 @@ class Block(Chain):
         if not self._names:
             raise UsageError("A block needs at least one sublayer.")
         used = [*options.OF_ADD_NORM, "normalization", "normalize_first", "num_residuals"]
-        used += ["recompute", "max_length", *(n for each in self._made for n in _OPTIONS_OF[each])]
+        used += [
+            "recompute",
+            "max_length",
+            "parallel",
+            *(n for each in self._made for n in _OPTIONS_OF[each]),
+        ]
         own.check_used(used, "its part was given as a layer, or left out")
         self.has_cross_attention = "cross_attention" in self._names
         count = own.num_residuals or len(self._names)
@@ -125,7 +130,8 @@ class Block(Chain):
         for_norm = {name: arguments.get(name) for name in FOR_EVERY_PART}
         for name, sublayer, add_norm in self._sublayers():
             own = self._arguments_of(name, arguments)
-            y, own_scores = call_for_scores(sublayer, add_norm._before(x, **for_norm), **own)
+            read = add_norm._before(inputs if self.options.parallel else x, **for_norm)
+            y, own_scores = call_for_scores(sublayer, read, **own)
             x = add_norm._add(x, y, **for_norm)
             scores += [] if name == "feed_forward" else [own_scores]
         if not arguments.get("return_attention_scores"):
@@ -163,8 +169,10 @@ class EncoderBlock(Block):
                 in `MultiHeadSelfAttention`.
             activation: As in `FeedForward`. Default "relu".
             use_bias, kernel_initializer, kernel_regularizer: Of all projections.
-            norm_placement, normalization, epsilon, layer_scale, drop_path: As in `AddNorm`.
-                Default post-norm. A layer as `normalization` is copied for each place.
+            norm_placement, normalization, epsilon, layer_scale, drop_path, normalize_output: As in
+                `AddNorm`. Default post-norm. A layer as `normalization` is copied for each place.
+            parallel: With pre-norm, every sublayer reads the block's input, and their outputs are
+                summed, as in GPT-NeoX. Default False.
             dropout: Rate on each sublayer's output, before the residual sum. Default 0.
             attention_dropout: Rate on the attention scores. Default 0.
             activation_dropout: Rate inside the feed-forward network. Default 0.
@@ -266,11 +274,10 @@ class DecoderBlock(Block, Stepping):
     def _step(self, x: Tensor, entries: Any, step: CacheStep) -> tuple[Tensor, dict[str, Any]]:
         if not isinstance(entries, dict) or entries.keys() != set(self._names):
             raise self._foreign_cache()
-        following, for_norm = {}, step.for_every_part
+        inputs, following, for_norm = x, {}, step.for_every_part
         for name, sublayer, add_norm in self._sublayers():
-            y, following[name] = step_part(
-                sublayer, add_norm._before(x, **for_norm), entries[name], step
-            )
+            read = add_norm._before(inputs if self.options.parallel else x, **for_norm)
+            y, following[name] = step_part(sublayer, read, entries[name], step)
             x = add_norm._add(x, y, **for_norm)
         return x, following
 

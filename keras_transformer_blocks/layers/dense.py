@@ -178,7 +178,7 @@ class ProjectingLayer(SequenceLayer):
         self,
         *,
         dropout: float = 0.0,
-        use_bias: bool = True,
+        use_bias: bool | str = True,
         initializer_gain: float = 1.0,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
@@ -186,14 +186,16 @@ class ProjectingLayer(SequenceLayer):
     ) -> None:
         super().__init__(**kwargs)
         self.dropout = checks.check_rate("dropout", dropout)
-        self.use_bias = use_bias
+        is_name = isinstance(use_bias, str)
+        self.use_bias = checks.check_choice("use_bias", use_bias, ["qkv"]) if is_name else use_bias
         self.initializer_gain = checks.check_positive("initializer_gain", initializer_gain)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
 
     def _projection(self, name: str, *sizes: Any, scaled: bool = False, **more: Any) -> Projection:
         gain = self.initializer_gain if scaled else 1.0
-        more |= {"use_bias": self.use_bias, "dtype": self.dtype_policy}
+        has_bias = name in ("query", "key", "value") if self.use_bias == "qkv" else self.use_bias
+        more |= {"use_bias": has_bias, "dtype": self.dtype_policy}
         return new_projection(self, name, sizes, gain, **more)
 
     def _arguments(self) -> dict[str, Any]:

@@ -32,12 +32,19 @@ OF_SELF_ATTENTION = (
     *OF_ATTENTION,
 )
 OF_FEED_FORWARD = ("intermediate_dim", "activation", "activation_dropout", *OF_PROJECTIONS)
-OF_ADD_NORM = ("norm_placement", "dropout", "epsilon", "layer_scale", "drop_path")
+OF_ADD_NORM = (
+    "norm_placement",
+    "dropout",
+    "epsilon",
+    "layer_scale",
+    "drop_path",
+    "normalize_output",
+)
 OF_STACKS = ("attention_position", "global_every", "global_max_wavelength")
 
 # A config has these only where they are set, so that it equals that of a stored checkpoint.
 _SELDOM_SET = {"normalize_first", "kernel_initializer", "kernel_regularizer", "qk_norm", *OF_STACKS}
-_SELDOM_SET |= {"logit_modifier", "layer_scale", "drop_path"}
+_SELDOM_SET |= {"logit_modifier", "layer_scale", "drop_path", "normalize_output", "parallel"}
 _IN_ATTENTION = ("rotary", "alibi", "relative")
 
 _KERAS_ARGUMENTS = ("name", "dtype", "trainable", "autocast", "activity_regularizer", "input_shape")
@@ -60,7 +67,7 @@ class BlockOptions:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     activation: Activation = "relu"
-    use_bias: bool = True
+    use_bias: bool | str = True
     norm_placement: str = "post"
     normalization: Any = "layer"
     epsilon: float = 1e-5
@@ -77,6 +84,8 @@ class BlockOptions:
     kernel_regularizer: Any = None
     layer_scale: float | None = None
     drop_path: float = 0.0
+    normalize_output: bool = False
+    parallel: bool = False
 
     def __post_init__(self) -> None:
         # The sublayers check the rest, but would report each of these as `dropout`.
@@ -89,6 +98,10 @@ class BlockOptions:
         checks.check_positive("max_wavelength", self.max_wavelength)
         if not self.normalize_first and self.norm_placement != "pre":
             raise invalid("normalize_first", 'can be False only with `norm_placement="pre"`.')
+        if self.normalize_output and not self.normalize_first:
+            raise invalid("normalize_output", "does not go with `normalize_first=False`.")
+        if self.parallel and self.norm_placement != "pre":
+            raise invalid("parallel", 'can be True only with `norm_placement="pre"`.')
         if self.attention_position is not None:
             checks.check_choice("attention_position", self.attention_position, _IN_ATTENTION)
         every = checks.check_optional_count("global_every", self.global_every)

@@ -1,5 +1,6 @@
 """Positions that act on the embeddings, or on queries and keys, from explicit numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -7,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.tensors import as_int32
-from keras_transformer_blocks.errors import UsageError, mistake
+from keras_transformer_blocks.errors import UsageError, invalid, mistake
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
 from keras_transformer_blocks.layers.composite import serialized
@@ -19,12 +20,12 @@ from keras_transformer_blocks.layers.trial import position_wise
 _PAIRINGS = ("halves", "interleaved")
 
 
-def angles(positions: Tensor, width: int, max_wavelength: float) -> Tensor:
-    """`pos / max_wavelength^(2i/width)` for each pair `i` of features.
+def angles(positions: Tensor, width: int, max_wavelength: float, scaling: Any = 1) -> Tensor:
+    """`pos / max_wavelength^(2i/width) / scaling` for each pair `i` of features.
 
     Always float32: in 16 bits, neighbouring positions beyond 256 get the same angle.
     """
-    frequencies = max_wavelength ** -(np.arange(0, width, 2) / width)
+    frequencies = max_wavelength ** -(np.arange(0, width, 2) / width) / np.array(scaling)
     return ops.expand_dims(ops.cast(positions, "float32"), -1) * ops.convert_to_tensor(
         frequencies, "float32"
     )
@@ -176,6 +177,8 @@ class RotaryPositionalEncoding(PositionalEncoding):
     Args:
         pairing: "halves" pairs feature `i` with `i + width/2`, as Hugging Face's Llama does.
             "interleaved" pairs `2i` with `2i + 1`, as the paper does.
+        rotated_dim: Turn only so many features, the first. By default all.
+        scaling: Divides the angles, for a longer context: one number, or one for each pair.
         max_wavelength, skip_leading_padding: As in `SinusoidalPositionalEncoding`.
 
     Call:
@@ -190,24 +193,46 @@ class RotaryPositionalEncoding(PositionalEncoding):
     """
 
     def __init__(
-        self, *, pairing: str = "halves", max_wavelength: float = 10000.0, **kwargs: Any
+        self,
+        *,
+        pairing: str = "halves",
+        max_wavelength: float = 10000.0,
+        rotated_dim: int | None = None,
+        scaling: float | Sequence[float] | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.pairing = checks.check_choice("pairing", pairing, _PAIRINGS)
         self.max_wavelength = checks.check_positive("max_wavelength", max_wavelength)
+        self.rotated_dim = checks.check_optional_count("rotated_dim", rotated_dim)
+        self.scaling: Any = None
+        if scaling is not None:
+            factors = np.ravel(scaling).tolist()
+            self.scaling = [checks.check_positive("scaling", each) for each in factors]
 
     def _check_shape(self, shape: Shape, width: int | None = None, argument: str = "inputs") -> int:
         width = checks.check_sequence(self, (*shape[:2], shape[3]) if len(shape) == 4 else shape)
-        if width % 2:
+        turned = self.rotated_dim or width
+        if self.rotated_dim and (turned % 2 or turned > width):
+            raise invalid("rotated_dim", f"must be even, and at most {width}; got {turned}.")
+        if turned % 2:
             raise mistake(
                 "head_dim",
                 f"Rotary positions turn pairs of features, so the width (in attention, `head_dim`) "
                 f"must be even; got {width}.",
             )
+        if len(self.scaling or [1]) not in (1, turned // 2):
+            raise invalid("scaling", f"must be one number, or one for each of {turned // 2} pairs.")
         return width
 
     def _encode(self, inputs: Tensor, positions: Tensor) -> Tensor:
-        theta = angles(positions, inputs.shape[-1], self.max_wavelength)
+        if self.rotated_dim in (None, inputs.shape[-1]):
+            return self._turned(inputs, positions)
+        first, rest = ops.split(inputs, [self.rotated_dim], axis=-1)
+        return ops.concatenate([self._turned(first, positions), rest], axis=-1)
+
+    def _turned(self, inputs: Tensor, positions: Tensor) -> Tensor:
+        theta = angles(positions, inputs.shape[-1], self.max_wavelength, self.scaling or 1)
         theta = ops.expand_dims(theta, 2) if len(inputs.shape) == 4 else theta
         cos, sin = ops.cast(ops.cos(theta), inputs.dtype), ops.cast(ops.sin(theta), inputs.dtype)
         if self.pairing == "halves":
@@ -218,4 +243,5 @@ class RotaryPositionalEncoding(PositionalEncoding):
         return ops.reshape(pairs, ops.shape(inputs))
 
     def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | serialized(self, "pairing", "max_wavelength")
+        own = (name for name in ("rotated_dim", "scaling") if getattr(self, name))
+        return super()._arguments() | serialized(self, "pairing", "max_wavelength", *own)

@@ -1,7 +1,7 @@
 """Models that write tokens, and their `generate()`."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -10,11 +10,13 @@ from keras import ops
 from keras_transformer_blocks.backend import compiling
 from keras_transformer_blocks.backend.loops import drop, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, is_traced, known_values
+from keras_transformer_blocks.decoding import stops
 from keras_transformer_blocks.decoding.beam import Finished, beam_search
 from keras_transformer_blocks.decoding.options import DEFAULT_NEW_TOKENS, takes_search_options
 from keras_transformer_blocks.decoding.request import (
     NO_TOKEN,
     Request,
+    checked_end_ids,
     checked_options,
     option_tensors,
 )
@@ -49,16 +51,21 @@ class GeneratingModel(VocabularyHead):
         *args: Any,
         tie_embeddings: bool = True,
         start_id: int = 2,
-        end_id: int = 3,
+        end_id: int | Sequence[int] = 3,
         **options: Any,
     ) -> None:
         super().__init__(*args, **options)
         self.tie_embeddings = tie_embeddings
         self.start_id = checks.check_count("start_id", start_id, minimum=0)
-        self.end_id = checks.check_count("end_id", end_id, minimum=0)
+        self.end_id, *self._other_end_ids = checked_end_ids(end_id)
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """`end_id`, and any others that end an output too."""
+        return self.end_id, *self._other_end_ids
 
     def _add_output(self, size: int, output_bias: bool = False) -> None:
-        checks.check_special_ids(size, start_id=self.start_id, end_id=self.end_id)
+        checks.check_special_ids(size, start_id=self.start_id, end_id=max(self.end_ids))
         self.head = None if self.tie_embeddings else self._new_embedding(size, "output_embedding")
         self._add_bias(output_bias, size)
 
@@ -131,7 +138,8 @@ class GeneratingModel(VocabularyHead):
         return inputs, ids
 
     def _arguments(self) -> dict[str, Any]:
-        return super()._arguments() | serialized(self, "tie_embeddings", "start_id", "end_id")
+        ends = {"end_id": list(self.end_ids) if self._other_end_ids else self.end_id}
+        return super()._arguments() | serialized(self, "tie_embeddings", "start_id") | ends
 
 
 def default_limits(model: GeneratingModel, lengths: Any) -> Any:
@@ -146,8 +154,12 @@ def generate_after(
     written: Any,
     options: Mapping[str, Any],
     first_choices: Any = None,
+    **watching: Any,
 ) -> dict[str, Tensor]:
-    """`generate()`, for outputs that follow the padded ids `written`. `()` is for none."""
+    """`generate()`, for outputs that follow the padded ids `written`. `()` is for none.
+
+    `watching` may have an `automaton` with its `first_states`, and a listener's `ticket`.
+    """
     given = checked_options("`generate()`", options)
     written = keras.tree.map_structure(ops.convert_to_tensor, written)
 
@@ -155,6 +167,7 @@ def generate_after(
         source = model._source(ids)
         first = keras.tree.flatten(source)[0]
         tensors, beams = option_tensors(given, ops.shape(first)[0]), beams_of(given)
+        tensors |= keras.tree.map_structure(ops.convert_to_tensor, watching)
         checks.check_special_ids(model.output_vocabulary_size, first_id=given.get("first_id"))
         if first_choices is not None:
             tensors["first_choices"] = choices = ops.cast(first_choices, "bool")
@@ -174,7 +187,7 @@ def generate_after(
             return compiled_for(model, search)((source, written, tensors), sizes)
 
     return compiling.for_inference(
-        lambda: results(run(), given.get("n_best"), model.end_id, model.padding_id)
+        lambda: results(run(), given.get("n_best"), model.end_ids, model.padding_id)
     )
 
 
@@ -198,7 +211,12 @@ def _found(start: tuple[Any, Any], request: Request, written: Any) -> Finished:
     """An output may repeat what was `written` before it, whatever the rules against repetition."""
     if not isinstance(written, tuple):
         request = request._replace(prompts=request.prompts[:, -1:])
-    return beam_search(*start, request)
+    (step, state), own, end_id = start, request.options, request.end_ids[0]
+    if "automaton" in own:
+        step, state = stops.until_stop(step, state, own["automaton"], own["first_states"], end_id)
+    if "ticket" in own:
+        step = stops.told_to(own["ticket"], step, end_id)
+    return beam_search(step, state, request)
 
 
 def _request(
@@ -215,7 +233,7 @@ def _request(
     banned = (model.padding_id, model.start_id)
     options = {**options, "max_new_tokens": limits}
     choices = options.pop("first_choices", None)
-    return Request(prompts, options, model.end_id, banned, beams, steps, choices)
+    return Request(prompts, options, model.end_ids, banned, beams, steps, choices)
 
 
 def _lengths(model: GeneratingModel, ids: Tensor) -> Tensor:

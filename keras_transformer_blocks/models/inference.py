@@ -19,7 +19,7 @@ class _Kept:
 
 def compiled_for(model: BaseModel, function: Callable[..., Any]) -> compiling.Function:
     """One for all calls, until LoRA, quantization or the like changes what the model computes."""
-    settings = ("start_id", "end_id", "padding_id", "output_scale")
+    settings = ("start_id", "end_ids", "padding_id", "output_scale")
     own = [getattr(model, name, None) for name in settings]
     key = (id(model), tuple(map(id, model.weights)), own, has_gpu())  # a copy has its own
     kept = getattr(model, "_kept", None)

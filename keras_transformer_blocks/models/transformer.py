@@ -36,8 +36,8 @@ class Transformer(GeneratingModel):
         scale_embeddings: Multiply embeddings by `sqrt(hidden_dim)`, as the presets do.
         output_bias: Add a trained number to each token's logit.
         output_scale: Multiply the decoder's output by this, before the projection.
-        padding_id, start_id, end_id: The special tokens. If the first two are equal, as in T5,
-            targets are padded on the right only.
+        padding_id, start_id, end_id: The special tokens; `end_id` may be a list. If the first two
+            are equal, as in T5, targets are padded on the right only.
         fine_tuning_rate: Marks the weights as trained, and is the peak learning rate for them.
 
     Call: `(source_ids, target_ids)`, each `(batch, its own length)`, to float32 logits

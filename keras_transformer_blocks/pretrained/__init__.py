@@ -1,5 +1,6 @@
-"""Hugging Face checkpoints as tasks on these layers, without PyTorch or transformers."""
+"""Hugging Face checkpoints as tasks on these layers and back, without PyTorch or transformers."""
 
 from keras_transformer_blocks.pretrained.loading import load
+from keras_transformer_blocks.pretrained.saving import save
 
-__all__ = ["load"]
+__all__ = ["load", "save"]

@@ -13,13 +13,15 @@ from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.runs.folder import MANIFEST
 
 _SAFETENSORS, _PICKLED, _INDEX = "model.safetensors", "pytorch_model.bin", ".index.json"
-_SMALL_FILES = [
+SMALL_FILES = [
     "config.json",
     "generation_config.json",
     _SAFETENSORS + _INDEX,
     _PICKLED + _INDEX,
     "tokenizer.json",
     "tokenizer_config.json",
+    "tokenizer.model",
+    "chat_template.jinja",
     "special_tokens_map.json",
     "added_tokens.json",
     "vocab.json",
@@ -54,7 +56,7 @@ class Checkpoint:
             raise UsageError(f"{name} is a run already, and needs no import.")
         self.origin = {"checkpoint": self.name}
         if not self._is_local:
-            self.folder = _download(self.name, revision, _SMALL_FILES)
+            self.folder = _download(self.name, revision, SMALL_FILES)
             self.origin["revision"] = self.folder.name  # The hub's cache names it by its commit.
         if not self.has("config.json"):
             raise FileNotFoundError(
@@ -62,6 +64,7 @@ class Checkpoint:
                 "wrote, or the name of such a model on the hub."
             )
         self.config = self.settings("config.json")
+        self.spare_files: dict[str, bytes] = {}  # more that is needed only to write it out again
 
     def has(self, file: str) -> bool:
         return (self.folder / file).is_file()
@@ -81,7 +84,7 @@ class Checkpoint:
         values = self.json(file) if required or self.has(file) else {}
         return Settings(values, f"{file} of {self.name}")
 
-    def weights(self, base: str = "") -> Weights:
+    def weights(self, base: str) -> Weights:
         """`base` begins the tensors' names in some checkpoints of a family, and is left off."""
         files = self._weight_files(_SAFETENSORS)
         if not files:

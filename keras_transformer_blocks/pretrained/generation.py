@@ -63,13 +63,22 @@ def _settings(checkpoint: Checkpoint) -> Settings:
 
 
 def token_id(checkpoint: Checkpoint, name: str, default: int | None = None) -> int:
-    """Such as `eos_token_id`."""
+    """Such as `pad_token_id`. Of several, the first."""
+    return _token_ids(checkpoint, name, default)[0]
+
+
+def end_ids(checkpoint: Checkpoint) -> list[int]:
+    return _token_ids(checkpoint, "eos_token_id", None)
+
+
+def _token_ids(checkpoint: Checkpoint, name: str, default: int | None) -> list[int]:
     settings = _settings(checkpoint)
     settings = settings if name in settings.values else checkpoint.config
     value = settings[name] if default is None else settings.get(name, default)
-    if isinstance(value, list) and len(set(value)) != 1:
-        raise settings.refusal(name, "a search here knows one such id. Keep one in a local copy")
-    return value[0] if isinstance(value, list) else value
+    ids = value if isinstance(value, list) else [value]
+    if not ids or not all(isinstance(each, int) for each in ids):
+        raise settings.refusal(name, "it must be an id, or a list of them")
+    return ids
 
 
 def default_options(

@@ -1,7 +1,6 @@
 """`ktb.pretrained.load`: a checkpoint to the task that its family makes of it."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import check_text_ops
@@ -11,7 +10,9 @@ from keras_transformer_blocks.pretrained.families import (
     bart,
     bert,
     distilbert,
+    gemma,
     gpt2,
+    gpt_neox,
     llama,
     marian,
     modernbert,
@@ -19,22 +20,27 @@ from keras_transformer_blocks.pretrained.families import (
     roberta,
     t5,
 )
+from keras_transformer_blocks.pretrained.source import keep_source
 from keras_transformer_blocks.tasks.inputs import check_string
-from keras_transformer_blocks.tasks.task import Task
 
-# By the `model_type` in config.json. Each takes the checkpoint, and a prefix or None.
-FAMILIES: dict[str, Callable[[Checkpoint, str | None], Task]] = {
-    "bart": bart.load,
-    "bert": bert.FAMILY.load,
-    "distilbert": distilbert.FAMILY.load,
-    "gpt2": gpt2.load,
-    "llama": llama.load,
-    "marian": marian.load,
-    "modernbert": modernbert.FAMILY.load,
-    "mpnet": mpnet.FAMILY.load,
-    "roberta": roberta.FAMILY.load,
-    "t5": t5.load,
-    "xlm-roberta": roberta.XLM.load,
+# By the `model_type` in config.json
+FAMILIES: dict[str, Any] = {
+    "bart": bart.FAMILY,
+    "bert": bert.FAMILY,
+    "distilbert": distilbert.FAMILY,
+    "gemma3_text": gemma.FAMILY,
+    "gpt2": gpt2.FAMILY,
+    "gpt_neox": gpt_neox.FAMILY,
+    "llama": llama.FAMILY,
+    "marian": marian.FAMILY,
+    "mistral": llama.MISTRAL,
+    "modernbert": modernbert.FAMILY,
+    "mpnet": mpnet.FAMILY,
+    "qwen2": llama.QWEN2,
+    "qwen3": llama.QWEN3,
+    "roberta": roberta.FAMILY,
+    "t5": t5.FAMILY,
+    "xlm-roberta": roberta.XLM,
 }
 
 
@@ -43,8 +49,8 @@ def load(
 ) -> Any:
     """Import a Hugging Face checkpoint, with its tokenizer, labels and generation defaults.
 
-    The families are T5, BART, Marian, BERT, DistilBERT, RoBERTa, XLM-R, MPNet, ModernBERT, GPT-2
-    and Llama. No code from the checkpoint is run.
+    The families are T5, BART, Marian, BERT, DistilBERT, RoBERTa, XLM-R, MPNet, ModernBERT, GPT-2,
+    GPT-NeoX, Llama, Mistral, Qwen2, Qwen3 and Gemma 3. No code from the checkpoint is run.
 
     Args:
         name: A name on the hub, or a local folder.
@@ -71,6 +77,7 @@ def load(
     if "AutoModel" in "".join(checkpoint.config.get("auto_map", ())):
         raise checkpoint.config.refusal("auto_map", "code from a checkpoint is never run")
     checkpoint.config.expect(quantization_config=None, pruned_heads={})
-    task = FAMILIES[family](checkpoint, prefix)
+    task = FAMILIES[family].load(checkpoint, prefix)
+    keep_source(task, checkpoint)
     task.origin = checkpoint.origin
     return task

@@ -5,6 +5,7 @@ from typing import Any
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 
+FILES = r"modules.json|.*sentence.*|.*Pooling/.*"
 _MODULES = (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"])
 _POOLINGS = {"cls": "first", "mean": "mean", "max": "max"}
 

@@ -25,7 +25,7 @@ class Settings:
         if not isinstance(values, Mapping):
             raise UsageError(f"{place} is damaged: it does not hold a JSON object.")
         self.values = {name: value for name, value in values.items() if value is not None}
-        self.place = place
+        self.nulls, self.place = values.keys() - self.values.keys(), place
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.values:

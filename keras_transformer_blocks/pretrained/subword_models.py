@@ -34,6 +34,20 @@ _GPT2_SPLITS = [
     f"[{SPACE}]?[^{SPACE}]+",
     rf"'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^{SPACE}\pL\pN]+",
 ]
+# The pattern of Qwen2, and with other digits of Llama 3. It has the same lookahead.
+_LATER_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_LATER_SPLITS = {
+    _LATER_PATTERN.replace("DIGITS", digits): [
+        rf"[\t\v\f\x85\pZ][^{SPACE}](?:[^{SPACE}]|[{SPACE}]*[\r\n])*",
+        rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\pL\pN]?\pL+|{digits}| ?[^{SPACE}\pL\pN]+[\r\n]*"
+        rf"|[{SPACE}]*[\r\n]+|[{SPACE}]+",
+    ]
+    for digits in (r"\p{N}", r"\p{N}{1,3}")
+}
+_START = "\ufdd1"  # a noncharacter that marks where a text begins, once added tokens have cut it
 
 
 def steps_of(description: Settings, name: str, kinds: Collection[str]) -> list[Settings]:
@@ -102,46 +116,92 @@ def unigram(description: Settings, model: Settings) -> Fields:
 
 
 def byte_pairs(description: Settings, model: Settings) -> Fields:
-    if model.get("byte_fallback"):
-        raise model.refusal("byte_fallback", "of BPE tokenizers, only byte-level ones are")
-    model.expect(
-        dropout=0, continuing_subword_prefix="", end_of_word_suffix="", ignore_merges=False
-    )
-    steps = [["unicode", each["type"]] for each in steps_of(description, "normalizer", ["NFC"])]
-    cutters = steps_of(description, "pre_tokenizer", ["Digits", "ByteLevel"])
-    if not cutters or cutters[-1]["type"] != "ByteLevel":
-        raise description.refusal("pre_tokenizer", "it must end with ByteLevel")
-    *others, last = cutters
-    last.expect(use_regex=True)
-    splits = []
-    for step in others:
-        step.expect(type="Digits")
-        last.expect(add_prefix_space=False)
-        splits.append(r"\pN" if step.get("individual_digits") else r"\pN+")
-    if last.get("add_prefix_space"):
-        steps.append(["replace", "^[^ ]", r" \0"])
-
+    model.expect(dropout=0, continuing_subword_prefix="", end_of_word_suffix="")
+    # No merge may give a special token, or a chat's content could spell one.
+    special = {
+        each["content"] for each in description.get("added_tokens", []) if each.get("special")
+    }
     scores = {piece: 0.0 for piece in model["vocab"] if len(piece) == 1}
     for rank, merge in enumerate(model["merges"], 1):
         scores.setdefault("".join(merge.split(" ") if isinstance(merge, str) else merge), -rank)
-    pieces = [(piece, score, _Piece.NORMAL) for piece, score in scores.items()]
+    pieces = [
+        (piece, score, _Piece.NORMAL) for piece, score in scores.items() if piece not in special
+    ]
+    has_fallback = model.get("byte_fallback", False)
+    pieces += [(f"<0x{byte:02X}>", 0.0, _Piece.BYTE) for byte in range(256 * has_fallback)]
     proto = _proto("BPE", [("<no piece>", 0.0, _Piece.UNKNOWN), *pieces])
-    proto.normalizer_spec.add_dummy_prefix = False
+    proto.trainer_spec.byte_fallback = has_fallback
+    proto.normalizer_spec.add_dummy_prefix = proto.normalizer_spec.remove_extra_whitespaces = False
     proto.normalizer_spec.precompiled_charsmap = _idle_rules()
     return {
-        "subwords": "byte_pairs",
         "ids": model["vocab"],
-        "normalizing_steps": steps,
-        "word_patterns": [*splits, *_GPT2_SPLITS],
         "sentencepiece_model": base64.b64encode(proto.SerializeToString()).decode(),
+        **(_of_characters if has_fallback else _of_bytes)(description, model),
+    }
+
+
+def _of_bytes(description: Settings, model: Settings) -> Fields:
+    """The steps of byte-level BPE."""
+    steps = [["unicode", each["type"]] for each in steps_of(description, "normalizer", ["NFC"])]
+    cutters = steps_of(description, "pre_tokenizer", ["Digits", "Split", "ByteLevel"])
+    if not cutters or cutters[-1]["type"] != "ByteLevel":
+        raise description.refusal("pre_tokenizer", "it must end with ByteLevel")
+    *others, last = cutters
+    splits = []
+    for step in others:
+        last.expect(add_prefix_space=False)
+        if step["type"] == "Digits":
+            splits.append(r"\pN" if step.get("individual_digits") else r"\pN+")
+            continue
+        step.expect(type="Split", behavior="Isolated", invert=False)
+        if step["pattern"].get("Regex") not in _LATER_SPLITS:
+            raise step.refusal("pattern", "it must be that of Llama 3 or of Qwen2")
+        splits += _LATER_SPLITS[step["pattern"]["Regex"]]
+    if last.get("add_prefix_space"):
+        steps.append(["replace", "^[^ ]", r" \0"])
+    return {
+        "subwords": "byte_pairs",
+        "normalizing_steps": steps,
+        "word_patterns": splits + _GPT2_SPLITS * last.get("use_regex", True),
+        "ignore_merges": model.get("ignore_merges", False),
+    }
+
+
+def _of_characters(description: Settings, model: Settings) -> Fields:
+    """The steps of BPE over characters, with bytes for those that it lacks."""
+    model.expect(ignore_merges=False)
+    if any(f"<0x{byte:02X}>" not in model["vocab"] for byte in range(256)):
+        raise model.refusal("byte_fallback", "the vocabulary must then have all 256 bytes")
+    fields: Fields = {"normalizing_steps": [], "first_steps": [], "word_steps": []}
+    adds_space = False
+    for step in steps_of(description, "normalizer", ["Prepend", "Replace"]):
+        step.expect(prepend=SPACE_MARK, pattern={"String": " "}, content=SPACE_MARK)
+        adds_space |= (prepends := step["type"] == "Prepend")
+        change = ["(?s)^.", rf"{SPACE_MARK}\0"] if prepends else [" ", SPACE_MARK]
+        fields["normalizing_steps"].append(["replace", *change])
+    for step in steps_of(description, "pre_tokenizer", ["Metaspace", "Split"]):
+        if step["type"] == "Split":  # at spaces, of which the normalizer has left none
+            step.expect(pattern=description.get("normalizer", {}).get("pattern"))
+            continue
+        step.expect(replacement=SPACE_MARK, split=False)
+        scheme = step.one_of("prepend_scheme", ("always", "first", "never"), "always")
+        start = _START * (scheme == "first")
+        if scheme != "never":
+            fields["first_steps"] += [["replace", "^", start]] if start else []
+            fields["word_steps"].append(["replace", f"^{start}([^ {SPACE_MARK}{_START}])", r" \1"])
+            fields["word_steps"] += [["replace", f"^{start}", ""]] if start else []
+    return {
+        **fields,
+        "subwords": "sentencepiece",
+        "adds_space": adds_space or bool(fields["word_steps"]),
     }
 
 
 def _idle_rules() -> bytes:
-    """One rule, for a character that spells no byte. Without any, the op logs a line of its own."""
+    """One rule, for two noncharacters. Without any, the op logs a line of its own."""
     sentencepiece.set_min_log_level(2)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "rules.tsv").write_text("FDD0\tFDD1\n")
+        Path(folder, "rules.tsv").write_text("FDEE FDEF\tFDEF\n")
         normalizer = sentencepiece.SentencePieceNormalizer(rule_tsv=f"{folder}/rules.tsv")
     return _ModelProto.FromString(
         normalizer.serialized_model_proto()

@@ -22,6 +22,8 @@ _USUAL_TOKENS: dict[str, dict[str, str]] = {
     **dict.fromkeys(("GPT2", "GPTNeoX"), _GPT2),
     "MPNet": {**_BART, "unk": "[UNK]"},
     "Llama": {"bos": "<s>", "eos": "</s>", "unk": "<unk>"},
+    "Qwen2": dict.fromkeys(("eos", "unk", "pad"), "<|endoftext|>"),
+    "Gemma": {"bos": "<bos>", "eos": "<eos>", "unk": "<unk>", "pad": "<pad>"},
     "PreTrained": {},
     "TokenizersBackend": {},
 }
@@ -30,7 +32,7 @@ _USUAL_TOKENS: dict[str, dict[str, str]] = {
 def _usual_tokens(checkpoint: Checkpoint, config: Settings) -> dict[str, str]:
     """Those of the tokenizer's class, which is by default the family's."""
     source = config if "tokenizer_class" in config.values else checkpoint.config
-    kind = str(source.get("tokenizer_class", checkpoint.config["model_type"].replace("-", "")))
+    kind = str(source.get("tokenizer_class", re.sub("[-_]", "", checkpoint.config["model_type"])))
     for name, tokens in _USUAL_TOKENS.items():
         if re.fullmatch(f"(?i){name}(Tokenizer(Fast)?)?", kind):
             return tokens

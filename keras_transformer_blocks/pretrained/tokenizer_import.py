@@ -6,10 +6,11 @@ from typing import Any
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.pretrained import subword_models
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.generation import end_ids
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_files import read_description, special_tokens
-from keras_transformer_blocks.text.imported import Definition, ImportedTokenizer, literal
-from keras_transformer_blocks.text.strings import SPACE
+from keras_transformer_blocks.text.imported import Definition, ImportedTokenizer
+from keras_transformer_blocks.text.strings import SPACE, literal
 from keras_transformer_blocks.text.subwords import BYTE_ALPHABET
 
 _MODELS = {
@@ -18,7 +19,8 @@ _MODELS = {
     "BPE": subword_models.byte_pairs,
 }
 _PROCESSORS = ("TemplateProcessing", "BertProcessing", "RobertaProcessing", "ByteLevel")
-_NEVER_IN_TEXT = chr(BYTE_ALPHABET[0xFF])  # UTF-8 has no such byte
+# By kind of subwords, the piece for the byte FF, which UTF-8 does not have
+_NEVER_IN_TEXT = {"byte_pairs": chr(BYTE_ALPHABET[0xFF]), "sentencepiece": "<0xFF>"}
 
 
 def read_tokenizer(checkpoint: Checkpoint, size: int, **ids: int) -> ImportedTokenizer:
@@ -101,16 +103,19 @@ def new_tokenizer(
             fields["end_id"] = named[tokens["eos"]]
         if fields["start_id"] not in special:
             fields["start_id"] = fields["end_id"]
-        taken = {fields["start_id"], fields["end_id"], *fields["ids_before"]}
-        fields["padding_id"] = _spare_id(checkpoint, pieces, special, taken)
+        taken = {fields["start_id"], fields["end_id"], *fields["ids_before"], *end_ids(checkpoint)}
+        unused = ("", _NEVER_IN_TEXT.get(fields["subwords"]))
+        spare = [index for index, piece in enumerate(pieces) if piece in unused]
+        fields["padding_id"] = _spare_id(checkpoint, spare, special, taken)
     # Attention would hide the padding token, so in a text its spelling is plain text.
     added = [token for token in added if token["id"] != fields["padding_id"]]
+    first_steps = [step for token in added for step in _space_steps(token)]
     return ImportedTokenizer(
         Definition(
             pieces=pieces,
             mask_id=named.get(tokens.get("mask", "")),
             special_ids=special,
-            first_steps=[step for token in added for step in _space_steps(token)],
+            first_steps=first_steps + fields.pop("first_steps", []),
             added_ids=[token["id"] for token in added if not token.get("normalized")],
             normalized_added_ids=[token["id"] for token in added if token.get("normalized")],
             **fields,
@@ -134,11 +139,10 @@ def _pieces(
 
 
 def _spare_id(
-    checkpoint: Checkpoint, pieces: list[str], special: list[int], taken: set[int]
+    checkpoint: Checkpoint, unused: list[int], special: list[int], taken: set[int]
 ) -> int:
     """A padding id for a decoder-only model, which has none, or pads with its end id."""
     own = [index for index in special if index == checkpoint.config.get("pad_token_id")]
-    unused = [index for index, piece in enumerate(pieces) if piece in ("", _NEVER_IN_TEXT)]
     for index in (*unused, *own, *sorted(special, reverse=True)):
         if index not in taken:
             return index

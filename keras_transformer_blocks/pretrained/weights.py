@@ -1,8 +1,7 @@
 """Moving a checkpoint's tensors into a model, one at a time, with each accounted for."""
 
-import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
@@ -11,13 +10,13 @@ import numpy as np
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.pretrained.tensor_files import TensorFile, open_tensors
+from keras_transformer_blocks.pretrained.transfer import Layout, Transfer
 
 _ROWS_AT_ONCE = 2048
-QUERY_KEY_VALUE = tuple(f"self_attention.{each}_dense" for each in ("query", "key", "value"))
 
 
-class Weights:
-    """A table maps a layer's attribute path to its name in the checkpoint, less `.weight`."""
+class Weights(Transfer):
+    """A checkpoint's tensors, by their names without the `base`."""
 
     def __init__(self, files: Sequence[Path], base: str, owner: str) -> None:
         self._owner = owner
@@ -57,7 +56,11 @@ class Weights:
         """Whether the output table is the embedding. As in transformers, the tensors decide."""
         if output not in self or not any(name in self for name in embeddings):
             return by_config
-        return by_config and np.array_equal(self.take(output), self.take(*embeddings))
+        file, stored = self._places[output]
+        return by_config and all(
+            np.array_equal(self.take(output, rows=rows), self.take(*embeddings, rows=rows))
+            for rows in _in_parts(file.shape(stored)[0])
+        )
 
     def _claim(self, variable: keras.Variable, shape: Sequence[int], name: str) -> None:
         if tuple(variable.shape) != tuple(shape):
@@ -71,50 +74,23 @@ class Weights:
         self._claim(variable, values.shape, name)
         variable.assign(values)
 
-    def fill_shared(self, variable: keras.Variable, *names: str) -> None:
+    def move_table(self, variable: keras.Variable, *names: str) -> None:
         """In parts, because a vocabulary's table may be half of a model."""
         for name in self._present(names):
             file, stored = self._places[name]
             self._claim(variable, file.shape(stored), name)
         if not on_tensorflow():  # whose variables alone can be assigned in parts
             return variable.assign(self.take(*names))
-        for start in range(0, variable.shape[0], _ROWS_AT_ONCE):
-            rows = slice(start, min(start + _ROWS_AT_ONCE, variable.shape[0]))
+        for rows in _in_parts(variable.shape[0]):
             variable.value[rows].assign(self.take(*names, rows=rows))
 
-    def fill(
-        self, owner: keras.Layer, table: Mapping[str, str], start: str = "", transposed: bool = True
-    ) -> None:
-        """Kernels are `transposed` where PyTorch's `Linear` stored them: (outputs, inputs)."""
-        for path, ending in table.items():
-            for variable in operator.attrgetter(path)(owner).weights:
-                part = "bias" if variable.name in ("bias", "beta") else "weight"
-                name = f"{start}{ending}.{part}"
-                if part == "bias" and name not in self and re.fullmatch(self.without_bias, name):
-                    self._assigned.add(id(variable))
-                    continue
-                values = self.take(name)
-                turns = transposed and variable.name == "kernel"
-                self.assign(variable, values.T if turns else values, name)
-
-    def fill_fused(
-        self, owner: keras.Layer, paths: Sequence[str], name: str, transposed: bool = True
-    ) -> None:
-        """Projections that the checkpoint stores as one, in this order."""
-        layers = [operator.attrgetter(path)(owner) for path in paths]
-        for part, kind in (("weight", "kernel"), ("bias", "bias")):
-            variables = [each for layer in layers for each in layer.weights if each.name == kind]
-            if variables:
-                whole = self.take(f"{name}.{part}")
-                parts = np.array_split(whole.T if transposed else whole, len(variables), -1)
-                for variable, values in zip(variables, parts, strict=True):
-                    self.assign(variable, values, f"{name}.{part}")
-
-    def fill_blocks(
-        self, stack: keras.Layer, table: Mapping[str, str], start: str, transposed: bool = True
-    ) -> None:
-        for index, block in enumerate(stack.blocks):
-            self.fill(block, table, f"{start}.{index}.", transposed)
+    def move(self, variables: Sequence[keras.Variable], name: str, layout: Layout) -> None:
+        if name not in self and re.fullmatch(self.without_bias, name):
+            self._assigned.update(map(id, variables))
+            return
+        parts = layout.unpacked(self.take(name), len(variables))
+        for variable, values in zip(variables, parts, strict=True):
+            self.assign(variable, values, name)
 
     def finish(self, model: keras.Model, unused: Sequence[str] = ()) -> None:
         """`unused` has a pattern for each kind of tensor that transformers ignores too."""
@@ -126,6 +102,10 @@ class Weights:
             )
         if empty := [weight.path for weight in model.weights if id(weight) not in self._assigned]:
             raise UsageError(f"{self._owner} has no tensor for {', '.join(empty[:5])}.")
+
+
+def _in_parts(count: int) -> list[slice]:
+    return [slice(n, min(n + _ROWS_AT_ONCE, count)) for n in range(0, count, _ROWS_AT_ONCE)]
 
 
 def _usual_name(stored: str, base: str) -> str:

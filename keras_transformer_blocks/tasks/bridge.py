@@ -15,6 +15,7 @@ from keras_transformer_blocks.backend.compiling import for_inference
 from keras_transformer_blocks.backend.loops import has_fixed_shapes
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.models.generation import generate_after
 from keras_transformer_blocks.models.inference import compiled_for
@@ -86,12 +87,14 @@ def _cross_attention(model: BaseModel, pair: Any, _: Any) -> Tensor:
 def generate(
     model: Any, ids: tf.RaggedTensor, written: "tf.RaggedTensor | None" = None, **options: Any
 ) -> dict[str, tf.Tensor]:
-    """With `written`, each output goes on after those ids."""
+    """With `written`, each output goes on after those ids. `options` may be `generate_after`'s."""
 
     def search(ids: Any, as_matrix: Callable[[tf.Tensor], Any], options: Any) -> Any:
-        if written is None:
+        if written is None and options.keys() <= {"first_choices", *OPTIONS}:
             return model.generate(ids, **options)
-        return generate_after(model, ids, as_matrix(written.to_tensor(model.padding_id)), options)
+        before = () if written is None else as_matrix(written.to_tensor(model.padding_id))
+        more = {name: options.pop(name) for name in options.keys() - OPTIONS.keys()}
+        return generate_after(model, ids, before, options, **more)
 
     if tf.is_tensor(options.get("temperature")) and options["beams"] > 1:
         # An export's rows share one search, in which a sampled row has one live beam.

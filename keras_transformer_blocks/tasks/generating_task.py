@@ -13,7 +13,7 @@ from keras_transformer_blocks.decoding.options import (
     given_options,
 )
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.serving.limits import NEW_TOKENS, Tensors, Work
+from keras_transformer_blocks.serving.limits import NEW_TOKENS, Count, Tensors, for_each_row
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.tasks.base import WARMUP_TEXTS, Outputs
 from keras_transformer_blocks.tasks.task import Task
@@ -111,11 +111,11 @@ class GeneratingTask(Task):
         return self._write(text, ceiling=ceiling, **{**fixed, **rows})
 
 
-def new_tokens(usual: int) -> Work:
+def new_tokens(usual: int) -> dict[str, Count]:
     """What a request's rows may write, if one that asks for nothing gets `usual` tokens."""
 
     def count(inputs: Tensors) -> tf.Tensor:
-        asked = inputs.get("max_new_tokens", tf.zeros_like(inputs["text"], tf.int32))
+        asked = inputs.get("max_new_tokens", for_each_row(0)(inputs))
         return tf.where(asked > 0, tf.minimum(asked, max(MOST_SERVED_TOKENS, usual)), usual)
 
     return {NEW_TOKENS: count}

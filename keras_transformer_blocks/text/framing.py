@@ -31,11 +31,19 @@ def encode_sentences(
 
 def encode_parts(tokenizer: Tokenizer, parts: Sequence[tuple[str, bool]]) -> list[list[int]]:
     """Likewise `prompt_ids` for each text that begins a document, and `stretch_ids` for others."""
-    start = "\n" if tokenizer.is_trained_here else ""
-    rows = zip(parts, tokenizer.encode([start + text for text, _ in parts]), strict=True)
-    if tokenizer.is_trained_here:
-        return [ids[1 if is_first else 2 :] for (_, is_first), ids in rows]
-    return [[*tokenizer.ids_before * is_first, *ids] for (_, is_first), ids in rows]
+    # After a line break, a tokenizer puts no space in front of a text.
+    start = "\n" if tokenizer.puts_space_in_front else ""
+    rows = tokenizer.encode(
+        text if is_first and not tokenizer.is_trained_here else start + text
+        for text, is_first in parts
+    )
+    (of_start,) = tokenizer.encode([start]) if start else [[]]
+    return [
+        [*tokenizer.ids_before, *ids[tokenizer.is_trained_here :]]
+        if is_first
+        else ids[len(of_start) :]
+        for (_, is_first), ids in zip(parts, rows, strict=True)
+    ]
 
 
 def tokenize_sentences(

@@ -4,6 +4,7 @@ import base64
 import copy
 import dataclasses
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.text import subwords
 from keras_transformer_blocks.text.ragged import as_texts, rows_joined, where_true
-from keras_transformer_blocks.text.strings import as_strings, isolate, matches
+from keras_transformer_blocks.text.strings import as_strings, isolate, literal, matches, without
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.text.vocabulary import SPACE_MARK
 
@@ -56,10 +57,14 @@ class Definition:
     word_patterns: list[str] = dataclasses.field(default_factory=list)  # a match becomes a word
     sentencepiece_model: str = ""  # in base64; byte pairs use one too
     longest_word: int = 100  # of WordPiece, in characters
+    word_steps: list[list[str]] = dataclasses.field(default_factory=list)  # before `word_patterns`
+    ignore_merges: bool = False  # a word that is a piece of byte pairs is not merged
+    adds_space: bool | None = None  # before a text; by default all but byte pairs do
+    source: str = ""  # in base64, a zip of the checkpoint's small files, to write it out again
 
     def __post_init__(self) -> None:
         checks.check_choice("subwords", self.subwords, ("sentencepiece", "wordpiece", "byte_pairs"))
-        for name, *_ in (*self.first_steps, *self.normalizing_steps):
+        for name, *_ in (*self.first_steps, *self.normalizing_steps, *self.word_steps):
             checks.check_choice("step", name, _STEPS)
 
 
@@ -67,6 +72,7 @@ class ImportedTokenizer(Tokenizer):
     """The `tokenizer` of a task from `ktb.pretrained.load`."""
 
     file_suffix = ".imported.json"
+    BREAK = "\ufdd0"  # a noncharacter. Inside an added token's spelling, it makes that plain text.
 
     def __init__(self, definition: Definition) -> None:
         own = definition
@@ -78,7 +84,10 @@ class ImportedTokenizer(Tokenizer):
             self.ids_between = tuple(own.ids_between)
         self.padding_id, self.start_id, self.end_id = own.padding_id, own.start_id, own.end_id
         self.mask_id, self.unknown_id = own.mask_id, own.unknown_id
-        self.puts_space_in_front = own.subwords != "byte_pairs"
+        is_usual = own.adds_space is None
+        self.puts_space_in_front = (
+            own.subwords != "byte_pairs" if is_usual else bool(own.adds_space)
+        )
         self.bytes_per_token = max(self.bytes_per_token, _FEWEST_BYTES_PER_TOKEN)
         ids = {piece: index for index, piece in enumerate(own.pieces) if piece}
         self._ids = _table(ids, -1 if own.unknown_id is None else own.unknown_id)
@@ -94,7 +103,7 @@ class ImportedTokenizer(Tokenizer):
         if own.subwords == "sentencepiece":
             return subwords.SentencePiece(model, tf.string)
         if own.subwords == "byte_pairs":
-            return subwords.BytePairs(model, own.pieces)
+            return subwords.BytePairs(model, own.pieces, self._ids if own.ignore_merges else None)
         # Its op asks a table whether a piece exists, which it takes from the answer -1.
         return subwords.WordPiece(
             _table(ids, -1), own.pieces[own.unknown_id or 0], own.longest_word
@@ -106,6 +115,15 @@ class ImportedTokenizer(Tokenizer):
 
     def to_bytes(self) -> bytes:
         return json.dumps(vars(self.definition)).encode()
+
+    @property
+    def added_spellings(self) -> list[str]:
+        own = self.definition
+        return [own.pieces[each] for each in (*own.added_ids, *own.normalized_added_ids)]
+
+    @property
+    def special_spellings(self) -> list[str]:
+        return [self.definition.pieces[each] for each in self.definition.special_ids]
 
     @property
     def can_grow(self) -> bool:
@@ -143,11 +161,12 @@ class ImportedTokenizer(Tokenizer):
     def ids_of(self, spellings: tf.RaggedTensor) -> tf.RaggedTensor:
         return spellings.with_values(tf.cast(self._ids.lookup(spellings.values), tf.int32))
 
-    def spellings(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def spellings(self, texts: tf.Tensor, has_breaks: bool = False) -> tf.RaggedTensor:
         """The piece of each token. SentencePiece gives an unknown one as the text has it."""
 
         def plain(texts: tf.Tensor) -> tf.RaggedTensor:
-            words = tf.RaggedTensor.from_tensor(texts[:, None])
+            texts = without(texts, self.BREAK) if has_breaks else texts
+            words = tf.RaggedTensor.from_tensor(_after(self.definition.word_steps, texts)[:, None])
             for pattern in self.definition.word_patterns:
                 words = rows_joined(words, isolate(words.values, pattern))
             return rows_joined(words, self._subwords(words.values))
@@ -198,11 +217,6 @@ class _AddedTokens(tf.Module):
         return rows_joined(parts, tf.concat([where_true(pieces, pieces != ""), rest], axis=1))
 
 
-def literal(text: str) -> str:
-    """A pattern that matches just this text."""
-    return "".join(each if each.isalnum() else f"\\x{{{ord(each):X}}}" for each in text)
-
-
 def _after(steps: list[list[str]], texts: tf.Tensor) -> tf.Tensor:
     for name, *arguments in steps:
         texts = _STEPS[name](texts, *arguments)
@@ -228,7 +242,8 @@ def _texts(own: Definition, special: set[int]) -> list[bytes]:
         if own.subwords == "byte_pairs":
             return piece.encode() if index in added else b"".join(map(_byte, piece))
         if own.subwords == "sentencepiece":
-            return piece.replace(SPACE_MARK, " ").encode()
+            byte = re.fullmatch("<0x([0-9A-F]{2})>", piece)
+            return bytes.fromhex(byte[1]) if byte else piece.replace(SPACE_MARK, " ").encode()
         goes_on = piece.startswith(subwords.CONTINUATION)
         return (piece.removeprefix(subwords.CONTINUATION) if goes_on else f" {piece}").encode()
 

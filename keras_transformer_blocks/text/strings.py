@@ -57,6 +57,11 @@ def matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:
     return tf.strings.regex_full_match(texts, f"(?s){pattern}")
 
 
+def literal(text: str) -> str:
+    """A pattern that matches just this text."""
+    return "".join(each if each.isalnum() else f"\\x{{{ord(each):X}}}" for each in text)
+
+
 def without(texts: tf.Tensor, pattern: str) -> tf.Tensor:
     return tf.strings.regex_replace(texts, pattern, "")
 

@@ -1,6 +1,7 @@
 """The three ways to cut text into pieces, each from ops that TF Serving links."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tensorflow_text, tf
 from keras_transformer_blocks.text.ragged import rows_joined, where_true
@@ -61,16 +62,25 @@ class WordPiece(tf.Module):
 
 
 class BytePairs(tf.Module):
-    """Byte-level BPE: merges each word's bytes, by a SentencePiece model whose scores are ranks."""
+    """Byte-level BPE: merges each word's bytes, by a SentencePiece model whose scores are ranks.
 
-    def __init__(self, model: bytes, pieces: Sequence[str]) -> None:
+    A word that has an id in the table `whole` stays as it is.
+    """
+
+    def __init__(self, model: bytes, pieces: Sequence[str], whole: Any = None) -> None:
         super().__init__()
-        self._merges = SentencePiece(model, tf.string)
+        self._merges, self._whole = SentencePiece(model, tf.string), whole
         known = {ord(piece) for piece in pieces if len(piece) == 1}
         self._letters = tf.constant([each if each in known else -1 for each in BYTE_ALPHABET])
 
     def __call__(self, words: tf.Tensor) -> tf.RaggedTensor:
-        return self._merges(self._spelled(words))
+        words = self._spelled(words)
+        if self._whole is None:
+            return self._merges(words)
+        is_piece = self._whole.lookup(words) >= 0
+        return tf.concat(
+            [where_true(words, is_piece), self._merges(tf.where(is_piece, "", words))], 1
+        )
 
     def _spelled(self, words: tf.Tensor) -> tf.Tensor:
         data = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(words), tf.uint8), tf.int32)

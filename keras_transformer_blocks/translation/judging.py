@@ -5,9 +5,8 @@ import collections
 import regex
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.imported import literal
 from keras_transformer_blocks.text.ragged import lengths_of
-from keras_transformer_blocks.text.strings import matches, without
+from keras_transformer_blocks.text.strings import literal, matches, without
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 from keras_transformer_blocks.translation import results
 from keras_transformer_blocks.translation.characters import EMOJI, INVISIBLE, SIGNS

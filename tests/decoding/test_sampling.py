@@ -60,7 +60,7 @@ def test_a_draw_survives_the_rounding_that_swaps_two_tokens_in_rank():
 @given(histories, st.lists(st.integers(0, 4), min_size=4, max_size=4))
 def test_exactly_the_repeated_ngrams_are_blocked(rows, sizes):
     history = ops.pad(left_padded(rows), [(0, 0), (0, 3)], constant_values=NO_TOKEN)
-    result = processors.block_ngrams(ops.zeros([4, 5]), history, 10, ops.array(sizes, "int32"), 0)
+    result = processors.block_ngrams(ops.zeros([4, 5]), history, 10, ops.array(sizes, "int32"), [0])
     for row, size, found in zip(rows, sizes, array(result), strict=True):
         seen = [row[start : start + size] for start in range(len(row) - size + 1)]
         blocked = [size > 0 and [*row, token][-size:] in seen for token in range(5)]

@@ -282,7 +282,7 @@ def test_the_candidates_hold_the_best_of_all_log_probabilities(seed, beams, shor
     logits[0, [0, 2, 3]] = logits.max() + 1  # the special ids take the first places
     options = option_tensors({**rows, "min_new_tokens": shortest}, 2)
     candidates = Candidates(
-        Request(ops.full((2, 1), START, "int32"), options, END, (0, 2), beams, 9)
+        Request(ops.full((2, 1), START, "int32"), options, (END,), (0, 2), beams, 9)
     )
     so_far = (np.arange(2), logits.argmax(1)[:, None], np.array(1))
     arguments = (

@@ -45,6 +45,16 @@ ONE_INPUT = {
     ),
     "encoder_block": lambda **k: L.EncoderBlock(2, 12, **BLOCK, **k),
     "decoder_only_block": lambda **k: L.DecoderBlock(2, 12, cross_attention=False, **MODERN, **k),
+    "parallel_block": lambda **k: L.EncoderBlock(
+        2,
+        12,
+        position=L.RotaryPositionalEncoding(rotated_dim=2, scaling=4.0),
+        norm_placement="pre",
+        parallel=True,
+        normalize_output=True,
+        use_bias="qkv",
+        **k,
+    ),
     "scaled_encoder": lambda **k: L.Encoder(
         2, 2, 12, qk_norm="layer", layer_scale=0.5, drop_path=0.01, kernel_regularizer="l2", **k
     ),

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from keras_transformer_blocks.text.chat import ChatFormat
+from keras_transformer_blocks.text.messages import parsed
 from keras_transformer_blocks.text.pairs import framed_pair
 from keras_transformer_blocks.text.strings import as_strings
 from keras_transformer_blocks.text.windows import Reader
@@ -95,5 +97,31 @@ def assert_same_text_by_default(task, expected):
     length = {"max_new_tokens": NEW_TOKENS} if task.kind == "generate" else {}
     rows = task.predict_details(expected["samples"], **length)
     for row, text in zip(rows, expected["by_default"], strict=True):
-        # transformers keeps the part of a character at which an output was cut.
-        assert row["text"] == (text.rstrip("\ufffd") if row["truncated"] else text)
+        assert_same_text(task, row["text"], text)
+
+
+def chat_ids(task, conversations):
+    turns, _ = parsed(as_strings(list(map(json.dumps, conversations))))
+    return ChatFormat(task.tokenizer, task.chat_format).ids(turns, len(conversations)).to_list()
+
+
+def assert_same_chats(task, expected, rows_for=None):
+    """Those whose first role the template has kept. `rows_for` is by default `predict_details`."""
+    chats = [
+        c for c in expected["chats"] if f"start>{c['messages'][0]['role']}" in task.chat_format
+    ]
+    conversations = [each["messages"] for each in chats]
+    assert len(chats) >= len(expected["chats"]) / 2
+    assert chat_ids(task, conversations) == [each["ids"] for each in chats]
+    rows = (rows_for or task.predict_details)(conversations, max_new_tokens=NEW_TOKENS)
+    for row, chat in zip(rows, chats, strict=True):
+        assert_same_text(
+            task, row["text"], chat["reply"], strips=task.tokenizer.puts_space_in_front
+        )
+
+
+def assert_same_text(task, ours, theirs, strips=False):
+    """But for bytes that are no character, which transformers keeps at an output's end."""
+    if "<0xFF>" in task.tokenizer.definition.pieces and "\ufffd" in theirs:
+        return  # it then replaces a whole run of fallback bytes
+    assert ours == (theirs.removeprefix(" ") if strips else theirs).rstrip("\ufffd")

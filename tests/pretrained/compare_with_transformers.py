@@ -30,6 +30,7 @@ NAMES = [
     "sentence-transformers/all-mpnet-base-v2",
     "answerdotai/ModernBERT-base",
     "openai-community/gpt2",
+    "EleutherAI/pythia-70m",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
 ]
 

@@ -36,6 +36,8 @@ KINDS = {
     "gpt2": "generate",
     "llama": "generate",  # sharded, in bfloat16
 }
+DECODERS = ("gpt-neox", "llama2", "llama3", "mistral", "qwen2", "qwen3", "gemma3")
+KINDS |= dict.fromkeys(DECODERS, "generate")
 
 
 ON_JAX = ("marian", "bert-rerank", "gpt2")  # which compiles each shape of each model
@@ -43,6 +45,8 @@ ON_JAX = ("marian", "bert-rerank", "gpt2")  # which compiles each shape of each 
 
 def marks_of(name):
     speed = [] if name == "t5" else [pytest.mark.slow]
+    if name in DECODERS and name != "gemma3":  # where nothing is traced
+        return [pytest.mark.only_on("torch")]
     return speed if name in ON_JAX else [*speed, pytest.mark.only_on("tensorflow", "torch")]
 
 
@@ -58,6 +62,8 @@ def test_a_saved_import_agrees_with_transformers(name, tmp_path):
         agreement.assert_same_text_by_default(task, expected)
     if name.endswith(("classify", "tag")):
         assert task.labels == ["low", "mid", "high"]
+    if "chats" in expected:
+        agreement.assert_same_chats(task, expected)
     if "pairs" in expected:
         agreement.assert_same_on_pairs(task, expected)
 

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
+from keras_transformer_blocks.pretrained.transfer import Layout, Transfer
 from keras_transformer_blocks.pretrained.weights import Weights
 from keras_transformer_blocks.tasks import Translator
 from keras_transformer_blocks.text.imported import ImportedTokenizer
@@ -32,7 +31,7 @@ _DECODER_BLOCK = {
     "cross_attention.output_dense": "encoder_attn.out_proj",
     "cross_attention_norm": "encoder_attn_layer_norm",
 }
-_UNUSED_POSITIONS = 2  # BART reads position 0 from row 2
+_OUTPUT_BIAS = "final_logits_bias"
 
 
 def shared_options(config: Settings) -> dict[str, Any]:
@@ -58,18 +57,29 @@ def shared_options(config: Settings) -> dict[str, Any]:
     }
 
 
-def model_with_blocks(
+def new_model(
     options: dict[str, Any], tokenizer: ImportedTokenizer, weights: Weights
 ) -> Transformer:
-    """With all weights but those of the positions and the input's norm."""
-    bias = weights.take("final_logits_bias") if "final_logits_bias" in weights else np.zeros(1)
-    options = {**options, "output_bias": bool(bias.any())}
-    model = assembly.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
-    weights.fill_blocks(model.encoder, _ENCODER_BLOCK, "encoder.layers")
-    weights.fill_blocks(model.decoder, _DECODER_BLOCK, "decoder.layers")
+    has_bias = _OUTPUT_BIAS in weights and bool(weights.take(_OUTPUT_BIAS).any())
+    options = {**options, "output_bias": has_bias}
+    return assembly.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
+
+
+def transfer_blocks(model: Any, weights: Transfer) -> None:
+    """All weights but those of the positions and the input's norm."""
+    assembly.transfer_tables(model, weights, _EMBEDDINGS)
+    weights.blocks(model.encoder, _ENCODER_BLOCK, "encoder.layers")
+    weights.blocks(model.decoder, _DECODER_BLOCK, "decoder.layers")
     if model.head_bias is not None:
-        weights.assign(model.head_bias.bias, bias.ravel(), "final_logits_bias")
-    return model
+        weights.move([model.head_bias.bias], _OUTPUT_BIAS, Layout(is_a_row=True))
+
+
+def _transfer(model: Any, weights: Transfer) -> None:
+    transfer_blocks(model, weights)
+    for name in ("encoder", "decoder"):
+        stack, table = getattr(model, name), f"{name}.embed_positions.weight"
+        weights.move([stack.added_positions.embeddings], table, Layout(first_row=2))
+        weights.layers(stack, {"input_norm": f"{name}.layernorm_embedding"})
 
 
 def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
@@ -81,17 +91,14 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     options, ids = {**shared_options(config), **own}, assembly.sequence_to_sequence_ids(checkpoint)
     tokenizer = read_tokenizer(checkpoint, config["vocab_size"], **ids)
     defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=True)
-    weights = checkpoint.weights("model.")
-    model = model_with_blocks(options, tokenizer, weights)
-    for name in ("encoder", "decoder"):
-        stack, table = getattr(model, name), f"{name}.embed_positions.weight"
-        weights.assign(
-            stack.added_positions.embeddings, weights.take(table)[_UNUSED_POSITIONS:], table
-        )
-        weights.fill(stack, {"input_norm": f"{name}.layernorm_embedding"})
+    weights = checkpoint.weights(FAMILY.base)
+    _transfer(model := new_model(options, tokenizer, weights), weights)
     weights.finish(model, unused=[r"(en|de)coder\.version"])
 
     defaults["split_sentences"] = "never"  # a summary needs its whole text
     return Translator(
         model, tokenizer, max_length=length, prefix=prefix or "", default_options=defaults
     )
+
+
+FAMILY = assembly.Family(load, _transfer, "model.")

@@ -2,12 +2,9 @@
 
 from typing import Any
 
-from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.pretrained import assembly, generation
-from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.decoders import Family
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.pretrained.weights import QUERY_KEY_VALUE
-from keras_transformer_blocks.tasks import TextGenerator
+from keras_transformer_blocks.pretrained.transfer import QUERY_KEY_VALUE
 
 _BLOCK = {
     "self_attention_norm": "ln_1",
@@ -16,11 +13,9 @@ _BLOCK = {
     "feed_forward.intermediate_dense": "mlp.c_fc",
     "feed_forward.output_dense": "mlp.c_proj",
 }
-_STORED_MASKS = r"h\.\d+\.attn\.(masked_)?bias"
 
 
 def _options(config: Settings) -> dict[str, Any]:
-    config.architecture("GPT2LMHeadModel", "GPT2Model")
     config.expect(scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
     return {
         "hidden_dim": config["n_embd"],
@@ -39,15 +34,14 @@ def _options(config: Settings) -> dict[str, Any]:
     }
 
 
-def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
-    assembly.refuse_prefix(prefix, TextGenerator.kind)
-    options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
-    defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=False)
-    weights = checkpoint.weights("transformer.")
-    model = assembly.writing_model(CausalLM, options, tokenizer, weights, ["wte.weight"])
-    weights.fill(model.decoder, {"added_positions": "wpe", "final_norm": "ln_f"})
-    weights.fill_blocks(model.decoder, _BLOCK, "h", transposed=False)
-    for index, block in enumerate(model.decoder.blocks):
-        weights.fill_fused(block, QUERY_KEY_VALUE, f"h.{index}.attn.c_attn", transposed=False)
-    weights.finish(model, unused=[_STORED_MASKS])
-    return TextGenerator(model, tokenizer, default_options=defaults)
+FAMILY = Family(
+    ("GPT2LMHeadModel", "GPT2Model"),
+    _options,
+    _BLOCK,
+    base="transformer.",
+    blocks="h",
+    embedding="wte.weight",
+    others={"added_positions": "wpe", "final_norm": "ln_f"},
+    fused={"attn.c_attn": QUERY_KEY_VALUE},
+    has_linear_kernels=False,
+)

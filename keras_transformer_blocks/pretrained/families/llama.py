@@ -1,71 +1,72 @@
-"""Llama (Touvron et al. 2023), as SmolLM2 uses it."""
+"""Llama (Touvron et al. 2023), and the families of its form: Mistral, Qwen2 and Qwen3."""
 
 from typing import Any
 
-from keras_transformer_blocks.models import CausalLM
-from keras_transformer_blocks.pretrained import assembly, generation
-from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
+from keras_transformer_blocks.pretrained.decoders import Family, rope_of, rotary
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.tasks import TextGenerator
 
-_BLOCK = {
-    "self_attention_norm": "input_layernorm",
+PROJECTIONS = {
     "self_attention.query_dense": "self_attn.q_proj",
     "self_attention.key_dense": "self_attn.k_proj",
     "self_attention.value_dense": "self_attn.v_proj",
     "self_attention.output_dense": "self_attn.o_proj",
-    "feed_forward_norm": "post_attention_layernorm",
     "feed_forward.intermediate_dense": "mlp.gate_proj",
     "feed_forward.linear_dense": "mlp.up_proj",
     "feed_forward.output_dense": "mlp.down_proj",
 }
-_STORED_FREQUENCIES = r".*rotary_emb\.inv_freq"
+HEAD_NORMS = {
+    "self_attention.query_norm": "self_attn.q_norm",
+    "self_attention.key_norm": "self_attn.k_norm",
+}
+_BLOCK = {
+    **PROJECTIONS,
+    "self_attention_norm": "input_layernorm",
+    "feed_forward_norm": "post_attention_layernorm",
+}
 
 
-def _max_wavelength(config: Settings) -> float:
-    config.expect(rope_scaling=None, rope_interleaved=False, partial_rotary_factor=1)
-    rotary = config.part(config.get("rope_parameters"))  # where transformers 5 keeps them
-    rotary.expect(rope_type="default", partial_rotary_factor=1)
-    return rotary.get("rope_theta", config.get("rope_theta", 10000.0))
-
-
-def _options(config: Settings) -> dict[str, Any]:
-    config.architecture("LlamaForCausalLM")
-    config.one_of("hidden_act", ["silu", "swish"], "silu")
+def block_options(config: Settings, head_dim: int | None = None) -> dict[str, Any]:
+    """Those that Gemma has too. `head_dim` is a family's default."""
     use_bias = config.get("attention_bias", False)
     if config.get("mlp_bias", False) != use_bias:
         raise config.refusal("attention_bias", "it must be the same as `mlp_bias`")
+    heads = config["num_attention_heads"]
     return {
-        "hidden_dim": config["hidden_size"],
-        "num_layers": config["num_hidden_layers"],
-        "num_heads": config["num_attention_heads"],
+        "num_heads": heads,
         "num_key_value_heads": config.get("num_key_value_heads"),
-        "head_dim": config.get("head_dim"),
+        "head_dim": config.get("head_dim", head_dim or config["hidden_size"] // heads),
         "intermediate_dim": config["intermediate_size"],
-        "activation": "swiglu",
-        "position": "rotary",
-        "max_wavelength": _max_wavelength(config),
         "use_bias": use_bias,
         "norm_placement": "pre",
         "normalization": "rms",
         "epsilon": config.get("rms_norm_eps", 1e-6),
-        "tie_embeddings": config.get("tie_word_embeddings", False),
         "attention_dropout": config.get("attention_dropout", 0.0),
     }
 
 
-def load(checkpoint: Checkpoint, prefix: str | None) -> TextGenerator:
-    assembly.refuse_prefix(prefix, TextGenerator.kind)
-    options, tokenizer = _options(checkpoint.config), assembly.decoder_only_tokenizer(checkpoint)
-    defaults = generation.default_options(checkpoint, tokenizer.padding_id, has_encoder=False)
-    weights = checkpoint.weights("model.")
-    model = assembly.writing_model(CausalLM, options, tokenizer, weights, ["embed_tokens.weight"])
-    weights.fill_blocks(model.decoder, _BLOCK, "layers")
-    weights.fill(model.decoder, {"final_norm": "norm"})
-    weights.finish(model, unused=[_STORED_FREQUENCIES])
-    return TextGenerator(
-        model,
-        tokenizer,
-        max_length=checkpoint.config.get("max_position_embeddings", 2048),
-        default_options=defaults,
-    )
+def _options(config: Settings, head_dim: int | None = None) -> dict[str, Any]:
+    config.one_of("hidden_act", ["silu", "swish"], "silu")
+    config.expect(rope_interleaved=False, partial_rotary_factor=1, use_sliding_window=False)
+    config.expect(layer_types=["full_attention"] * config["num_hidden_layers"])
+    own, rope = block_options(config, head_dim), rope_of(config)
+    rope.expect(partial_rotary_factor=1)
+    return own | {
+        "hidden_dim": config["hidden_size"],
+        "num_layers": config["num_hidden_layers"],
+        "activation": "swiglu",
+        "position": rotary(rope, own["head_dim"], config.get("rope_theta", 10_000.0)),
+        "tie_embeddings": config.get("tie_word_embeddings", False),
+    }
+
+
+def _of_mistral(config: Settings) -> dict[str, Any]:
+    usual = None if "sliding_window" in config.nulls else 4096
+    return _options(config) | {"sliding_window": config.get("sliding_window", usual)}
+
+
+FAMILY = Family(("LlamaForCausalLM",), _options, _BLOCK)
+MISTRAL = Family(("MistralForCausalLM",), _of_mistral, _BLOCK)
+QWEN2 = Family(("Qwen2ForCausalLM",), lambda own: _options(own) | {"use_bias": "qkv"}, _BLOCK)
+QWEN3 = Family(
+    ("Qwen3ForCausalLM",), lambda own: _options(own, 128) | {"qk_norm": "rms"}, _BLOCK | HEAD_NORMS
+)

@@ -4,6 +4,7 @@ import base64
 import re
 
 import numpy as np
+from keras import ops
 
 from keras_transformer_blocks.errors import UsageError, spelled, warn
 from keras_transformer_blocks.layers import SinusoidalPositionalEncoding
@@ -49,8 +50,8 @@ def _check_stored_positions(weights: Weights, positions: SinusoidalPositionalEnc
     for name in ("encoder.embed_positions.weight", "decoder.embed_positions.weight"):
         if name in weights:
             stored = weights.take(name)[None]
-            # Within what bfloat16 keeps.
-            if not np.allclose(stored, positions(np.zeros_like(stored)), atol=1e-2):
+            ours = ops.convert_to_numpy(positions(np.zeros_like(stored)))
+            if not np.allclose(stored, ours, atol=1e-2):  # within what bfloat16 keeps
                 raise UsageError(f"`{name}` is not supported: it must hold Marian's sinusoids.")
 
 
@@ -66,8 +67,8 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     options = {**bart.shared_options(config), "position": positions}
     source, target = _tokenizer(checkpoint, "source.spm"), _tokenizer(checkpoint, "target.spm")
     defaults = generation.default_options(checkpoint, source.padding_id, has_encoder=True)
-    weights = checkpoint.weights("model.")
-    model = bart.model_with_blocks(options, source, weights)
+    weights = checkpoint.weights(FAMILY.base)
+    bart.transfer_blocks(model := bart.new_model(options, source, weights), weights)
     _check_stored_positions(weights, positions)
     weights.finish(model)
 
@@ -86,3 +87,6 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
         trained_length=assembly.SENTENCE_LENGTH,
         default_options=defaults,
     )
+
+
+FAMILY = assembly.Family(load, bart.transfer_blocks, "model.")

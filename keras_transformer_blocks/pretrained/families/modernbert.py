@@ -5,7 +5,7 @@ from typing import Any
 from keras_transformer_blocks import tasks
 from keras_transformer_blocks.pretrained.encoders import Family, Head
 from keras_transformer_blocks.pretrained.settings import Settings
-from keras_transformer_blocks.pretrained.weights import QUERY_KEY_VALUE
+from keras_transformer_blocks.pretrained.transfer import QUERY_KEY_VALUE
 
 _BLOCK = {
     "self_attention.output_dense": "attn.Wo",
@@ -90,4 +90,5 @@ FAMILY = Family(
     others={"encoder.input_norm": "embeddings.norm", "encoder.final_norm": "final_norm"},
     fused=_FUSED,
     without_bias=r"(.*norm|head\.dense)\.bias",
+    with_biases={"norm_bias": True, "classifier_bias": True},
 )

@@ -10,6 +10,7 @@ from keras_transformer_blocks.pretrained import assembly, generation
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
+from keras_transformer_blocks.pretrained.transfer import Transfer
 from keras_transformer_blocks.tasks import Translator
 
 _ACTIVATIONS = {
@@ -66,6 +67,17 @@ def _block_names(is_decoder: bool, is_gated: bool) -> dict[str, str]:
     return {**names, "feed_forward_norm": f"{last}.layer_norm"}
 
 
+def _transfer(model: Any, weights: Transfer) -> None:
+    assembly.transfer_tables(model, weights, _EMBEDDINGS)
+    is_gated = model.encoder.blocks[0].feed_forward.linear_dense is not None
+    for name in ("encoder", "decoder"):
+        stack = getattr(model, name)
+        weights.blocks(stack, _block_names(name == "decoder", is_gated), f"{name}.block")
+        weights.layers(stack, {"final_norm": f"{name}.final_layer_norm"})
+        bias = f"{name}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        weights.layers(stack.blocks[0], {"self_attention.position": bias})
+
+
 def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     config = checkpoint.config
     options, ids = _options(config), assembly.sequence_to_sequence_ids(checkpoint)
@@ -74,15 +86,9 @@ def load(checkpoint: Checkpoint, prefix: str | None) -> Translator:
     defaults = generation.default_options(
         checkpoint, ids["padding_id"], has_encoder=True, changes=own
     )
-    weights = checkpoint.weights()
+    weights = checkpoint.weights(FAMILY.base)
     model = assembly.writing_model(Transformer, options, tokenizer, weights, _EMBEDDINGS)
-    is_gated = "glu" in options["activation"]
-    for name in ("encoder", "decoder"):
-        stack = getattr(model, name)
-        weights.fill_blocks(stack, _block_names(name == "decoder", is_gated), f"{name}.block")
-        weights.fill(stack, {"final_norm": f"{name}.final_layer_norm"})
-        bias = f"{name}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        weights.fill(stack.blocks[0], {"self_attention.position": bias})
+    _transfer(model, weights)
     weights.finish(model, unused=[_FIRST_CROSS_BIAS])
 
     translates = (prefix or "").lower().startswith("translat")
@@ -108,3 +114,6 @@ def _settings_for(prefix: str | None, config: Settings) -> dict[str, Any]:
         )
     job = by_prefix.get((prefix or "").strip(), {})
     return {name: value for name, value in job.items() if name != "prefix"}
+
+
+FAMILY = assembly.Family(load, _transfer)

@@ -1,8 +1,8 @@
 """`(prompt, completion)` pairs for a generator, which learns only to write the completion."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,35 +16,39 @@ class Completion(NamedTuple):
     text: str
 
 
-def _sides(pairs: list[Completion], tokenizer: Tokenizer) -> Iterator[tuple[list[int], list[int]]]:
+Labeled = Iterator[tuple[list[int], list[int]]]  # the ids of each example, and their labels
+
+
+def sequences_of(pairs: list[Completion], tokenizer: Tokenizer) -> Labeled:
     """Each side is tokenized alone, as a prompt later is."""
     prompts = framing.encode_parts(tokenizer, [(pair.prompt, True) for pair in pairs])
     texts = framing.encode_parts(tokenizer, [(pair.text, False) for pair in pairs])
-    return zip((ids or [tokenizer.start_id] for ids in prompts), texts, strict=True)
+    for prompt, text in zip((ids or [tokenizer.start_id] for ids in prompts), texts, strict=True):
+        yield prompt + text, [*[tokenizer.padding_id] * (len(prompt) - 1), *text, tokenizer.end_id]
 
 
-def lengths_of_pairs(pairs: Iterator[Completion], tokenizer: Tokenizer) -> Iterator[int]:
-    while chunk := list(itertools.islice(pairs, 1000)):
-        yield from (len(prompt) + len(text) for prompt, text in _sides(chunk, tokenizer))
+def lengths_of_examples(examples: Iterator[Any], label: Callable[[list], Labeled]) -> Iterator[int]:
+    while chunk := list(itertools.islice(examples, 1000)):
+        yield from (len(ids) for ids, _ in label(chunk))
 
 
 def ids_and_labels(
-    chunks: Iterable[list[Completion]], tokenizer: Tokenizer, max_length: int
-) -> Iterator[tuple[list[np.ndarray], list[np.ndarray], list[Completion]]]:
-    """And the pairs that these belong to."""
-    total = left_out = 0
+    chunks: Iterable[list[Any]], label: Callable[[list], Labeled], max_length: int
+) -> Iterator[tuple[list[np.ndarray], list[np.ndarray], list[Any]]]:
+    """Of the pairs or the conversations that fit; and those themselves."""
+    total, left_out, kind = 0, 0, "pairs"
     for chunk in chunks:
         found: tuple[list, list, list] = ([], [], [])
-        for pair, (prompt, text) in zip(chunk, _sides(chunk, tokenizer), strict=True):
-            if len(prompt) + len(text) <= max_length:
-                labels = [*[tokenizer.padding_id] * (len(prompt) - 1), *text, tokenizer.end_id]
-                found[0].append(np.array(prompt + text, "int32"))
+        for example, (ids, labels) in zip(chunk, label(chunk), strict=True):
+            kind = "pairs" if isinstance(example, Completion) else "conversations"
+            if len(ids) <= max_length:
+                found[0].append(np.array(ids, "int32"))
                 found[1].append(np.array(labels, "int32"))
-                found[2].append(pair)
+                found[2].append(example)
         total, left_out = total + len(chunk), left_out + len(chunk) - len(found[2])
         yield found
     cause = f"have more than {max_length} tokens. Raise {spelled('max_length')} to keep them."
     if left_out == total:
-        raise UsageError(f"All {total} pairs {cause}")
+        raise UsageError(f"All {total} {kind} {cause}")
     if left_out:
-        warn(f"Left out {left_out} of {total} pairs, which {cause}")
+        warn(f"Left out {left_out} of {total} {kind}, which {cause}")

@@ -30,7 +30,8 @@ def ids_to_heal(tokenizer: Tokenizer, texts: tf.Tensor) -> tf.RaggedTensor:
         return prompt_ids(tokenizer, texts)
     is_indented = matches(texts, r".*\s ")
     ids = prompt_ids(tokenizer, tf.where(is_indented, without(texts, " $"), texts))
-    spaces = where_true(tf.fill(tf.shape(texts), pieces.index(b" ")), is_indented)
+    space = len(pieces) - 1 - pieces[::-1].index(b" ")  # an earlier one is a fallback for the byte
+    spaces = where_true(tf.fill(tf.shape(texts), space), is_indented)
     return tf.concat([ids, spaces], axis=1)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from conversations import conversations_of
 
 NEW_TOKENS, ENTITY_LINES, PAIR_LENGTHS = 20, 100, (11, 12, 48)
 # Whatever the checkpoint's own defaults are.
@@ -57,6 +58,17 @@ def filled(model, tokenizer, samples):
     return found
 
 
+def chats(model, tokenizer, conversations):
+    """For each: its messages, its ids, and the greedy reply."""
+    for messages in conversations:
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+        found = model.generate(
+            torch.tensor([ids]), attention_mask=torch.ones(1, len(ids)), **GREEDY
+        )
+        reply = tokenizer.decode(found[0, len(ids) :], True, clean_up_tokenization_spaces=False)
+        yield {"messages": messages, "ids": ids, "reply": reply}
+
+
 @torch.no_grad()
 def record(name, lines, samples, out):
     config = transformers.AutoConfig.from_pretrained(name)
@@ -90,6 +102,10 @@ def record(name, lines, samples, out):
             if config.is_encoder_decoder:
                 inputs["decoder_input_ids"] = greedy[:, :-1]
         outputs.append(model(**inputs)[0][0].numpy())
+    if tokenizer.chat_template:
+        count = 50 if len(tokenizer) > 1000 else 6
+        conversations = conversations_of(lines[: count**2 // 6], count)
+        facts["chats"] = list(chats(model, tokenizer, conversations))
     if kind.__name__.endswith("ForSequenceClassification"):
         facts |= pair_facts(model, tokenizer, lines)
     if kind.__name__.endswith("ForTokenClassification") and len(tokenizer) > 1000:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import decoder_tokenizers
 import sentencepiece
 import tokenizers
 import torch
@@ -115,6 +116,13 @@ MODERN = {**BERT, "num_hidden_layers": 4, "local_attention": 4, "classifier_pool
 MODERN |= {"bos_token_id": 0, "cls_token_id": 0, "pad_token_id": 1}
 MODERN |= {"eos_token_id": 2, "sep_token_id": 2}
 ROBERTA = {**BERT, "type_vocab_size": 1, "max_position_embeddings": 66}
+DECODER = {**BERT, "num_key_value_heads": 1, "head_dim": 8, "max_position_embeddings": 512}
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 100.0, "factor": 8.0, "low_freq_factor": 1.0}
+LLAMA3 |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+GEMMA = {**DECODER, "num_hidden_layers": 3, "sliding_window_pattern": 2, "sliding_window": 4}
+GEMMA |= {"query_pre_attn_scalar": 5, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+NEOX = {**BERT, "hidden_size": 16, "rotary_pct": 0.5}
+OTHER_ENDS = {"llama3": "<|end_of_text|>", "gemma3": "<end_of_turn>", "qwen2": "<|endoftext|>"}
 OPUS_MT = {"max_length": 12, "num_beams": 4, "renormalize_logits": True}
 SUMMARY = {"num_beams": 3, "min_length": 6, "max_length": 12, "no_repeat_ngram_size": 2}
 SUMMARY |= {"length_penalty": 2.0, "early_stopping": True, "forced_bos_token_id": 0}
@@ -170,12 +178,39 @@ MODELS = {
     "distilbert-fill-mask": (hf.DistilBertForMaskedLM, DISTILBERT, wordpiece(False), None),
     "gpt2": (hf.GPT2LMHeadModel, GPT2, byte_pairs(hf.GPT2Tokenizer), {}),
     "llama": (hf.LlamaForCausalLM, LLAMA, digits_apart, {"repetition_penalty": 1.5}),
+    "gpt-neox": (hf.GPTNeoXForCausalLM, NEOX, byte_pairs(hf.GPTNeoXTokenizer), {}),
 }
+CHATTING = {
+    "llama2": (hf.LlamaForCausalLM, DECODER, decoder_tokenizers.llama2),
+    "llama3": (
+        hf.LlamaForCausalLM,
+        {**DECODER, "rope_parameters": LLAMA3},
+        decoder_tokenizers.llama3,
+    ),
+    "mistral": (
+        hf.MistralForCausalLM,
+        {**DECODER, "sliding_window": 4},
+        decoder_tokenizers.mistral,
+    ),
+    "qwen2": (
+        hf.Qwen2ForCausalLM,
+        {**DECODER, "tie_word_embeddings": True},
+        decoder_tokenizers.qwen,
+    ),
+    "qwen3": (hf.Qwen3ForCausalLM, DECODER, decoder_tokenizers.qwen),
+    "gemma3": (hf.Gemma3ForCausalLM, GEMMA, decoder_tokenizers.gemma3),
+}
+for name, (kind, settings, make) in CHATTING.items():
+    MODELS[name] = (kind, settings, lambda _, make=make: make(CORPUS, 120), {})
 
 
 def special_ids(name, tokenizer):
     end, padding = tokenizer.eos_token_id, tokenizer.pad_token_id
-    if name == "gpt2":
+    if name in CHATTING:
+        others = tokenizer.convert_tokens_to_ids([OTHER_ENDS[name]] if name in OTHER_ENDS else [])
+        ids = {"bos_token_id": tokenizer.bos_token_id, "pad_token_id": None}
+        return ids | {"eos_token_id": [end, *others] if others else end}
+    if name in ("gpt2", "gpt-neox"):
         return {"bos_token_id": end, "eos_token_id": end}
     if name.startswith("marian"):
         return {"eos_token_id": end, "pad_token_id": padding, "decoder_start_token_id": padding}
@@ -198,6 +233,9 @@ def write(name, folder):
     if defaults is not None:
         never = {model.config.pad_token_id, tokenizer.unk_token_id, *range(len(tokenizer), size)}
         never |= {1, 3} if name == "llama" else set()
+        if name in CHATTING or name == "gpt-neox":
+            unseen = tokenizer.get_vocab().keys() & {"<0xFF>", "ÿ", tokenizer.bos_token}
+            never |= {*tokenizer.convert_tokens_to_ids(list(unseen))}
         for index in never - {None, tokenizer.eos_token_id}:  # as after training
             model.get_output_embeddings().weight.data[index] *= 0.01
         model.generation_config.update(**defaults)
