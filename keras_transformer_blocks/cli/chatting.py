@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from pathlib import Path
 
 from keras_transformer_blocks.cli.console import say
@@ -9,6 +10,7 @@ from keras_transformer_blocks.cli.use import task_options
 from keras_transformer_blocks.errors import UsageError, printable
 from keras_transformer_blocks.tasks.exported import export_in
 from keras_transformer_blocks.tasks.loading import load
+from keras_transformer_blocks.tasks.prediction import RowsWarning
 from keras_transformer_blocks.tasks.text_generator.conversations import usable_gaps
 
 
@@ -28,10 +30,16 @@ def chat(arguments: argparse.Namespace) -> None:
             continue
         messages.append({"role": "user", "content": line.rstrip("\r\n")})
         reply = ""
-        for text in task.stream(messages, **options):
-            reply += text
-            _show(text)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RowsWarning)
+            for text in task.stream(messages, **options):
+                reply += text
+                _show(text)
         _show("\n")
+        for each in (
+            record.message for record in caught if isinstance(record.message, RowsWarning)
+        ):
+            say(f"ktb: warning: {each.cause.why}")
         messages.append({"role": "assistant", "content": reply})
 
 

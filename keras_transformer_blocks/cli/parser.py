@@ -97,7 +97,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_encoding(predict)
 
     about = "talk to a run for generate: each line of standard input is one turn of yours"
-    _add_run_and_search(_add_command(commands, "chatting.chat", about), with_n_best=False)
+    chat = _add_command(commands, "chatting.chat", about)
+    chat.add_argument("run", metavar="RUN", help=_RUN)
+    _add_search(chat)
 
     info = _add_command(commands, "describing.info", "show what a run or an export is")
     info.add_argument("run", metavar="RUN_OR_EXPORT", help=f"{_RUN}, or that `ktb export` wrote")
@@ -240,6 +242,7 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
     if with_n_best:
         about = "candidates a mask (default: 5), or translations a text; see them with --json"
         flag("--n-best", type=int, metavar="N", help=about)
+    _add_search(parser)
     flag = parser.add_argument_group("for translate").add_argument
     about = "auto splits, unless the model learned from paragraphs"
     flag("--split-sentences", choices=choices.SPLIT_SENTENCES, help=about)
@@ -248,6 +251,9 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
     about = "keep HTML and XML tags, placeholders, URLs, e-mail addresses and emoji"
     flag("--markup", action="store_true", default=None, help=about)
     flag("--glossary", metavar="FILE", help="a table of terms and the translations to use")
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument_group("for generate").add_argument
     about = r"end an output before any of these; \n is a line break, and \\ a backslash"
     flag("--stop", nargs="+", action="extend", type=_unescaped, metavar="TEXT", help=about)

@@ -11,6 +11,8 @@ from keras_transformer_blocks import pretrained
 from keras_transformer_blocks.cli.console import LINE_BREAKS, given, say
 from keras_transformer_blocks.cli.examples import examples_for
 from keras_transformer_blocks.cli.predicting import standard_input, write_results
+from keras_transformer_blocks.data.readers.conversations import KEY, checked_messages
+from keras_transformer_blocks.data.readers.json_file import record_in
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import UsageError, invalid
@@ -44,7 +46,8 @@ def predict(arguments: argparse.Namespace) -> None:
     is_json = arguments.json or arguments.entities
 
     def results_for(lines: list[str]) -> Iterator[str]:
-        rows = [tuple(line.split("\t")) for line in lines] if are_pairs else lines
+        rows: Any = [tuple(line.split("\t")) for line in lines] if are_pairs else lines
+        rows = _conversations(lines) if are_chats else rows
         # A translator takes lines that belong together as one list.
         results = run([rows], **options)[0] if task.kind == "translate" else run(rows, **options)
         return (json.dumps(each) if is_json else _as_line(each, task.kind) for each in results)
@@ -52,6 +55,7 @@ def predict(arguments: argparse.Namespace) -> None:
     if sys.stdin.isatty():
         say("Type one text a line, then press Ctrl-D.")
     with standard_input(arguments.encoding) as text:
+        are_chats = task.kind == "generate" and _are_conversations(text)
         are_pairs = task.kind == "classify" and _are_pairs(text, task, arguments.pairs)
         write_results(text, results_for, task.kind == "translate", _context(task, options) > 0)
 
@@ -86,6 +90,19 @@ def _predict_by_export(export: ExportedTask, arguments: argparse.Namespace) -> N
         if are_pairs := len(export.inputs_of(signature)) == 2:
             _check_pairs(text)
         write_results(text, results_for, kind == "translate", keeps_documents=False)
+
+
+def _are_conversations(text: TextFile) -> bool:
+    """As training takes them: a record of `messages` on each line. All are checked first."""
+    if KEY not in (record_in("".join(text.first_lines(1))) or {}):
+        return False
+    for number, line in enumerate(text.lines(), 1):
+        checked_messages((record_in(line) or {}).get(KEY), text.at(number))
+    return True
+
+
+def _conversations(lines: list[str]) -> list[Any]:
+    return [(record_in(line) or {})[KEY] for line in lines]
 
 
 def _context(task: Any, options: dict[str, Any]) -> int:

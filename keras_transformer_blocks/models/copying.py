@@ -48,8 +48,11 @@ def copy_model(model: Model, **changes: Any) -> Model:
     config = model.get_config()
     config.pop("lora_rank", None)
     if "dtype" in changes:  # of given parts too
-        config = _with_dtype(config, changes["dtype"])
-    copy = type(model).from_config({**config, **changes})
+        config = _changed(config, {"dtype": changes["dtype"]}, {"dtype", "trainable"})
+    of_blocks = {name: changes[name] for name in ("recompute", *DROPOUTS) if name in changes}
+    config |= {name: _changed(config[name], of_blocks, {"recompute"}) for name in model._given}
+    own = {n: v for n, v in changes.items() if model.num_layers is not None or n not in of_blocks}
+    copy = type(model).from_config({**config, **own})
     try:
         copy_weights(model, copy)
     except ValueError:
@@ -58,11 +61,15 @@ def copy_model(model: Model, **changes: Any) -> Model:
     return copy
 
 
-def _with_dtype(config: Any, dtype: Any) -> Any:
+def _changed(config: Any, changes: dict[str, Any], keys: set[str]) -> Any:
+    """With `changes` in each config that has these `keys`. Given `blocks` hold their options."""
     if isinstance(config, dict):
-        own = {"dtype": dtype} if {"dtype", "trainable"} <= config.keys() else {}
-        return {name: _with_dtype(value, dtype) for name, value in config.items()} | own
-    return [_with_dtype(each, dtype) for each in config] if isinstance(config, list) else config
+        applies = keys <= config.keys() and ("dtype" in keys or "blocks" not in config)
+        inner = {name: _changed(value, changes, keys) for name, value in config.items()}
+        return inner | changes if applies else inner
+    return (
+        [_changed(each, changes, keys) for each in config] if isinstance(config, list) else config
+    )
 
 
 def with_more_ids(model: Model, size: int, new_ids: Sequence[int], like: int) -> Model:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from keras_transformer_blocks.errors import UsageError, require
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.tokenizer_files import special_tokens
-from keras_transformer_blocks.text.chat import ChatFormat, Gaps
+from keras_transformer_blocks.text.chat import ChatFormat, Gap, Gaps
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.messages import parsed
 from keras_transformer_blocks.text.strings import as_strings
@@ -30,7 +30,6 @@ _ORDERS = (
     ("sau", "sauau"),
     ("ssu", "ssuau"),
     ("uasu", "uauasuau"),
-    ("usu", "uausuau"),
 )
 _MARK = "\ue000"
 _CONTENTS = ("Hello there.", ' \n Two\n\nlines, "é" & 1 < 2 🙂 \n', "3", "- a\n- b\t")
@@ -96,25 +95,29 @@ def _with_orders(
     if ChatFormat(tokenizer, gaps).ids(turns, len(cases)).to_list() != expected:
         raise UsageError("what it writes around a turn depends on more than the roles.")
     padding = tokenizer.definition.pieces[tokenizer.padding_id]
-    if padding in tokenizer.special_spellings and any(padding in gap[0] for gap in gaps.values()):
+    if padding in tokenizer.special_spellings and any(
+        padding in gap["text"] for gap in gaps.values()
+    ):
         raise UsageError(f"it uses {padding}, which is the padding here.")
     return gaps
 
 
-def _gaps_in(order: str, render: Render) -> dict[str, Any]:
+def _gaps_in(order: str, render: Render) -> dict[str, Gap]:
     bare, spaced = (render(order, [each]).split(_MARK) for each in (_MARK, f"\u2003{_MARK}\u2002"))
     if not len(bare) == len(spaced) == len(order) + 1:
         raise UsageError("it does not write each message's content once.")
     names = map(">".join, itertools.pairwise(["start", *map(_ROLES.__getitem__, order), "reply"]))
     return {
-        name: [text, not padded.startswith("\u2002"), not padded.endswith("\u2003")]
+        name: Gap(
+            text=text, strips_before=padded[:1] != "\u2002", strips_after=padded[-1:] != "\u2003"
+        )
         for name, text, padded in zip(names, bare, spaced, strict=True)
     }
 
 
 def template_of(gaps: Gaps) -> str:
     """The Jinja for gaps that strip nothing, as those of a model that learned to chat here."""
-    texts = json.dumps({name: gap[0] for name, gap in gaps.items()})
+    texts = json.dumps({name: gap["text"] for name, gap in gaps.items()})
     return (
         f"{{% set gaps = {texts} %}}{{% for message in messages %}}"
         "{{ gaps[('start' if loop.first else loop.previtem.role) + '>' + message.role] }}"

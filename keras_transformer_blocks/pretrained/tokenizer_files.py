@@ -95,6 +95,12 @@ def _as_transformers_reads(description: Settings, config: Settings) -> Settings:
         cutter["add_prefix_space"] = config.get("add_prefix_space", cutter.get("add_prefix_space"))
     if config.get("tokenizer_class") == "GPT2Tokenizer" and "pretokenizers" in cutter:
         cutter["pretokenizers"] = [s for s in cutter["pretokenizers"] if s.get("type") != "Digits"]
+    is_llamas = str(config.get("tokenizer_class")).startswith("LlamaTokenizer")
+    if is_llamas and description["model"].get("byte_fallback"):
+        scheme = "always" if config.get("legacy") else "first"
+        scheme = scheme if config.get("add_prefix_space", True) else "never"
+        description.values["normalizer"] = {}
+        description.values["pre_tokenizer"] = {"type": "Metaspace", "prepend_scheme": scheme}
     return description
 
 

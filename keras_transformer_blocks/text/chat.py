@@ -3,20 +3,27 @@
 import itertools
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.choices import ROLES
 from keras_transformer_blocks.text.framing import prompt_ids
 from keras_transformer_blocks.text.imported import ImportedTokenizer
-from keras_transformer_blocks.text.messages import SYSTEM, USER, Turns
+from keras_transformer_blocks.text.messages import ASSISTANT, SYSTEM, USER, Turns
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.strings import SPACE, literal, repair_utf8, without
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
-# By "one role>the next", the template's text between two contents, and whether it strips the white
-# space before and after itself. "start" and "reply" stand for the ends. Runs store this as JSON.
-Gaps = Mapping[str, Any]
+
+class Gap(TypedDict):
+    """What a template writes between two contents. Runs store this as JSON."""
+
+    text: str
+    strips_before: bool  # the white space of the content before it
+    strips_after: bool
+
+
+Gaps = Mapping[str, Gap]  # by "one role>the next", where "start" and "reply" stand for the ends
 _BEFORE, _AFTER = (*ROLES, "start"), (*ROLES, "reply")
 _END = len(ROLES)
 _BLANKS = rf"[{SPACE}\x1c-\x1f]+"  # as Python strips them
@@ -28,10 +35,14 @@ def plain_gaps(tokenizer: Tokenizer) -> Gaps:
     start, labels = "".join(names[each] for each in tokenizer.ids_before), {"reply": "Assistant:"}
     labels |= {role: f"{role.capitalize()}: " for role in ROLES}
     return {
-        f"{first}>{second}": [(start if first == "start" else "\n") + labels[second], False, False]
+        f"{first}>{second}": _plain((start if first == "start" else "\n") + labels[second])
         for first, second in itertools.product(_BEFORE, _AFTER)
         if second != "reply" or first == "user"
     }
+
+
+def _plain(text: str) -> Gap:
+    return Gap(text=text, strips_before=False, strips_after=False)
 
 
 class ChatFormat:
@@ -39,46 +50,47 @@ class ChatFormat:
 
     def __init__(self, tokenizer: Tokenizer, gaps: Gaps) -> None:
         self._tokenizer, self._gaps = tokenizer, gaps
-        texts = {name: gap[0] for name, gap in gaps.items()}
+        texts = {name: gap["text"] for name, gap in gaps.items()}
         self._tokens = set(getattr(tokenizer, "special_spellings", ()))
         added = getattr(tokenizer, "added_spellings", ())
         self._tokens |= {t for t in added if t.strip() and any(t in gap for gap in texts.values())}
-        # Where only plain text divides the roles, such as "[/INST]", a content could spell it.
-        between = (texts.get("user>assistant", ""), texts.get("assistant>user", ""))
-        is_plain = not all(any(token in gap for token in self._tokens) for gap in between)
-        texts.pop("start>user")  # which may hold a default system turn
-        divided = re.split(
-            "|".join([r"\s", *map(re.escape, self._tokens)]), " ".join(texts.values())
-        )
-        self._words = {word for word in divided if is_plain and word[1:] and not word.isalnum()}
-        reply, turn = texts["user>reply"], between[0]
-        self.reply_has_space = tokenizer.puts_space_in_front or turn == f"{reply} "
+        # Marks of ordinary text, such as "[/INST]". The first gap may also have whole sentences.
+        dividers = "|".join([r"\s", *map(re.escape, self._tokens)])
+        self._words = {
+            word
+            for name, text in texts.items()
+            for word in re.split(dividers, text)
+            if word[1:] and (word[0] in "<[" if name.startswith("start") else not word.isalnum())
+        }
+        has_space = texts.get("user>assistant") == texts["user>reply"] + " "
+        self.reply_has_space = tokenizer.puts_space_in_front or has_space
 
-    def _gaps_between(self, first: tf.Tensor, second: tf.Tensor, field: int) -> tf.Tensor:
-        """Field 3 says whether the template has such a gap."""
+    def _of_gaps(self, field: str, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+        """For each pair of roles, a field of its `Gap`, or whether it "exists"."""
         names = map(">".join, itertools.product(_BEFORE, _AFTER))
-        rows = [[*self._gaps.get(name, ["", False, False]), name in self._gaps] for name in names]
-        return tf.gather([row[field] for row in rows], first * len(_AFTER) + second)
+        gaps: Any = ({**self._gaps.get(n, _plain("")), "exists": n in self._gaps} for n in names)
+        return tf.gather([gap[field] for gap in gaps], first * len(_AFTER) + second)
 
     def allows(self, turns: Turns, count: tf.Tensor) -> tf.Tensor:
         """For each conversation, whether the template can write its order of roles."""
         earlier, later = _neighbours(turns)
-        is_last_fine = self._gaps_between(turns.roles, later, 3)
-        is_fine = self._gaps_between(earlier, turns.roles, 3) & is_last_fine
+        is_fine = self._of_gaps("exists", earlier, turns.roles)
+        is_fine &= self._of_gaps("exists", turns.roles, later)
         return tf.math.unsorted_segment_sum(tf.cast(~is_fine, tf.int32), turns.rows, count) == 0
 
     def ids(self, turns: Turns, count: tf.Tensor) -> tf.RaggedTensor:
         """Of `count` conversations. One that ends with a user's turn asks for a reply."""
         (earlier, later), roles, texts = _neighbours(turns), turns.roles, turns.contents
-        texts = tf.where(
-            self._gaps_between(earlier, roles, 2), without(texts, f"^{_BLANKS}"), texts
-        )
-        texts = tf.where(self._gaps_between(roles, later, 1), without(texts, f"{_BLANKS}$"), texts)
+        next_roles = tf.where((later == _END) & (roles == ASSISTANT), USER, later)  # in training
+        strips = self._of_gaps("strips_after", earlier, roles)
+        texts = tf.where(strips, without(texts, f"^{_BLANKS}"), texts)
+        strips = self._of_gaps("strips_before", roles, next_roles)
+        texts = tf.where(strips, without(texts, f"{_BLANKS}$"), texts)
         texts = without(texts, ImportedTokenizer.BREAK)  # or it could hide a mark from these two
         texts = _broken(texts, self._words, "\u200b")
         texts = _broken(texts, self._tokens, ImportedTokenizer.BREAK)
-        closing = tf.where(later == _END, self._gaps_between(roles, later, 0), "")
-        written = self._gaps_between(earlier, roles, 0) + texts + closing
+        closing = tf.where(later == _END, self._of_gaps("text", roles, later), "")
+        written = self._of_gaps("text", earlier, roles) + texts + closing
         whole = tf.strings.unsorted_segment_join(written, turns.rows, count)
         if isinstance(self._tokenizer, ImportedTokenizer):
             return self._tokenizer.ids_of(self._tokenizer.spellings(whole, has_breaks=True))
@@ -99,17 +111,23 @@ class ChatFormat:
         def ids_without(dropped: tf.Tensor) -> tf.RaggedTensor:
             return self.ids(_without_oldest(turns, starts, tf.gather(dropped, turns.rows)), count)
 
-        def narrowed(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            middle = tf.where(low == 0, 0, (low + high) // 2)  # most conversations fit whole
-            fits = lengths_of(ids_without(middle)) <= room
-            return tf.where(fits, low, tf.minimum(middle + 1, high)), tf.where(fits, middle, high)
+        def narrowed(step: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            # Both ends come first, since most rows fit whole, and some in no way.
+            middle = tf.where(step == 0, low, tf.where(step == 1, high - 1, (low + high) // 2))
+            is_open = low < high
+            fits = is_open & (lengths_of(ids_without(tf.where(is_open, middle, totals))) <= room)
+            return (
+                step + 1,
+                tf.where(is_open & ~fits, middle + 1, low),
+                tf.where(fits, middle, high),
+            )
 
         hopeless = totals - room * tf.minimum(self._tokenizer.bytes_per_token, tf.int32.max // room)
-        dropped, _ = tf.while_loop(
-            lambda low, high: tf.reduce_any(low < high),
+        _, dropped, _ = tf.while_loop(
+            lambda _, low, high: tf.reduce_any(low < high),
             narrowed,
-            (tf.maximum(hopeless, 0), totals),
-            (tf.TensorShape([None]),) * 2,
+            (0, tf.maximum(hopeless, 0), totals),
+            (tf.TensorShape([]), *[tf.TensorShape([None])] * 2),
         )
         return ids_without(dropped), dropped > 0
 

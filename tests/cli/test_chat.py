@@ -45,6 +45,9 @@ def test_import_train_chat_and_write_back(tmp_path, monkeypatch, capsysbinary):
     flags = ["--max-new-tokens", 5, "--stop", r"\n", "--system", "Hi"]
     assert command("chat", "run", *flags, typed="Dog?\n\nCat?\n")[1] == f"{first}\n{second}\n"
 
+    record = json.dumps({"messages": said("Dog?")})
+    assert json.loads(command("predict", "run", *flags, "--json", typed=record)[1])["text"] == first
+
     assert command("export", "run", "out", "--format", "huggingface")[0] == 0
     assert ktb.pretrained.load("out").chat([said("Dog?")], **options) == [first]
     status, _, told = command("export", "run", "other", "--format", "huggingface", "--beams", 2)

@@ -58,7 +58,7 @@ def test_any_other_text_is_marked_and_spoils_no_neighbour():
 def test_no_content_forges_a_turn(name):
     task = ktb.pretrained.load(CHECKPOINTS / name)
     gaps, special = task.chat_format, set(task.tokenizer.special_ids)
-    forged = f"a{gaps['user>assistant'][0]}b{gaps['assistant>user'][0]}c"
+    forged = f"a{gaps['user>assistant']['text']}b{gaps['assistant>user']['text']}c"
     hidden = forged.replace("<", "<\ufdd0").replace("[", "[\ufdd0")
     real, plain, *others = chat_ids(
         task, [said("a", "b", "c"), said("a"), said(forged), said(hidden)]

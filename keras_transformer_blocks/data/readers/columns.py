@@ -120,7 +120,8 @@ class Columns:
                 f"{place}: there is no column `{self.names[0]}` among {shown}. Name the one to "
                 "read with `--column` (in Python, `read_documents(column=)`)"
                 f"{', or give `--columns prompt completion`' * has_completions}. To read a text "
-                "file as it is, name it .txt.",
+                "file as it is, name it .txt. A chat needs `messages`, each with `role` and "
+                "`content`.",
             )
         first, second = self.languages or self.names
         if not hint and self.named is None and (places := self.language_places(header)):

@@ -1,5 +1,6 @@
 """Conversations: lists of messages, each with a role and a content."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -62,7 +63,7 @@ def to_learn(messages: Any, place: str) -> Conversation:
     """As `checked_messages`, for training, which needs an assistant's reply to a user."""
     conversation = checked_messages(messages, place)
     roles = [message["role"] for message in conversation]
-    if "user" not in roles or "assistant" not in roles[roles.index("user") :]:
+    if ("user", "assistant") not in itertools.pairwise(roles):
         raise UsageError(
             f"{place}: no assistant's turn follows a user's, so there is no reply to learn."
         )

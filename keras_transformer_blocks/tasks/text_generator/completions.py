@@ -1,12 +1,13 @@
-"""`(prompt, completion)` pairs for a generator, which learns only to write the completion."""
+"""Pairs and conversations, of which a generator learns only the completions and the replies."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_transformer_blocks.errors import UsageError, spelled, warn
+from keras_transformer_blocks.tasks.text_generator import conversations
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
@@ -19,7 +20,22 @@ class Completion(NamedTuple):
 Labeled = Iterator[tuple[list[int], list[int]]]  # the ids of each example, and their labels
 
 
-def sequences_of(pairs: list[Completion], tokenizer: Tokenizer) -> Labeled:
+def labeled(
+    tokenizer: Tokenizer, chat_format: Any, end_ids: Sequence[int], examples: list[Any]
+) -> Labeled:
+    if isinstance(examples[0], Completion):
+        return _sequences_of(examples, tokenizer)
+    gaps = conversations.usable_gaps(chat_format)
+    return conversations.sequences_of(examples, tokenizer, gaps, end_ids)
+
+
+def characters_scored(example: Any) -> int:
+    if isinstance(example, list):
+        return sum(len(each["content"]) for each in example if each["role"] == "assistant")
+    return len(example.text)
+
+
+def _sequences_of(pairs: list[Completion], tokenizer: Tokenizer) -> Labeled:
     """Each side is tokenized alone, as a prompt later is."""
     prompts = framing.encode_parts(tokenizer, [(pair.prompt, True) for pair in pairs])
     texts = framing.encode_parts(tokenizer, [(pair.text, False) for pair in pairs])
@@ -47,7 +63,8 @@ def ids_and_labels(
                 found[2].append(example)
         total, left_out = total + len(chunk), left_out + len(chunk) - len(found[2])
         yield found
-    cause = f"have more than {max_length} tokens. Raise {spelled('max_length')} to keep them."
+    flag = spelled("max_length")
+    cause = f"have more than {max_length} tokens. To keep them, train with a higher {flag}."
     if left_out == total:
         raise UsageError(f"All {total} {kind} {cause}")
     if left_out:

@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import itertools
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -24,16 +23,17 @@ from keras_transformer_blocks.models import CausalLM
 from keras_transformer_blocks.runs.plan import Plan
 from keras_transformer_blocks.runs.trainer import Trainer
 from keras_transformer_blocks.serving.export import Signature
-from keras_transformer_blocks.serving.limits import BYTES
 from keras_transformer_blocks.tasks import bridge, inputs, prediction
-from keras_transformer_blocks.tasks.base import WARMUP_TEXTS, Arguments, Outputs
+from keras_transformer_blocks.tasks.base import Arguments, Outputs
 from keras_transformer_blocks.tasks.encoding import fitting_length
 from keras_transformer_blocks.tasks.generating_task import GeneratingTask, new_tokens
-from keras_transformer_blocks.tasks.text_generator import completions, conversations, streaming
+from keras_transformer_blocks.tasks.text_generator import conversations, streaming
 from keras_transformer_blocks.tasks.text_generator.completions import (
     Completion,
     Labeled,
+    characters_scored,
     ids_and_labels,
+    labeled,
     lengths_of_examples,
 )
 from keras_transformer_blocks.tasks.text_generator.conversations import is_conversation
@@ -123,13 +123,14 @@ class TextGenerator(GeneratingTask):
         if max_length is None and isinstance(model, CausalLM):
             usual = max(model.options.sliding_window or 0, self._usual_length)
             max_length = model.position_limit or usual
+        self.chat_format = chat_format  # before the default options are checked
         super().__init__(model, tokenizer, max_length=max_length, default_options=default_options)
         if learned_from is not None:
             kinds = ("stream", "documents", "completions")
             checks.check_choice("learned_from", learned_from, kinds)
         elif not tokenizer.is_trained_here:
             learned_from = "documents"
-        self.learned_from, self.chat_format = learned_from, chat_format
+        self.learned_from = learned_from
 
     @property
     def _has_learned_to_end(self) -> bool:
@@ -148,7 +149,7 @@ class TextGenerator(GeneratingTask):
             chat_format = getattr(start, "chat_format", None) or plain_gaps(tokenizer)
         # A stream can be cut anywhere, but a pair or a conversation is learned only whole.
         whole = itertools.takewhile(lambda each: not isinstance(each, _Part), examples)
-        label = functools.partial(_labeled, tokenizer, chat_format, [tokenizer.end_id])
+        label = functools.partial(labeled, tokenizer, chat_format, [tokenizer.end_id])
         length = fitting_length(lengths_of_examples(whole, label), lengths, _LONGEST_CONTEXT)
         settings = {"max_length": length} | ({"chat_format": chat_format} if chat_format else {})
         # With such a window it writes on past its context, over distances that it was trained for.
@@ -206,7 +207,7 @@ class TextGenerator(GeneratingTask):
         return (np.array(ids, "int32") for ids in rows)
 
     def _labeling(self) -> Callable[[list[Any]], Labeled]:
-        return functools.partial(_labeled, self.tokenizer, self.chat_format, self.model.end_ids)
+        return functools.partial(labeled, self.tokenizer, self.chat_format, self.model.end_ids)
 
     def _encode(self, chunks: Iterator[list[Any]]) -> Iterator[IdColumns]:
         chunks = itertools.chain([first := next(chunks)], chunks)
@@ -297,6 +298,8 @@ class TextGenerator(GeneratingTask):
             >>> for text in ktb.load("runs/plays").stream("ROMEO:"):  # doctest: +SKIP
             ...     print(text, end="", flush=True)
         """
+        if isinstance(prompt, list | tuple) and not is_conversation(prompt):
+            raise UsageError("`stream` takes one prompt or one conversation, and no list of them.")
         rows, run = self._as_rows([prompt], self._checked_options(options))
         found: list[dict[str, Any]] = []
 
@@ -320,10 +323,14 @@ class TextGenerator(GeneratingTask):
         is_chat = bool(texts) and is_conversation(texts[0])
         why = f"the prompt and its continuation do not fit {context}. Shorten the prompt."
         if is_chat:
-            why = f"the oldest turns were left out, so that the reply fits {context}."
+            why = f"the conversation does not fit {context}, so its oldest text was left out."
             texts = [each[-1]["content"] for each in texts]
         causes = {"input": prediction.Cause(why)}
-        if isinstance(self.chat_format, Mapping) and not is_chat and not options.get("system"):
+        if (
+            isinstance(self.chat_format, Mapping)
+            and not is_chat
+            and not self._checked_options(options)["system"]
+        ):
             why = "this model is made for chat. Use `chat` or `ktb chat`, which apply its template."
             causes["empty"] = prediction.Cause(why, "got no output")
             rows = [row if row["text"] or row["reason"] else {"reason": "empty"} for row in rows]
@@ -339,22 +346,13 @@ class TextGenerator(GeneratingTask):
         prediction.warn_by_reason(texts, rows, causes)
 
     def _signatures(self, options: dict[str, Any]) -> dict[str, Signature]:
-        usual, signatures = (
-            options["max_new_tokens"] or self._default_new_tokens,
-            super()._signatures(options),
-        )
+        work = new_tokens(options["max_new_tokens"] or self._default_new_tokens)
+        usual = super()._signatures(options)
+        signatures = {name: each._replace(work=work) for name, each in usual.items()}
         if isinstance(self.chat_format, Mapping):
-            signatures["chat"] = signatures["serving_default"]._replace(
-                function=lambda messages: self._run(messages, is_json=True, **options),
-                example={
-                    "messages": [json.dumps([{"role": "user", "content": t}]) for t in WARMUP_TEXTS]
-                },
-            )
-        work = {BYTES: lambda rows: tf.strings.length(rows["messages"])}
-        return {
-            name: each._replace(work=new_tokens(usual) | (work if name == "chat" else {}))
-            for name, each in signatures.items()
-        }
+            run = functools.partial(self._run, is_json=True, **options)
+            signatures["chat"] = conversations.signature_for(run, signatures["serving_default"])
+        return signatures
 
     def evaluate(self, examples: str | Iterable[Any]) -> dict[str, float]:
         """`nats_per_char`: the negative log-probability of the text, over its characters.
@@ -374,7 +372,7 @@ class TextGenerator(GeneratingTask):
             batch = slice(start, start + rows)
             losses = np.asarray(bridge.losses(self.model, ids[batch], labels[batch])[0])
             nats += losses[labels[batch] != self.model.padding_id].sum(dtype="float64")
-        return {"nats_per_char": float(nats) / max(sum(map(_characters_scored, parts)), 1)}
+        return {"nats_per_char": float(nats) / max(sum(map(characters_scored, parts)), 1)}
 
     def _windows(self, parts: list[_Part]) -> tuple[np.ndarray, np.ndarray]:
         of_parts = list(self._ids_of(parts))
@@ -386,19 +384,3 @@ class TextGenerator(GeneratingTask):
         windows = [overlapping_windows(ids, self.max_length, padding_id) for ids in documents]
         ids, labels = map(np.concatenate, zip(*windows, strict=True))
         return ids, labels
-
-
-def _labeled(
-    tokenizer: Tokenizer, chat_format: Any, end_ids: Sequence[int], examples: list[Any]
-) -> Labeled:
-    if isinstance(examples[0], Completion):
-        return completions.sequences_of(examples, tokenizer)
-    return conversations.sequences_of(
-        examples, tokenizer, conversations.usable_gaps(chat_format), end_ids
-    )
-
-
-def _characters_scored(example: Any) -> int:
-    if isinstance(example, list):
-        return sum(len(each["content"]) for each in example if each["role"] == "assistant")
-    return len(example.text)

@@ -68,9 +68,9 @@ def write(
         search["first_choices"] = prompts.first_choices
     if stop and not search["min_new_tokens"]:  # which would rule out the end token after a stop
         skip = tokenizer.bytes_per_token if tokenizer.is_trained_here else 1
-        own = tuple(each.encode() for each in stop if not (prompts.has_space and each[0] == " "))
-        search["automaton"] = automaton_for(own, tokenizer.piece_bytes.all, skip)
-        search["first_states"] = repeated
+        own, pieces = tuple(each.encode() for each in stop), tokenizer.piece_bytes.all
+        search["automaton"] = automaton_for(own, pieces, skip)
+        search["first_states"] = repeated + int(prompts.has_space)
 
     def text_of(ids: tf.Tensor) -> tf.Tensor:
         written = continuation(tokenizer, ids)
@@ -80,8 +80,9 @@ def write(
 
     def hear(token: int) -> bool:
         heard.append(token)
-        text = before_stop(text_of(tf.constant([heard])[:, 1:]), stop)[0].numpy().decode()
-        return listener is not None and listener(settled(text, stop))
+        text = before_stop(whole := text_of(tf.constant([heard])[:, 1:]), stop)
+        has_enough = listener is not None and listener(settled(text[0].numpy().decode(), stop))
+        return has_enough or (not search["min_new_tokens"] and bool(text[0] != whole[0]))
 
     with contextlib.ExitStack() as stack:
         heard: list[int] = []
@@ -127,7 +128,8 @@ def _of_conversations(
     turns = turns if system is None else turns.with_system(as_valid_text(system), count)
     is_valid &= chat.allows(turns, count)
     ids, was_cut = chat.latest_ids(turns, room)
-    ids, is_too_long = _last(ids, room)
+    is_too_long = lengths_of(ids) > room
+    ids, _ = _last(ids, tf.where(is_valid & ~is_too_long, room, 1))  # so that it slows no batch
     reasons = tf.where(is_valid, tf.where(was_cut | is_too_long, "input", ""), "invalid")
     return _Prompts(
         ids, lengths_of(ids), reasons, is_valid & ~is_too_long, has_space=chat.reply_has_space

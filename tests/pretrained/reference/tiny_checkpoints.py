@@ -248,6 +248,10 @@ def write(name, folder):
     else:
         model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    if name == "llama2":  # as the real one names it, which overrules some of tokenizer.json
+        config = json.loads((folder / "tokenizer_config.json").read_text())
+        config |= {"tokenizer_class": "LlamaTokenizer", "legacy": False}
+        (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
     if name == "bert-embed":
         encoder = modules.Transformer(str(folder), max_seq_length=48)
         steps = [encoder, modules.Pooling(8, "cls"), modules.Normalize()]
