@@ -1,6 +1,6 @@
 """Single layers in a user's own model: the time of a step of plain `fit()`, beside Keras's own.
 
-    python -m benchmarks.layers [vit experts]
+    python -m benchmarks.layers [vit experts block]
 
 A machine's speed drifts, so the models take turns, and each figure is a median.
 """
@@ -83,12 +83,21 @@ def experts() -> None:
     print(f"Eight experts, two a token: {mixed:.3f} s a step, {mixed / single:.2f} times one FFN's")
 
 
+def block() -> None:
+    for length in (64, 256, 2048, 8192):
+        x = keras.Input((length, 128))
+        ours = L.EncoderBlock(4, 512, norm_placement="pre", activation="gelu")(x)
+        models = [keras.Model(x, y) for y in (ours, stock_block(x, 4, 512))]
+        own, other = seconds_a_step(models, _floats(max(2048 // length, 1), length, 128))
+        print(f"A block at {length:,} tokens: {own:.3f} s, {other / own:.2f} times Keras's speed")
+
+
 def _floats(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).normal(size=shape).astype("float32")
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (vit, experts)}
+    parts = {each.__name__: each for each in (vit, experts, block)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     for name in parser.parse_args().parts or parts:

@@ -104,6 +104,25 @@ def tiny(packages: list[Path], data: Path, folder: Path) -> None:
         show("A `tiny` step", in_turns(workers, [None] * _STEPS))
 
 
+def long(packages: list[Path], data: Path, folder: Path) -> None:
+    then, now = packages
+    cases = {
+        "8,192 tokens, with a window of 128": [(then, 8192, 128), (now, 8192, 128)],
+        "8,192 tokens, causal": [(then, 8192), (now, 8192)],
+        "That window, on 13,107 and 131,072 tokens, both now": [
+            (now, 13_107, 128),
+            (now, 131_072, 128),
+        ],
+    }
+    for title, sides in cases.items():
+        with contextlib.ExitStack() as stack:
+            workers = [
+                stack.enter_context(start(p, "long_step", folder, *own)) for p, *own in sides
+            ]
+            in_turns(workers, [None])
+            show(title, in_turns(workers, [None] * 3))
+
+
 def once(packages: list[Path], *arguments: object) -> None:
     """What a new process has to show, each side in turn."""
     compare(*(start(package, *arguments).communicate()[0] for package in packages))
@@ -128,7 +147,7 @@ def feeding(packages: list[Path], data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (ready, translation, int8, tiny, waits, feeding)}
+    parts = {each.__name__: each for each in (ready, translation, int8, tiny, long, waits, feeding)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
     parser.add_argument("data", type=Path)

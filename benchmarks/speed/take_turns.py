@@ -64,6 +64,24 @@ def train(folder: Path) -> None:
     for_each_line(step)
 
 
+def long_step(_: Path, length: str, window: str | None = None) -> None:
+    """Of two causal blocks, 128 wide, in a user's own model."""
+    import keras
+
+    import keras_transformer_blocks as ktb
+
+    options = {"sliding_window": window and int(window), "cross_attention": False}
+    x = keras.Input((int(length), 128))
+    model = keras.Model(x, ktb.layers.Decoder(2, 4, 512, position="rotary", **options)(x))
+    model.compile("adam", "mse")
+    row = keras.random.normal((1, int(length), 128))
+
+    def step(_: None) -> None:
+        model.train_on_batch(row, row)
+
+    for_each_line(step)
+
+
 def first_steps(folder: Path) -> None:
     """Of `ktb train translate`. The second step has the other shape of batch, to be traced too."""
     import _ktb_launcher
@@ -131,5 +149,5 @@ def feed(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    jobs = (export, ready, serve, train, first_steps, first_prediction, feed)
+    jobs = (export, ready, serve, train, long_step, first_steps, first_prediction, feed)
     {each.__name__: each for each in jobs}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

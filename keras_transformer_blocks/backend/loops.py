@@ -50,19 +50,36 @@ def loop(
     return start
 
 
-def map_for_inference(
-    function: Callable[[Tensor], Tensor], values: Tensor, shape: Sequence[Any], dtype: Any
+def map_blocks(
+    function: Callable[[Any], Tensor], blocks: Any, shape: Sequence[Any], dtype: Any, infers: bool
 ) -> Tensor:
-    """`ops.map`, for results of this shape. TensorFlow's own needs lists, which LiteRT lacks."""
+    """`ops.map` over a nest, which may hold None, for results of this shape.
+
+    Keras's own traces twice on TensorFlow, and on PyTorch its gradient takes quadratic time.
+    """
+    leaves = keras.tree.flatten(blocks)
+    tensors = [each for each in leaves if each is not None]
+
+    def of_tensors(own: Sequence[Tensor]) -> Tensor:
+        left = iter(own)
+        filled = [None if each is None else next(left) for each in leaves]
+        return function(keras.tree.pack_sequence_as(blocks, filled))
+
+    if keras.backend.backend() == "torch":
+        return ops.stack(list(map(of_tensors, zip(*(t.unbind() for t in tensors), strict=True))))
     if not on_tensorflow():
-        return ops.map(function, values)
+        return ops.map(of_tensors, tensors)
     import tensorflow as tf
 
-    def fill(index: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:
-        new = tf.reshape(function(tf.gather(values, index)), [1, -1])
+    if not infers:
+        step = tf.autograph.experimental.do_not_convert(of_tensors)
+        return tf.map_fn(step, tensors, fn_output_signature=dtype, parallel_iterations=2)
+
+    def fill(index: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:  # LiteRT lacks `map_fn`'s lists
+        new = tf.reshape(of_tensors(gather(tensors, index)), [1, -1])
         return index + 1, scattered(done, tf.reshape(index, [1, 1]), new)
 
-    count = ops.shape(values)[0]
+    count = ops.shape(tensors[0])[0]
     start = (0, tf.zeros([count, math.prod(shape)], dtype))
     _, done = tf.while_loop(lambda index, _: index < count, fill, start, parallel_iterations=1)
     return tf.reshape(done, [count, *shape])

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention: the formula, and its fused and blockwise forms."""
+"""Scaled dot-product attention: the formula, its fused form, and the choice among the forms."""
 
 import dataclasses
 import functools
@@ -10,20 +10,18 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend import hashing
-from keras_transformer_blocks.backend.devices import has_fused_attention, has_gpu
-from keras_transformer_blocks.backend.loops import map_for_inference
+from keras_transformer_blocks.backend.devices import has_fused_attention
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, parameters_of
+from keras_transformer_blocks.layers.blockwise import blockwise
 from keras_transformer_blocks.layers.dropout import drop_out
 from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend
 from keras_transformer_blocks.layers.parts import call_part
 from keras_transformer_blocks.layers.position_biases import PositionBias
-from keras_transformer_blocks.layers.recompute import recomputed
 from keras_transformer_blocks.layers.trial import is_marked_position_wise, trial_of
 
-_LARGEST_BLOCK, _LARGEST_BLOCK_ON_GPU = 128, 1024
 _LARGEST_FLOAT16 = 65504.0
 _HIDDEN = -1e30  # added to the logit of a key that a query may not see
 
@@ -42,10 +40,13 @@ def scaled_dot_product_attention(
         logits = logits + (1 - ops.cast(visible, logits.dtype)) * _HIDDEN
     # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
     scores = ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
-    if visible is not None:  # a query that may see no key gets zeros, not an even spread
-        scores = ops.multiply(scores, ops.cast(ops.any(visible, -1, keepdims=True), "float32"))
     scores = ops.cast(scores, queries.dtype)
-    return _matmul(rules.dropped_out(scores), values, rules.group_size), scores
+    attended = _matmul(rules.dropped_out(scores), values, rules.group_size)
+    if visible is None:
+        return attended, scores
+    # A query that may see no key gets zeros, not an even spread.
+    has_key = ops.cast(ops.any(visible, -1, keepdims=True), scores.dtype)
+    return attended * has_key, scores * has_key if rules.is_plain else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Rules:
     dropout: float = 0.0
     seed: Tensor = None
     blockwise_threshold: int | None = None
+    is_band: bool = False  # the keys are only those within a window of the queries
     is_plain: bool = False  # only the formula will do: for its scores, or for one new position
     biases: dict[Any, Tensor] | None = None  # that all layers with these places have computed
 
@@ -123,14 +125,18 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple
     if _may_be_long(queries, rules):
         threshold, length = rules.blockwise_threshold, ops.shape(queries)[2]
         short = dataclasses.replace(rules, blockwise_threshold=None)
-        blockwise = functools.partial(_blockwise, queries, keys, values, rules)
+        in_blocks = functools.partial(blockwise, _attended, queries, keys, values, rules)
         if not ops.is_tensor(length):
-            return blockwise(), None
-        whole = functools.partial(attend, queries, keys, values, short)
-        return ops.cond(length > threshold, blockwise, lambda: whole()[0]), None
+            return in_blocks(), None
+        whole = functools.partial(_attended, queries, keys, values, short)
+        return ops.cond(length > threshold, in_blocks, whole), None
     if fuses:
         return _fused(queries, keys, values, rules), None
     return scaled_dot_product_attention(queries, keys, values, rules)
+
+
+def _attended(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
+    return attend(queries, keys, values, rules)[0]
 
 
 def _checked_bias(bias: Tensor, shape: Shape) -> Tensor:
@@ -202,34 +208,3 @@ def _may_be_long(queries: Tensor, rules: Rules) -> bool:
         return False
     trials = (trial_of(each, queries.shape[1], of_logits=True) for each in rules.modifiers)
     return not any(each.mixes_positions or each.has_side_effects for each in trials)
-
-
-def _blockwise(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
-    """Some queries at a time. The gradient recomputes each block's scores, and keeps none."""
-    batch, heads, length, head_dim = ops.shape(queries)
-    size = min(
-        rules.blockwise_threshold or 0, _LARGEST_BLOCK_ON_GPU if has_gpu() else _LARGEST_BLOCK
-    )
-
-    def one_block(start: Tensor) -> Tensor:
-        # The last block repeats the last query; those outputs are cut off below.
-        index = ops.minimum(start + ops.arange(size, dtype="int32"), length - 1)
-        own = dataclasses.replace(
-            rules, queries=rules.queries.take(index), blockwise_threshold=None
-        )
-
-        def attended(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            return attend(ops.take(queries, index, axis=2), keys, values, own)[0]
-
-        if rules.training is False:
-            return attended(queries, keys, values)
-        return recomputed(rules.modifiers, attended, queries=queries, keys=keys, values=values)
-
-    count = (length + size - 1) // size
-    starts = ops.arange(count, dtype="int32") * size
-    if rules.training is False:
-        blocks = map_for_inference(one_block, starts, (batch, heads, size, head_dim), queries.dtype)
-    else:
-        blocks = ops.map(one_block, starts)
-    joined = ops.transpose(blocks, (1, 2, 0, 3, 4))
-    return ops.reshape(joined, (batch, heads, count * size, head_dim))[:, :, :length]

@@ -21,8 +21,8 @@ class Places(NamedTuple):
     segment_ids: Tensor = None
     padding_mask: Tensor = None
 
-    def take(self, index: Tensor) -> "Places":
-        return Places(*(None if part is None else ops.take(part, index, axis=1) for part in self))
+    def between(self, start: Tensor, end: Tensor) -> "Places":
+        return Places(*(None if part is None else part[:, start:end] for part in self))
 
 
 def columns(sequence: Tensor) -> Tensor:

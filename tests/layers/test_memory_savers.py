@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.any_backend, pytest.mark.slow]
 X, CONTEXT = floats(2, 7, 8), floats(2, 5, 8, seed=1)
 X[1, 5:] = CONTEXT[0, 3:] = 0
 DROPOUT = {"dropout": 0.3, "attention_dropout": 0.3, "activation_dropout": 0.3}
-OPTIONS = {"position": "relative", "num_key_value_heads": 1, "sliding_window": 5, **DROPOUT}
+OPTIONS = {"position": "relative", "num_key_value_heads": 1, "sliding_window": 2, **DROPOUT}
 BOTH = {"blockwise_threshold": 3, "recompute": True}
 
 
@@ -39,6 +39,50 @@ def plain():
 def test_training_with_dropout_equals_the_plain_path(plain, options):
     for ours, expected in zip(after_two_steps(**options), plain, strict=True):
         assert_close(ours, expected, tolerance=1e-5)
+
+
+@pytest.mark.thinned("tensorflow", "jax")
+@pytest.mark.parametrize("position", ["alibi", "rotary", "relative"])
+@pytest.mark.parametrize(
+    ("kind", "window"), [("causal", None), ("causal", 3), ("both", 2), ("both", 6)]
+)
+def test_skipping_hidden_keys_changes_no_step(kind, window, position):
+    """With padding, packed rows, dropout and a modifier. A window of 6 has inner blocks."""
+    x, random = floats(2, 23, 8), np.random.default_rng(0)
+    real, segments = random.random((2, 23)) < 0.8, np.sort(random.integers(3, size=(2, 23)))
+
+    def after_a_step(threshold):
+        keras.utils.set_random_seed(1)
+        own = {"position": position, "logit_modifier": keras.layers.Activation("tanh")}
+        own |= {"dropout": 0.3, "sliding_window": window, "blockwise_threshold": threshold}
+        layer = (
+            ktb.layers.MaskedSelfAttention
+            if kind == "causal"
+            else ktb.layers.MultiHeadSelfAttention
+        )
+        inputs = keras.Input((23, 8), batch_size=2)
+        y = layer(2, **own)(inputs, padding_mask=real, segment_ids=segments)
+        model = randomize(keras.Model(inputs, y))
+        model.compile(keras.optimizers.SGD(1.0), "mse")
+        model.train_on_batch(x, x)
+        return [model(x, training=False), *model.get_weights()]
+
+    for ours, expected in zip(after_a_step(4), after_a_step(None), strict=True):
+        assert_close(ours, expected, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("window", [None, 3])
+def test_a_model_skips_its_padding_and_reads_a_long_prompt_in_blocks(window):
+    ids = np.random.default_rng(0).integers(4, 12, (2, 20))
+    ids[0, 5:12] = ids[1, :3] = 0
+    found = []
+    for threshold in (4, None):
+        own = {"sliding_window": window, "position": "rotary", "blockwise_threshold": threshold}
+        model = randomize(ktb.models.CausalLM(12, 8, 1, 2, 8, **own), scale=1.0)
+        score = model.generate(ids, max_new_tokens=3)["log_probabilities"]
+        found.append((keras.ops.convert_to_numpy(model(ids))[ids > 0], score))
+    for ours, expected in zip(*found, strict=True):
+        assert_close(ours, expected)
 
 
 @tensorflow_only
