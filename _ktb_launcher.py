@@ -50,6 +50,9 @@ def _start_backend() -> None:
     # Whoever sets a log level wants to see the log, for example to learn why no GPU was found.
     wants_log = "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "3"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Or the first command would take all of a GPU's memory, and leave none for a second.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     gc.disable()  # the imports make millions of objects, and no garbage
     with contextlib.nullcontext() if wants_log else _quiet_unless_it_fails():
         from keras_transformer_blocks.backend.memory_pool import reuse_cpu_memory

@@ -24,7 +24,7 @@ def seconds_a_step(models: list[keras.Model], x: np.ndarray) -> list[float]:
     def timed(model: keras.Model, steps: int) -> float:
         ends: list[float] = []
         clock = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+            on_train_batch_end=lambda *_, **__: ends.append(time.perf_counter())
         )
         data = (np.concatenate([each] * (steps + 1)) for each in (x, y))
         model.fit(*data, batch_size=len(x), callbacks=[clock], verbose=0, shuffle=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +25,19 @@ def compiled(function: Function, variables: Sequence[keras.Variable]) -> Functio
     if on_tensorflow():
         return _for_tensorflow(function)
     return _for_jax(function, variables) if keras.backend.backend() == "jax" else function
+
+
+def keras_allows_xla(model: keras.Model) -> bool:
+    """Not with a layer that lacks `supports_jit`, on Apple's GPU, or with deterministic ops.
+
+    Keras tells that only by declining to turn XLA on.
+    """
+    asked = model.jit_compile
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model.jit_compile = True
+    is_allowed, model.jit_compile = model.jit_compile, asked
+    return is_allowed
 
 
 def without_autograph(function: Plain) -> Plain:

@@ -28,7 +28,7 @@ def blockwise(attend: Attend, queries: Tensor, keys: Tensor, values: Tensor, rul
     window, count = None if rules.is_band else rules.window, ops.shape(keys)[2]
 
     def in_bands() -> Tensor:
-        return _in_bands(attend, queries, keys, values, rules, max(size, window))
+        return _in_bands(attend, queries, keys, values, rules, max(size, rules.window))
 
     def with_all_keys() -> Tensor:
         if rules.causal and not rules.is_band:

@@ -11,13 +11,14 @@ from keras import ops
 
 from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.devices import has_fused_attention
+from keras_transformer_blocks.backend.loops import gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, parameters_of
 from keras_transformer_blocks.layers.blockwise import blockwise
 from keras_transformer_blocks.layers.dropout import drop_out
-from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend
+from keras_transformer_blocks.layers.masks import Places, by_key, by_query, columns, may_attend
 from keras_transformer_blocks.layers.parts import call_part
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.trial import is_marked_position_wise, trial_of
@@ -123,6 +124,8 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple
     if fuses and _needs_no_mask(rules):  # and so is linear in memory at any length
         return _fused_kernel(queries, keys, values, rules, is_causal=rules.causal), None
     if _may_be_long(queries, rules):
+        if fuses and rules.causal and _needs_no_mask(rules, but_padding=True):
+            return _fused_with_padding_last(queries, keys, values, rules), None
         threshold, length = rules.blockwise_threshold, ops.shape(queries)[2]
         short = dataclasses.replace(rules, blockwise_threshold=None)
         in_blocks = functools.partial(blockwise, _attended, queries, keys, values, rules)
@@ -172,8 +175,9 @@ def _only_adds(modifier: keras.Layer) -> bool:
     return isinstance(modifier, PositionBias) and is_marked_position_wise(modifier)
 
 
-def _needs_no_mask(rules: Rules) -> bool:
-    limits = (rules.keys.padding_mask, rules.keys.segment_ids, rules.window, rules.attention_mask)
+def _needs_no_mask(rules: Rules, but_padding: bool = False) -> bool:
+    padding = None if but_padding else rules.keys.padding_mask
+    limits = (padding, rules.keys.segment_ids, rules.window, rules.attention_mask)
     return all(each is None for each in limits) and (
         rules.queries is rules.keys or not rules.causal
     )
@@ -185,6 +189,15 @@ def _fused(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tenso
     shape = (*ops.shape(visible)[:2], ops.shape(queries)[2], ops.shape(keys)[2])
     mask = ops.broadcast_to(ops.logical_or(visible, ops.logical_not(has_key)), shape)
     return _fused_kernel(queries, keys, values, rules, mask=mask) * ops.cast(has_key, queries.dtype)
+
+
+def _fused_with_padding_last(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
+    """Causality alone hides padding that comes last, and the kernel then skips the future."""
+    real = ops.broadcast_to(rules.keys.padding_mask, (ops.shape(keys)[0], ops.shape(keys)[2]))
+    order = ops.argsort(ops.where(real, 0, real.shape[1]) + columns(real), axis=1)
+    queries, keys, values = gather_by_row((queries, keys, values), order, axis=2)
+    attended = _fused_kernel(queries, keys, values, rules, is_causal=True)
+    return gather_by_row(attended, ops.argsort(order, axis=1), axis=2)
 
 
 def _fused_kernel(

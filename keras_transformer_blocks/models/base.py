@@ -194,8 +194,7 @@ class BaseModel(Composite, FittedModel):
 
     def _suits_xla(self) -> bool:
         """A user's part may hold any op, so it gets XLA only where Keras would use it."""
-        is_plain = not self._given and self.options.logit_modifier is None
-        return is_plain or (has_gpu() and all(each.supports_jit for each in walk(self)))
+        return has_gpu() or (not self._given and self.options.logit_modifier is None)
 
     def compute_mask(self, inputs: Any, previous_mask: Tensor = None) -> Tensor:
         return None if self.pooling else self._side(inputs).real

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer_blocks.backend.compiling import without_collecting
+from keras_transformer_blocks.backend.compiling import keras_allows_xla, without_collecting
 from keras_transformer_blocks.backend.devices import has_gpu
 from keras_transformer_blocks.backend.strategies import replica_context, replicas_of
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
@@ -199,7 +199,7 @@ class FittedModel(keras.Model):
     def _gains_by_xla(self) -> bool:
         # A model that pools gets batches of many lengths.
         is_wanted = self._jit_compile_argument == "auto" and self._compiled.is_per_token
-        if not (is_wanted and self._suits_xla()):
+        if not (is_wanted and self._suits_xla() and keras_allows_xla(self)):
             return False
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
         return has_gpu() or (

@@ -163,3 +163,15 @@ def test_the_fused_path_equals_the_plain_one(monkeypatch, kind, options, masked)
         monkeypatch.setattr(dot_product, "has_fused_attention", lambda *_, fuses=fuses: fuses)
         outputs.append(layer(x, training=False, **(limits if masked else {})))
     assert_close(*outputs)
+
+
+def test_long_causal_rows_are_fused_without_a_mask_wherever_their_padding_is(monkeypatch):
+    layer, x = ktb.layers.MaskedSelfAttention(2, blockwise_threshold=2), floats(3, 6, 16)
+    real = np.array([[1, 1, 1, 1, 0, 0], [0, 0, 1, 0, 1, 1], [0] * 6], bool)
+    outputs = []
+    for fuses in (False, True):
+        monkeypatch.setattr(dot_product, "has_fused_attention", lambda *_, fuses=fuses: fuses)
+        monkeypatch.setattr(dot_product, "_fused", None)
+        outputs.append(array(layer(x, padding_mask=real, training=False)))
+    assert np.isfinite(outputs).all()
+    assert_close(outputs[0][real], outputs[1][real])

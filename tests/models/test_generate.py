@@ -95,7 +95,7 @@ def test_a_wide_beam_equals_exhaustive_search(model):
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_limits_hold_per_row_and_an_empty_batch_runs(beams):
-    model = small_transformer(tie_embeddings=False)
+    model = randomize(small_transformer(tie_embeddings=False))  # a GPU draws other first weights
     found = model.generate([[5, 3]] * 3, beams=beams, max_new_tokens=[1, 4, 2])
     assert (array(found["lengths"]) <= [1, 4, 2]).all()
     for row, limit, truncated in zip(outputs_of(found), [1, 4, 2], found["truncated"], strict=True):

@@ -92,3 +92,11 @@ def test_a_train_step_written_as_in_the_keras_guide_works():
     assert fitted == pytest.approx(
         model.evaluate(INPUTS, LABELS, verbose=0, return_dict=True), 1e-4
     )
+
+
+def test_xla_is_left_out_where_keras_would_leave_it_out():
+    model = ktb.models.CausalLM(12, 8, 1, 2, 8)
+    model.compile()
+    assert model._gains_by_xla() and not model.jit_compile
+    model.decoder.blocks[0].supports_jit = False
+    assert not model._gains_by_xla()
