@@ -173,15 +173,24 @@ def map_places(
 ) -> list[Any]:
     """As `Windows.map`, for a `function(ids, places, *values)` with a row for each place.
 
-    The `places` are in the texts' order, and each of `values` has a row for each.
+    Each of `values` has a row for each place too. Windows of like length share a slice, since a
+    tagger's sentences would otherwise be half padding.
     """
+    by_length = tf.argsort(windows.ids.row_lengths(), stable=True)
+    windows = windows._replace(ids=tf.gather(windows.ids, by_length))
+    ranks = tf.cast(tf.gather(tf.math.invert_permutation(by_length), places[:, 0]), places.dtype)
+    order = tf.argsort(ranks, stable=True)
+    places = tf.gather(tf.stack([ranks, places[:, 1]], axis=1), order)
 
     def of_slice(start: tf.Tensor, stop: tf.Tensor) -> Sequence[tf.Tensor]:
         own = slice(*tf.unstack(tf.searchsorted(places[:, 0], tf.stack([start, stop]))))
-        within = places[own] - tf.stack([start, 0])
-        return function(windows.ids[start:stop], within, *(each[own] for each in values))
+        within, given = (
+            places[own] - tf.stack([start, 0]),
+            (tf.gather(v, order[own]) for v in values),
+        )
+        return function(windows.ids[start:stop], within, *given)
 
-    return windows.map(of_slice)
+    return [tf.gather(each, tf.math.invert_permutation(order)) for each in windows.map(of_slice)]
 
 
 def _spread(
