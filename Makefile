@@ -61,8 +61,10 @@ DATA ?= ../shared/data
 PARTS ?= tiny base translation start embedding generation
 PEERS := $(foreach peer,keras_hub pytorch ctranslate2 onnxruntime,.venv-$(peer)/installed)
 
-# Speed beside KerasHub, PyTorch, CTranslate2 and ONNX Runtime, each in its own environment.
+# Speed beside Keras's layers, and beside KerasHub, PyTorch, CTranslate2 and ONNX Runtime, which
+# each have their own environment.
 benchmark: .venv/installed-pretrained $(PEERS)
+	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.speed $(DATA) $(PARTS)
 
 lint: .venv/installed-lint
