@@ -55,7 +55,7 @@ def for_export(
     model: Any, quantize: str | None, longest: int | None = None
 ) -> tuple[Any, Int8Products | None]:
     """The model to trace, for rows of at most `longest` tokens, and any int8 products in it."""
-    int8 = None if quantize is None else Int8Products()
+    int8 = None if quantize is None else Int8Products(model)
 
     def change(layer: keras.Layer) -> dict[str, Any]:
         own = {} if int8 is None else int8.methods_for(layer)

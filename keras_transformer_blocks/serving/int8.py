@@ -11,23 +11,31 @@ import keras
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.layers.base import walk
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
+from keras_transformer_blocks.models import CausalLM
 
 Product = Callable[[tf.Tensor], tf.Tensor]
 # Seven bits. Without VNNI, a CPU adds two products with a uint8 in 16 bits, which 8 would overflow.
 _LARGEST_WEIGHT = 63
 _ZERO = 128  # as an input, which is a uint8
+_BASE = 2 * (_ZERO - 1)  # so many steps of an input's second digit make one of its first
 _SMALLEST_SIDE = 32  # A thinner matrix, such as a classifier's, would gain nothing.
 # A server's error names only the node.
 _NODE = "int8_needs_TF_ENABLE_ONEDNN_OPTS_set_to_1"
 
 
 class Int8Products:
-    """A model's products. With `simulated`, float ops give the same results, on any CPU."""
+    """A model's products. With `simulated`, float ops give the same results, on any CPU.
 
-    def __init__(self, simulated: bool = False) -> None:
-        self._simulated = simulated
+    A language model's inputs get two digits. A few of its features are so large that one digit
+    would leave the others few steps, and its own steps mostly wait for the weights in any case.
+    """
+
+    def __init__(self, model: keras.Layer, simulated: bool = False) -> None:
+        two_digits = any(isinstance(each, CausalLM) for each in walk(model))
+        self._new_product = functools.partial(product, simulated=simulated, two_digits=two_digits)
         self._products: dict[int, Product] = {}
 
     def methods_for(self, layer: keras.Layer) -> dict[str, Any]:
@@ -44,17 +52,18 @@ class Int8Products:
         if id(weight) not in self._products:
             with tf.init_scope():
                 matrix = weight.numpy().astype("float32")
-            self._products[id(weight)] = product(
-                matrix.T if transposed else matrix, self._simulated
-            )
+            self._products[id(weight)] = self._new_product(matrix.T if transposed else matrix)
         return self._products[id(weight)]
 
     def replaces(self, weight: keras.Variable) -> bool:
         return id(weight) in self._products
 
 
-def product(matrix: np.ndarray, simulated: bool = False) -> Product:
-    """`x @ matrix`, for `x` of any rank."""
+def product(matrix: np.ndarray, simulated: bool = False, two_digits: bool = False) -> Product:
+    """`x @ matrix`, for `x` of any rank.
+
+    With `two_digits`, what rounding takes from a row of `x` is multiplied as a second row.
+    """
     depth, width = matrix.shape
     column_steps = np.abs(matrix).max(axis=0) / _LARGEST_WEIGHT
     whole = np.round(matrix / np.where(column_steps > 0, column_steps, 1)).astype("int8")
@@ -67,12 +76,20 @@ def product(matrix: np.ndarray, simulated: bool = False) -> Product:
 
     traced = times.get_concrete_function()
 
+    def rounded(steps: tf.Tensor) -> tf.Tensor:
+        return traced(tf.cast(steps + (_ZERO + 0.5), tf.uint8))
+
+    def in_two_digits(steps: tf.Tensor) -> tf.Tensor:
+        first = tf.floor(steps + 0.5)
+        coarse, fine = tf.split(rounded(tf.concat([first, (steps - first) * _BASE], 0)), 2)
+        return coarse + fine * (1 / _BASE)
+
     def apply(x: tf.Tensor) -> tf.Tensor:
         rows = tf.cast(x if x.shape.rank == 2 else tf.reshape(x, [-1, depth]), tf.float32)
         # Two reductions are faster than `abs` and one, and a product than a division.
         highest, lowest = tf.reduce_max(rows, 1, True), tf.reduce_min(rows, 1, True)
         largest = tf.maximum(highest, -lowest) + 1e-30
-        y = traced(tf.cast(rows * ((_ZERO - 1) / largest) + (_ZERO + 0.5), tf.uint8)) * largest
+        y = (in_two_digits if two_digits else rounded)(rows * ((_ZERO - 1) / largest)) * largest
         y = y if x.shape.rank == 2 else tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], width])
         return tf.cast(y, x.dtype)
 

@@ -30,7 +30,9 @@ def warn_if_int8_differs(model: Any, rows: Sequence[list[int]]) -> None:
         inputs = ids, tf.pad(written[:, :-1], [[0, 0], [1, 0]], constant_values=model.start_id)
         is_real = written != model.padding_id
     exact = model(inputs, training=False)
-    rounded = changed_copy(model, Int8Products(simulated=True).methods_for)(inputs, training=False)
+    rounded = changed_copy(model, Int8Products(model, simulated=True).methods_for)(
+        inputs, training=False
+    )
     if exact.shape.rank == 3:
         exact, rounded = exact[is_real], rounded[is_real]
 

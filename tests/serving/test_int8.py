@@ -17,15 +17,43 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kern
 WITH_ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from([(0,), (3,), (2, 5)]))
-def test_a_product_is_within_its_rounding_whatever_the_other_rows(seed, shape):
+@given(st.integers(0, 2**32 - 1), st.sampled_from([(0,), (3,), (2, 5)]), st.booleans())
+def test_a_product_is_within_its_rounding_whatever_the_other_rows(seed, shape, two_digits):
     rng = np.random.default_rng(seed)
     matrix = (rng.normal(size=(40, 33)) * np.arange(33)).astype("float32")
     x = (rng.normal(size=(*shape, 40)) * 10 ** rng.uniform(-6, 6, (*shape, 1))).astype("float32")
-    found = int8.product(matrix, simulated=True)(tf.constant(x)).numpy()
-    by_row, by_column = np.abs(x).max(-1, keepdims=True) / 254, np.abs(matrix).max(0) / 126
+    found = int8.product(matrix, True, two_digits)(tf.constant(x)).numpy()
+    by_row = np.abs(x).max(-1, keepdims=True) / 254 ** (1 + two_digits)
+    by_column = np.abs(matrix).max(0) / 126
     bound = (np.abs(x) + by_row) @ (np.abs(matrix) + by_column) - np.abs(x) @ np.abs(matrix)
     assert found.shape == (*shape, 33) and np.all(np.abs(found - x @ matrix) <= bound)
+
+
+def test_two_digits_keep_small_features_beside_a_large_one():
+    x = np.random.default_rng(0).normal(size=(5, 32)).astype("float32")
+    x[:, 0] = 300
+    coarse, fine = (int8.product(np.eye(32, dtype="float32"), True, two) for two in (False, True))
+    assert np.abs(coarse(tf.constant(x)) - x).max() > 1
+    np.testing.assert_allclose(fine(tf.constant(x)), x, atol=300 / 254**2 + 1e-4)
+
+
+def test_a_language_model_with_a_large_feature_writes_in_a_batch_what_it_writes_alone(tmp_path):
+    keras.utils.set_random_seed(0)
+    model = ktb.models.CausalLM(50, 32, 2, 2, 64, norm_placement="pre")
+    for weight in model.weights:
+        if weight.name == "beta":  # the feature is large after each norm, and counts for little
+            weight.assign(np.eye(32)[0] * 50)
+        elif weight.name == "kernel" and weight.shape[0] == 32:
+            weight.assign(weight.numpy() * np.where(np.arange(32), 1, 0.01)[:, None])
+    spec = keras.InputSpec(shape=(None, None), dtype="int32")
+    export = ktb.serving.export_search(model, tmp_path, spec, quantize="int8", max_new_tokens=8)
+    rows = np.random.default_rng(0).integers(4, 50, (8, 6)).tolist()
+    batches = [rows, *([row] for row in rows)]
+    requests = {at: ("serving_default", {"inputs": each}) for at, each in enumerate(batches)}
+    together, *alone = serve({export: requests}, **WITH_ONEDNN)[export].values()
+    assert together["ids"] == [each["ids"][0] for each in alone]
+    scores = [each["log_probabilities"][0] for each in alone]
+    np.testing.assert_allclose(together["log_probabilities"], scores, atol=0.02)
 
 
 @pytest.fixture(scope="module")
