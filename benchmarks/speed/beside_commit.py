@@ -1,4 +1,4 @@
-"""This working tree beside an earlier commit: the t5-small export, training, and first waits.
+"""This working tree beside an earlier commit: two exports, training, and first waits.
 
     python -m benchmarks.speed.beside_commit COMMIT DATA [--parts ready translation tiny ...]
 
@@ -54,7 +54,7 @@ def show(title: str, replies: list[list[dict]]) -> None:
     then, now = (np.mean([reply["seconds"] for reply in side]) for side in replies)
     old, new = (side[-1]["gigabytes"] for side in replies)
     print(
-        f"{title}: {then:.3f} s then, {now:.3f} s now, {now / then:.3f} times as long. "
+        f"{title}: {then:.4f} s then, {now:.4f} s now, {now / then:.3f} times as long. "
         f"Peak memory: {old:.2f} GB then, {new:.2f} GB now",
         flush=True,
     )
@@ -95,6 +95,23 @@ def translation(packages: list[Path], data: Path, folder: Path, *quantize: str) 
 
 def int8(packages: list[Path], data: Path, folder: Path) -> None:
     translation(packages, data, folder, "int8")
+
+
+def embedding(packages: list[Path], data: Path, folder: Path) -> None:
+    lines = (data / "newstest2014/newstest2014.en").read_text("utf-8").split("\n")
+    exports = [folder / name for name in ("embedder then", "embedder now")]
+    for package, export in zip(packages, exports, strict=True):
+        start(package, "export_embedder", export).communicate()
+    by_length = sorted(lines[: work.ROUNDS * work.ROUND_LINES], key=len)
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(start(ROOT, "serve", each, "embedder")) for each in exports]
+        in_turns(workers, [lines[-3:-1]])
+        batches = np.reshape(by_length, (-1, work.REQUEST_ROWS)).tolist()
+        show(f"{work.REQUEST_ROWS} texts", in_turns(workers, batches))
+        replies = in_turns(workers, [[text] for text in lines[: work.SINGLES]])
+        show("One text", replies)
+    then, now = (np.array([reply["texts"] for reply in side]) for side in replies)
+    print(f"The vectors differ by at most {np.abs(now - then).max():.1e}")
 
 
 def tiny(packages: list[Path], data: Path, folder: Path) -> None:
@@ -147,7 +164,8 @@ def feeding(packages: list[Path], data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (ready, translation, int8, tiny, long, waits, feeding)}
+    chosen = (ready, translation, int8, embedding, tiny, long, waits, feeding)
+    parts = {each.__name__: each for each in chosen}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
     parser.add_argument("data", type=Path)

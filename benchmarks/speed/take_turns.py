@@ -27,26 +27,32 @@ def export(folder: Path, quantize: str | None = None) -> None:
     task.export(folder / "translator", beams=work.BEAMS, split_sentences="never", quantize=quantize)
 
 
+def export_embedder(folder: Path) -> None:
+    import keras_transformer_blocks as ktb
+
+    ktb.pretrained.load(work.EMBEDDER).export(folder / "embedder")
+
+
 def ready(folder: Path) -> None:
     from benchmarks.speed import start_ktb
 
     work.report(**start_ktb.figures(folder / "translator" / "1"))
 
 
-def serve(folder: Path) -> None:
+def serve(folder: Path, name: str = "translator") -> None:
     import tensorflow as tf
 
     from tests.serving.as_server import answer, disable_xla
 
     disable_xla()
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder / "translator" / "1"))
+        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder / name / "1"))
 
-        def translate(texts: list[str]) -> list[str]:
+        def outputs(texts: list[str]) -> list:
             reply = answer(session, loaded.signature_def["serving_default"], {"text": texts})
-            return [text.decode() for text in reply["text"]]
+            return reply.get("embedding") or [text.decode() for text in reply["text"]]
 
-        for_each_line(translate)
+        for_each_line(outputs)
 
 
 def train(folder: Path) -> None:
@@ -149,5 +155,15 @@ def feed(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    jobs = (export, ready, serve, train, long_step, first_steps, first_prediction, feed)
+    jobs = (
+        export,
+        export_embedder,
+        ready,
+        serve,
+        train,
+        long_step,
+        first_steps,
+        first_prediction,
+        feed,
+    )
     {each.__name__: each for each in jobs}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

@@ -13,6 +13,7 @@ DROPOUT = 0.1
 LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.05
 BEAMS, REQUEST_ROWS, SINGLES = 4, 32, 48
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 ROUNDS, ROUND_LINES = 3, 128
 _WINDOWS, _WINDOW_SECONDS = 5, 5.0
 

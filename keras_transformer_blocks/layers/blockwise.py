@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_transformer_blocks.backend.devices import has_gpu
@@ -27,22 +28,30 @@ def blockwise(attend: Attend, queries: Tensor, keys: Tensor, values: Tensor, rul
     size = min(rules.blockwise_threshold, _LARGEST_BLOCK_ON_GPU if has_gpu() else _LARGEST_BLOCK)
     window, count = None if rules.is_band else rules.window, ops.shape(keys)[2]
 
-    def in_bands() -> Tensor:
+    def in_bands(rules: Any) -> Tensor:
         return _in_bands(attend, queries, keys, values, rules, max(size, rules.window))
 
-    def with_all_keys() -> Tensor:
+    def with_all_keys(rules: Any) -> Tensor:
         if rules.causal and not rules.is_band:
             return _in_stairs(attend, queries, keys, values, rules, size)
         return _in_blocks(attend, queries, rules, size, lambda _: (), (keys, values, rules.keys))
 
     if window is None:
-        return with_all_keys()
+        return with_all_keys(rules)
     # A window that spans much of the keys saves nothing. There are more than the threshold.
     if 3 * window <= rules.blockwise_threshold:
-        return in_bands()
+        return in_bands(rules)
     if ops.is_tensor(count):
-        return ops.cond(3 * window < count, in_bands, with_all_keys)
-    return in_bands() if 3 * window < count else with_all_keys()
+        branches = (lambda: in_bands(_copied(rules)), lambda: with_all_keys(_copied(rules)))
+        return ops.cond(3 * window < count, *branches)
+    return in_bands(rules) if 3 * window < count else with_all_keys(rules)
+
+
+def _copied(rules: Any) -> Any:
+    """In a nested `cond`, TensorFlow's recomputation can read only that branch's own tensors."""
+    own = {name: getattr(rules, name) for name in ("queries", "keys", "seed")}
+    copies = keras.tree.map_structure(lambda x: None if x is None else ops.copy(x), own)
+    return dataclasses.replace(rules, **copies)
 
 
 def _in_stairs(
@@ -78,7 +87,9 @@ def _in_bands(
             None if each is None else gather_by_row(ops.broadcast_to(each, (batch, count)), found)
             for each in (places.positions, places.segment_ids)
         )
-        heads = (_divided(each, 2, span) for each in gather_by_row((keys, values), found, axis=2))
+        # By token, since ONNX gathers by row only along the second axis.
+        by_token = gather_by_row([ops.swapaxes(each, 1, 2) for each in (keys, values)], found)
+        heads = (ops.swapaxes(_divided(each, 1, span), 2, 3) for each in by_token)
         own = (wanted, positions, segment_ids, is_real)
         return *heads, Places(*(None if each is None else _divided(each, 1, span) for each in own))
 

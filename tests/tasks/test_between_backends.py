@@ -71,7 +71,9 @@ def test_jax_shares_a_batch_among_its_devices():
     ok(f"train embed --train pairs.tsv {SMALL} --out pooled --epochs 1", "jax", **two)
 
 
-@pytest.mark.parametrize(("backend", "task"), [("jax", "translate"), ("torch", "generate")])
+@pytest.mark.parametrize(
+    ("backend", "task"), [("jax", "translate"), ("torch", "generate --columns 1 2")]
+)
 def test_without_tensorflow_a_run_trains_and_generates(backend, task):
     line = f"train {task} --train pairs.tsv {SMALL} --out run --epochs 1 --precision bfloat16"
     assert "mixed_bfloat16" in ok(line, backend, NO_TENSORFLOW).stderr
