@@ -1,5 +1,6 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,6 +16,7 @@ from keras_transformer_blocks.choices import QUANTIZATIONS
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.attention import Attention
 from keras_transformer_blocks.layers.checks import check_choice
+from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.description import (
     GRAPH,
@@ -58,7 +60,10 @@ def for_export(
     int8 = None if quantize is None else Int8Products(model)
 
     def change(layer: keras.Layer) -> dict[str, Any]:
-        own = {} if int8 is None else int8.methods_for(layer)
+        own: dict[str, Any] = {}
+        if isinstance(layer, Projection):
+            own["times_kernel"] = functools.partial(_unfused_product, layer)
+        own |= {} if int8 is None else int8.methods_for(layer)
         # Short rows need no blockwise attention, which is a third of a graph.
         if isinstance(layer, Attention) and (longest or math.inf) <= (
             layer.blockwise_threshold or 0
@@ -67,6 +72,14 @@ def for_export(
         return own
 
     return model if int8 is None and longest is None else changed_copy(model, change), int8
+
+
+def _unfused_product(layer: Projection, x: tf.Tensor) -> tf.Tensor:
+    """The op behind the product keeps the server from fusing it with its bias.
+
+    oneDNN's fused kernel is built anew for each number of rows, and repacks a variable at each call.
+    """
+    return tf.ensure_shape(layer.times_kernel(x), [None, layer.units])
 
 
 def check_quantize(quantize: str | None) -> None:
