@@ -10,6 +10,7 @@ DATA holds the folders newstest2014 and sst2. Run nothing beside it.
 import argparse
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,9 +22,9 @@ SMOL_LM = ("HuggingFaceTB/SmolLM2-135M-Instruct",)
 NEWS_LINES = 128
 
 
-def ktb(*arguments: object) -> int:
+def ktb(*arguments: object, program: object = KTB) -> int:
     """Run a command, and return its peak memory in bytes."""
-    process = subprocess.Popen([KTB, *map(str, arguments)])
+    process = subprocess.Popen(list(map(str, (program, *arguments))))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"ktb {arguments[0]} failed.")
@@ -48,7 +49,9 @@ def sst2(data: Path, scratch: Path) -> None:
 
 
 def memory(data: Path, scratch: Path) -> None:
-    at_start = ktb("--help")
+    """Beyond that of a process that has only imported the package and TensorFlow."""
+    imports = "import tensorflow_text, keras_transformer_blocks.pretrained"
+    at_start = ktb("-c", imports, program=sys.executable)
     for model in (MINI_LM, T5, SMOL_LM):
         peak = ktb("import", *model, "--out", scratch, "--overwrite")
         size = (scratch / "model.keras").stat().st_size

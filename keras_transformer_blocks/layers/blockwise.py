@@ -20,7 +20,7 @@ from keras_transformer_blocks.layers.recompute import recomputed
 # From queries, keys, values and `Rules` to the attended values
 Attend = Callable[[Tensor, Tensor, Tensor, Any], Tensor]
 _LARGEST_BLOCK, _LARGEST_BLOCK_ON_GPU = 128, 1024
-_STAIRS, _STAIRS_OF_ANY_LENGTH = 8, 2  # each is traced apart
+_STAIRS, _STAIRS_OF_ANY_LENGTH = 4, 2  # each is traced and compiled apart
 
 
 def blockwise(attend: Attend, queries: Tensor, keys: Tensor, values: Tensor, rules: Any) -> Tensor:
@@ -60,7 +60,9 @@ def _in_stairs(
     """A few runs of blocks, each without the keys after its end. A loop needs one shape."""
     length, count = ops.shape(queries)[2], ops.shape(keys)[2]
     blocks, parts = (length + size - 1) // size, []
-    stairs = _STAIRS_OF_ANY_LENGTH if ops.is_tensor(length) else min(_STAIRS, blocks)
+    stairs = _STAIRS_OF_ANY_LENGTH
+    if not ops.is_tensor(length):  # Shorter ones would not pay for their compiling.
+        stairs = min(_STAIRS, length // (2 * rules.blockwise_threshold))
     ends = [0, *(blocks * stair // stairs * size for stair in range(1, stairs)), length]
     for start, end in itertools.pairwise(ends):
         seen = count - length + end  # in a cache, the last query's own key is at most the last
