@@ -77,7 +77,7 @@ def for_export(
 def _unfused_product(layer: Projection, x: tf.Tensor) -> tf.Tensor:
     """The op behind the product keeps the server from fusing it with its bias.
 
-    oneDNN's fused kernel is built anew for each number of rows, and repacks a variable at each call.
+    oneDNN's fused kernel is built anew for each number of rows, and is slower for a few.
     """
     return tf.ensure_shape(layer.times_kernel(x), [None, layer.units])
 
