@@ -54,7 +54,8 @@ def test_int8_goes_into_a_copy_that_shares_the_weights_and_needs_no_config():
 
     x, inputs = keras.Input((None, 32)), floats(2, 3, 32)
     graph = keras.Model(x, 2 * keras.Sequential([ktb.layers.FeedForward(32)])(x))
-    model, int8 = Unsaved(graph), Int8Products(simulated=True)
+    model = Unsaved(graph)
+    int8 = Int8Products(model, simulated=True)
     exact = array(model(inputs))
     copy = changed_copy(model, int8.methods_for)
     assert_close(copy(inputs), exact, 0.1)
