@@ -1,6 +1,5 @@
 """A cache inside a search: how a row's beams share its slots, and how it grows."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +7,13 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend import storage
-from keras_transformer_blocks.backend.devices import transposes_slowly
+from keras_transformer_blocks.backend.devices import may_use_onednn
 from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.layers.cache import (
     Cache,
     CacheStep,
+    GatheringLayout,
     HeadLayout,
     KVBuffer,
     Slots,
@@ -66,7 +66,8 @@ class BeamCache(Cache):
         mask = ops.reshape(past.visible, (rows, beams, size))
         mask = mask if positions.shape[1] == 1 else ops.repeat(mask, length, axis=1)
         write = storage.slot_writer(start, count, size, may_use_xla=False)
-        layout, keys = _BeamLayout(rows, count, length), Places(slots.index, slots.positions)
+        layout = (GatheringLayout if may_use_onednn() else HeadLayout)(rows, count, length)
+        keys = Places(slots.index, slots.positions)
         step = CacheStep(
             padding_mask, positions, layout, queries, keys, write, mask, has_own_rows=False
         )
@@ -132,30 +133,3 @@ def for_beams(state: Any, beams: Tensor | int, steps: Tensor | int) -> Any:
         return new._compacted_if(True, lambda: past.visible, beams)
 
     return map_parts(shared, state, Cache)
-
-
-class _BeamLayout(HeadLayout):
-    """The new positions of all of a row's beams are that row's queries."""
-
-    def __init__(self, rows: Tensor | int, count: Tensor | int, own_length: Tensor | int) -> None:
-        super().__init__(rows, count)
-        self._own_length, self._order = own_length, functools.cache(self._new_order)
-
-    def to_front(self, x: Tensor) -> Tensor:
-        if not transposes_slowly():
-            return super().to_front(x)
-        _, _, count, head_dim = x.shape
-        return gather(ops.reshape(x, (-1, head_dim)), self._order(count, True))
-
-    def concatenate(self, heads: Tensor, count: int, head_dim: int) -> Tensor:
-        if transposes_slowly():
-            x = gather(ops.reshape(heads, (-1, head_dim)), self._order(count, False))
-        else:
-            x = ops.transpose(heads, (0, 2, 1, 3))
-        return ops.reshape(x, (-1, self._own_length, count * head_dim))
-
-    def _new_order(self, count: int, to_front: bool) -> Tensor:
-        """The indices that swap the axes of length and heads."""
-        inner = (self.length, count) if to_front else (count, self.length)
-        every = ops.arange(self.batch * self.length * count, dtype="int32")
-        return ops.transpose(ops.reshape(every, (self.batch, *inner)), (0, 2, 1))

@@ -30,6 +30,7 @@ class Attention(ProjectingLayer):
     """The projections around the dot product, which every kind of attention shares."""
 
     _causal = False
+    _layout: type[HeadLayout] = HeadLayout
     position: Any
     sliding_window: int | None
 
@@ -225,7 +226,7 @@ class SelfAttention(Attention):
         training: bool | None = None,
         checked_: Any = None,
     ) -> Tensor:
-        layout = HeadLayout(*ops.shape(inputs)[:2])
+        layout = self._layout(*ops.shape(inputs)[:2])
         places = self._places(inputs, padding_mask, segment_ids, positions)
         if self.sliding_window is not None and checked_.skips_padding:
             places = places._replace(index=count_real(padding_mask))
@@ -399,11 +400,11 @@ class CrossAttention(Attention):
         own |= {"training": training, "is_plain": return_attention_scores}
         rules = self._rules(queries, keys, checked_, **own)
         memory = self._memory(context, context if values is None else values)
-        outputs, scores = self._attend(inputs, *memory, HeadLayout(*ops.shape(inputs)[:2]), rules)
+        outputs, scores = self._attend(inputs, *memory, self._layout(*ops.shape(inputs)[:2]), rules)
         return (outputs, scores) if return_attention_scores else outputs
 
     def _memory(self, keys: Tensor, values: Tensor) -> ContextKV:
-        return ContextKV(*self._keys_and_values(keys, values, HeadLayout(*ops.shape(keys)[:2])))
+        return ContextKV(*self._keys_and_values(keys, values, self._layout(*ops.shape(keys)[:2])))
 
     def _new_entry(self, new: NewCache) -> ContextKV:
         self._check_modifiers_step()

@@ -1,6 +1,7 @@
 """What a decoder keeps between steps, and where a step's new positions stand in it."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,10 +49,14 @@ class Past(NamedTuple):
 
 
 class HeadLayout:
-    """Between (batch, length, features) and the heads, (batch, heads, length, head_dim)."""
+    """Between (batch, length, features) and the heads, (batch, heads, length, head_dim).
 
-    def __init__(self, batch: Tensor | int, length: Tensor | int) -> None:
+    In a search, a row holds the new positions of all of its beams, and each has `beam_length`.
+    """
+
+    def __init__(self, batch: Tensor | int, length: Tensor | int, beam_length: Any = None) -> None:
         self.batch, self.length = batch, length
+        self._outer = (batch, length) if beam_length is None else (-1, beam_length)
 
     def split(self, x: Tensor, head_dim: int) -> Tensor:
         """To (batch, length, heads, head_dim)."""
@@ -59,12 +64,25 @@ class HeadLayout:
 
     def to_front(self, x: Tensor) -> Tensor:
         """From that to (batch, heads, length, head_dim)."""
-        return ops.transpose(x, (0, 2, 1, 3))
+        return self._swapped(x, (self.length, x.shape[2]), x.shape[3])
 
     def concatenate(self, heads: Tensor, count: int, head_dim: int) -> Tensor:
         """All the way back."""
-        shape = (self.batch, self.length, count * head_dim)
-        return ops.reshape(ops.transpose(heads, (0, 2, 1, 3)), shape)
+        x = self._swapped(heads, (count, self.length), head_dim)
+        return ops.reshape(x, (*self._outer, count * head_dim))
+
+    def _swapped(self, x: Tensor, inner: tuple[Any, Any], head_dim: int) -> Tensor:
+        """`x` is (batch, *inner, head_dim), and those two axes change places."""
+        return ops.transpose(x, (0, 2, 1, 3))
+
+
+class GatheringLayout(HeadLayout):
+    """The same by a gather, since oneDNN builds a kernel for each shape that it transposes."""
+
+    def _swapped(self, x: Tensor, inner: tuple[Any, Any], head_dim: int) -> Tensor:
+        every = ops.arange(self.batch * math.prod(inner), dtype="int32")
+        order = ops.transpose(ops.reshape(every, (self.batch, *inner)), (0, 2, 1))
+        return gather(ops.reshape(x, (-1, head_dim)), order)
 
 
 @dataclasses.dataclass(frozen=True)

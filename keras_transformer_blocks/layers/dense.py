@@ -34,21 +34,22 @@ class Projection(keras.layers.Dense):
     def adapter(self) -> list[keras.Variable]:
         return [self.lora_kernel_a, self.lora_kernel_b] if self.lora_enabled else []
 
-    def times_kernel(self, x: Tensor) -> Tensor:
-        """The one product with the kernel, which a copy for an export may compute otherwise."""
-        return ops.matmul(x, self.base_kernel)
+    def times_kernel(self, inputs: Tensor) -> Tensor:
+        """The product with the kernel, as rows. A copy for an export computes it otherwise."""
+        return ops.matmul(as_rows(inputs), self.base_kernel)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        # As one matrix. On a CPU, XLA otherwise sums the bias's gradient many times slower.
-        x = inputs if len(inputs.shape) == 2 else ops.reshape(inputs, (-1, inputs.shape[-1]))
-        outputs = self.times_kernel(x)
+        # As rows. On a CPU, XLA otherwise sums the bias's gradient many times slower.
+        outputs = self.times_kernel(inputs)
         if self.lora_enabled:
             # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
             first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)
-            outputs += ops.matmul(ops.matmul(x, first) * self._adapter_scale(), second)
+            outputs += ops.matmul(
+                ops.matmul(as_rows(inputs), first) * self._adapter_scale(), second
+            )
         if self.use_bias:
             outputs = ops.add(outputs, self.bias)
-        if x is not inputs:
+        if len(inputs.shape) != 2:
             is_one_position = len(inputs.shape) == 3 and inputs.shape[1] == 1  # needs no shape op
             outer = (-1, 1) if is_one_position else ops.shape(inputs)[:-1]
             outputs = ops.reshape(outputs, (*outer, self.units))
@@ -144,6 +145,10 @@ class Projection(keras.layers.Dense):
         plain.load_own_variables(stored)
         plain._quantize_as(self._quantization_of(self._quantization_note()))
         self.load_own_variables(plain.merged_variables())
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x if len(x.shape) == 2 else ops.reshape(x, (-1, x.shape[-1]))
 
 
 def _gelu(x: Tensor) -> Tensor:

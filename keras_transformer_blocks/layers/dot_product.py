@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend import hashing
-from keras_transformer_blocks.backend.devices import has_fused_attention
+from keras_transformer_blocks.backend.devices import has_fused_attention, may_use_onednn
 from keras_transformer_blocks.backend.loops import gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
@@ -39,9 +39,7 @@ def scaled_dot_product_attention(
     logits = rules.modified(_at_least_float32(logits), visible)
     if visible is not None:
         logits = logits + (1 - ops.cast(visible, logits.dtype)) * _HIDDEN
-    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
-    scores = ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
-    scores = ops.cast(scores, queries.dtype)
+    scores = ops.cast(_softmax(logits, rules), queries.dtype)
     attended = _matmul(rules.dropped_out(scores), values, rules.group_size)
     if visible is None:
         return attended, scores
@@ -161,7 +159,17 @@ def _matmul(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
     # A group's queries stand side by side, so that `shared` is not copied.
     batch, count, length, width = ops.shape(heads)
     groups = ops.reshape(heads, (batch, count // group_size, group_size * length, width))
-    return ops.reshape(ops.matmul(groups, shared), (batch, count, length, ops.shape(shared)[3]))
+    product = ops.matmul(groups, shared)
+    # Not the shape of `shared`: a server would transpose all keys, only to measure them.
+    return ops.reshape(product, (batch, count, length, ops.shape(product)[3]))
+
+
+def _softmax(logits: Tensor, rules: Rules) -> Tensor:
+    """Written out for a search's few logits, and for one, of which Keras's own would warn."""
+    if logits.shape[-1] != 1 and not (rules.is_plain and may_use_onednn()):
+        return ops.softmax(logits)
+    powers = ops.exp(logits - ops.max(logits, axis=-1, keepdims=True))
+    return powers / ops.sum(powers, axis=-1, keepdims=True)
 
 
 def _at_least_float32(logits: Tensor) -> Tensor:

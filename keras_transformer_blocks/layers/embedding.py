@@ -74,10 +74,13 @@ class TokenEmbedding(keras.layers.Layer):
         ids = as_int32(inputs)
         if not checked_:  # which would wait for a GPU
             check_ids(ids, self.vocabulary_size)
-        vectors = rows_or_nan(
-            self.embeddings, ids, self.hidden_dim**0.5 if self.scale_embeddings else 1.0
-        )
+        factor = self.hidden_dim**0.5 if self.scale_embeddings else 1.0
+        vectors = rows_or_nan(self._look_up, self.vocabulary_size, ids, factor)
         return ops.cast(vectors, self.compute_dtype)
+
+    def _look_up(self, ids: Tensor) -> Tensor:
+        """The table's rows. A copy for an export may hold them as columns."""
+        return ops.take(self.embeddings, ids, axis=0)
 
     def projector(self) -> Callable[[Tensor], Tensor]:
         """A function from vectors `(..., hidden_dim)` to tied logits: `x @ embeddingsᵀ`.
@@ -115,10 +118,12 @@ class TokenEmbedding(keras.layers.Layer):
         }
 
 
-def rows_or_nan(table: Tensor, indices: Tensor, factor: float = 1.0) -> Tensor:
-    """`factor * table[indices]`. XLA would silently give a wrong index its neighbour's row."""
-    nearest = ops.clip(indices, 0, table.shape[0] - 1)
-    rows = ops.take(table, nearest, axis=0)
+def rows_or_nan(
+    look_up: Callable[[Tensor], Tensor], size: int, indices: Tensor, factor: float = 1.0
+) -> Tensor:
+    """`factor * look_up(indices)`. XLA would silently give a wrong index its neighbour's row."""
+    nearest = ops.clip(indices, 0, size - 1)
+    rows = look_up(nearest)
     factors = ops.where(ops.equal(indices, nearest), factor, float("nan"))
     return rows * ops.cast(ops.expand_dims(factors, -1), rows.dtype)
 

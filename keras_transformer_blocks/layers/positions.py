@@ -150,7 +150,8 @@ class LearnedPositionalEncoding(AddedPositions):
         positions = checks.checked_indices(
             as_int32(positions), self.max_length, lambda p: _too_long(p, self.max_length)
         )
-        return ops.add(inputs, ops.cast(rows_or_nan(self.embeddings, positions), inputs.dtype))
+        rows = rows_or_nan(lambda at: ops.take(self.embeddings, at, 0), self.max_length, positions)
+        return ops.add(inputs, ops.cast(rows, inputs.dtype))
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | serialized(self, "max_length")

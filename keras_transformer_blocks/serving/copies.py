@@ -14,7 +14,7 @@ def changed_copy(model: keras.Layer, change: Callable[[keras.Layer], dict[str, A
     copies: dict[int, Any] = {}
 
     def copied(value: Any) -> Any:
-        if isinstance(value, keras.Operation):
+        if isinstance(value, keras.Operation) and getattr(value, "built", True):
             return copies[id(value)] if id(value) in copies else copied_layer(value)
         if isinstance(value, dict):
             return (
@@ -29,7 +29,8 @@ def changed_copy(model: keras.Layer, change: Callable[[keras.Layer], dict[str, A
     def copied_layer(layer: Any) -> Any:
         copy = copies[id(layer)] = object.__new__(type(layer))
         vars(copy).update({name: copied(value) for name, value in vars(layer).items()})
-        if isinstance(layer, keras.Function):  # a functional model runs a graph of the old layers
+        # A functional model runs a graph of the old layers. A subclass's own `call` has to stay.
+        if isinstance(layer, keras.Function) and type(layer).call.__module__.startswith("keras."):
             vars(copy)["call"] = keras.models.clone_model(layer, clone_function=copied).call
         vars(copy).update(change(layer), __wrapped__=layer)
         return copy

@@ -1,6 +1,5 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
-import functools
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,8 +14,8 @@ from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.choices import QUANTIZATIONS
 from keras_transformer_blocks.errors import UsageError, invalid
 from keras_transformer_blocks.layers.attention import Attention
+from keras_transformer_blocks.layers.cache import GatheringLayout
 from keras_transformer_blocks.layers.checks import check_choice
-from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.description import (
     GRAPH,
@@ -25,8 +24,9 @@ from keras_transformer_blocks.serving.description import (
     write_description,
 )
 from keras_transformer_blocks.serving.graph_check import check_servable
-from keras_transformer_blocks.serving.int8 import Int8Products, check_at_load
+from keras_transformer_blocks.serving.int8 import Int8Products
 from keras_transformer_blocks.serving.limits import Count, within_limits
+from keras_transformer_blocks.serving.products import Products
 from keras_transformer_blocks.serving.requests import in_slices, padded
 from keras_transformer_blocks.serving.simplify import simplify
 from keras_transformer_blocks.serving.warmup import write_warmup_requests
@@ -55,31 +55,20 @@ def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[
 
 def for_export(
     model: Any, quantize: str | None, longest: int | None = None
-) -> tuple[Any, Int8Products | None]:
-    """The model to trace, for rows of at most `longest` tokens, and any int8 products in it."""
-    int8 = None if quantize is None else Int8Products(model)
+) -> tuple[Any, Products]:
+    """The copy to trace, for rows of at most `longest` tokens, and the products in it."""
+    products = Products(model) if quantize is None else Int8Products(model)
 
     def change(layer: keras.Layer) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        if isinstance(layer, Projection):
-            own["times_kernel"] = functools.partial(_unfused_product, layer)
-        own |= {} if int8 is None else int8.methods_for(layer)
+        own = products.methods_for(layer)
+        if not isinstance(layer, Attention):
+            return own
         # Short rows need no blockwise attention, which is a third of a graph.
-        if isinstance(layer, Attention) and (longest or math.inf) <= (
-            layer.blockwise_threshold or 0
-        ):
-            own["blockwise_threshold"] = None
-        return own
+        is_short = (longest or math.inf) <= (layer.blockwise_threshold or 0)
+        threshold = None if is_short else layer.blockwise_threshold
+        return own | {"_layout": GatheringLayout, "blockwise_threshold": threshold}
 
-    return model if int8 is None and longest is None else changed_copy(model, change), int8
-
-
-def _unfused_product(layer: Projection, x: tf.Tensor) -> tf.Tensor:
-    """The op behind the product keeps the server from fusing it with its bias.
-
-    oneDNN's fused kernel is built anew for each number of rows, and is slower for a few.
-    """
-    return tf.ensure_shape(layer.times_kernel(x), [None, layer.units])
+    return changed_copy(model, change), products
 
 
 def check_quantize(quantize: str | None) -> None:
@@ -92,13 +81,13 @@ def export_version(
     signatures: Mapping[str, Signature],
     model: keras.Model,
     resources: Sequence[Any],
-    int8: Int8Products | None = None,
+    products: Products | None = None,
     checks_ragged: bool = True,
     description: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write the next version under `directory`, whole or not at all, and return its folder.
 
-    With `int8`, the signatures run a copy of `model` that has those products.
+    With `products`, the signatures run a copy of `model` that has those.
     """
     if (directory / GRAPH).exists():
         raise UsageError(
@@ -109,10 +98,10 @@ def export_version(
         functions = {name: _trace(signature) for name, signature in signatures.items()}
     root, weights = tf.Module(), model.weights
     root.resources = list(resources)
-    if int8 is not None:
+    if products is not None:
         read = {id(handle) for each in functions.values() for handle in each.captured_inputs}
-        weights = [w for w in weights if not int8.replaces(w) or id(w.value.handle) in read]
-        root.resources.append(check_at_load())
+        weights = [w for w in weights if not products.replaces(w) or read & _handles(w)]
+        root.resources += products.resources
     # The bare variables: tracking the model would also store its optimizer.
     root.weights = [weight.value for weight in weights]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -136,6 +125,12 @@ def export_version(
         if examples := {name: each.example for name, each in signatures.items() if each.example}:
             write_warmup_requests(draft, examples)
         return draft.rename(directory / str(latest_version(directory) + 1))
+
+
+def _handles(weight: keras.Variable) -> set[int]:
+    """The ids by which a graph may read it. Under a strategy there is one for each device."""
+    copies = tf.distribute.get_strategy().experimental_local_results(weight.value)
+    return {id(each.handle) for each in copies}
 
 
 def _check_and_simplify(file: Path, checks_ragged: bool) -> Any:

@@ -4,67 +4,58 @@ Each row of the input is scaled by its own maximum, so rows stay independent.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.layers.attention import CrossAttention, MaskedSelfAttention
 from keras_transformer_blocks.layers.base import walk
-from keras_transformer_blocks.layers.dense import Projection
-from keras_transformer_blocks.layers.embedding import TokenEmbedding
-from keras_transformer_blocks.models import CausalLM
+from keras_transformer_blocks.serving.products import Product, Products, Table
 
-Product = Callable[[tf.Tensor], tf.Tensor]
 # Seven bits. Without VNNI, a CPU adds two products with a uint8 in 16 bits, which 8 would overflow.
 _LARGEST_WEIGHT = 63
 _ZERO = 128  # as an input, which is a uint8
 _BASE = 2 * (_ZERO - 1)  # so many steps of an input's second digit make one of its first
-_SMALLEST_SIDE = 32  # A thinner matrix, such as a classifier's, would gain nothing.
+_CHECKED_SIDE = 32
 # A server's error names only the node.
 _NODE = "int8_needs_TF_ENABLE_ONEDNN_OPTS_set_to_1"
 
 
-class Int8Products:
-    """A model's products. With `simulated`, float ops give the same results, on any CPU.
+class Int8Products(Products):
+    """A model's products in int8. With `simulated`, float ops give the same results, on any CPU.
 
-    A language model's inputs get two digits. A few of its features are so large that one digit
-    would leave the others few steps, and its own steps mostly wait for the weights in any case.
+    In a decoder without cross-attention, which is a language model, inputs get two digits. A few
+    of its features are so large that one digit would leave the others few steps, and its own
+    steps mostly wait for the weights in any case.
     """
 
     def __init__(self, model: keras.Layer, simulated: bool = False) -> None:
-        two_digits = any(isinstance(each, CausalLM) for each in walk(model))
-        self._new_product = functools.partial(product, simulated=simulated, two_digits=two_digits)
-        self._products: dict[int, Product] = {}
+        super().__init__(model)
+        self.resources.append(check_at_load())
+        two_digits = _has(model, MaskedSelfAttention) and not _has(model, CrossAttention)
+        self._product = functools.partial(product, simulated=simulated, two_digits=two_digits)
 
-    def methods_for(self, layer: keras.Layer) -> dict[str, Any]:
-        """For `changed_copy`: what replaces a projection's or an output table's product."""
-        if not getattr(layer, "built", False):
-            return {}
-        if isinstance(layer, Projection) and min(layer.base_kernel.shape) >= _SMALLEST_SIDE:
-            return {"times_kernel": lambda x: self._product(layer.base_kernel, False)(x)}
-        if isinstance(layer, TokenEmbedding) and min(layer.embeddings.shape) >= _SMALLEST_SIDE:
-            return {"projector": lambda: self._product(layer.embeddings, True)}
-        return {}
+    def new_product(self, kernels: list[keras.Variable]) -> Product:
+        return self._product(self._joined(kernels).astype("float32"))
 
-    def _product(self, weight: keras.Variable, transposed: bool) -> Product:
-        if id(weight) not in self._products:
-            with tf.init_scope():
-                matrix = weight.numpy().astype("float32")
-            self._products[id(weight)] = self._new_product(matrix.T if transposed else matrix)
-        return self._products[id(weight)]
+    def new_table(self, table: keras.Variable) -> Table:
+        """Rows are still looked up in float."""
+        columns = self._joined([table]).T.astype("float32")
+        return Table(self._product(columns), functools.partial(tf.gather, table.value))
 
-    def replaces(self, weight: keras.Variable) -> bool:
-        return id(weight) in self._products
+
+def _has(model: keras.Layer, kind: type) -> bool:
+    return any(isinstance(each, kind) for each in walk(model))
 
 
 def product(matrix: np.ndarray, simulated: bool = False, two_digits: bool = False) -> Product:
-    """`x @ matrix`, for `x` of any rank.
+    """`x @ matrix`, for the rows `x`.
 
     With `two_digits`, what rounding takes from a row of `x` is multiplied as a second row.
     """
-    depth, width = matrix.shape
+    depth = len(matrix)
     column_steps = np.abs(matrix).max(axis=0) / _LARGEST_WEIGHT
     whole = np.round(matrix / np.where(column_steps > 0, column_steps, 1)).astype("int8")
 
@@ -85,12 +76,11 @@ def product(matrix: np.ndarray, simulated: bool = False, two_digits: bool = Fals
         return coarse + fine * (1 / _BASE)
 
     def apply(x: tf.Tensor) -> tf.Tensor:
-        rows = tf.cast(x if x.shape.rank == 2 else tf.reshape(x, [-1, depth]), tf.float32)
+        rows = tf.cast(x, tf.float32)
         # Two reductions are faster than `abs` and one, and a product than a division.
         highest, lowest = tf.reduce_max(rows, 1, True), tf.reduce_min(rows, 1, True)
         largest = tf.maximum(highest, -lowest) + 1e-30
         y = (in_two_digits if two_digits else rounded)(rows * ((_ZERO - 1) / largest)) * largest
-        y = y if x.shape.rank == 2 else tf.reshape(y, [*tf.unstack(tf.shape(x))[:-1], width])
         return tf.cast(y, x.dtype)
 
     return apply
@@ -130,10 +120,10 @@ def check_at_load() -> Any:
             return tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[])
 
         def _initialize(self) -> Any:
-            rows = tf.random.uniform([1, _SMALLEST_SIDE], 255, 256, tf.int32)  # no constant to fold
-            whole = np.full((_SMALLEST_SIDE, _SMALLEST_SIDE), _LARGEST_WEIGHT, "int8")
+            rows = tf.random.uniform([1, _CHECKED_SIDE], 255, 256, tf.int32)  # no constant to fold
+            whole = np.full((_CHECKED_SIDE, _CHECKED_SIDE), _LARGEST_WEIGHT, "int8")
             sums = _integer_sums(tf.cast(rows, tf.uint8), whole)
-            is_right = tf.reduce_all(sums == (255 - _ZERO) * _LARGEST_WEIGHT * _SMALLEST_SIDE)
+            is_right = tf.reduce_all(sums == (255 - _ZERO) * _LARGEST_WEIGHT * _CHECKED_SIDE)
             return tf.debugging.Assert(is_right, ["This machine's int8 products are wrong."])
 
     return Check()

@@ -72,13 +72,13 @@ def export_model(
         return {name: _as_served(name, each) for name, each in outputs.items()}
 
     check_safe_in_batches(model, functools.partial(serve, model), specs)
-    served, int8 = for_export(model, quantize)
-    if int8 is not None and not any(map(int8.methods_for, walk(model))):
+    served, products = for_export(model, quantize)
+    if quantize is not None and not any(map(products.methods_for, walk(model))):
         raise invalid("quantize", "needs layers of this package that are at least 32 wide.")
     function, example = functools.partial(serve, served), example_rows(specs)
     signature = Signature(function, example, rows_at_once(), specs, work=_work(model, specs))
     return export_version(
-        Path(folder), {"serving_default": signature}, model, resources_of(model), int8
+        Path(folder), {"serving_default": signature}, model, resources_of(model), products
     )
 
 

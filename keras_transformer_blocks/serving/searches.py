@@ -98,10 +98,10 @@ def export_search(
     )
     if not _runs(signature):
         signature = signature._replace(example={})
-    served, int8 = for_export(model, quantize)
+    served, products = for_export(model, quantize)
     signature = signature._replace(function=functools.partial(serve, served))
     return export_version(
-        Path(folder), {"serving_default": signature}, model, resources_of(model), int8
+        Path(folder), {"serving_default": signature}, model, resources_of(model), products
     )
 
 

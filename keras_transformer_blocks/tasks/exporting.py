@@ -54,10 +54,10 @@ def export(
     checked = task._checked_options(options)
     check_quantize(quantize)
     task = storing.in_float32(task)
-    served, int8 = copy.copy(task), None
+    served = copy.copy(task)
     if on_tensorflow():
         longest = 2 * task.max_length if task.max_length <= _SHORT else None
-        served.model, int8 = for_export(task.model, quantize, longest)
+        served.model, products = for_export(task.model, quantize, longest)
     with tracing_for_cpu():
         every = served._signatures(checked)
     wanted = {name: every[name] for name in checked_names(names, every)}
@@ -70,7 +70,13 @@ def export(
     tokenizers = list(storing.tokenizers_of(task).values())
     description = _description(task, checked, wanted) | {"quantize": quantize}
     return export_version(
-        folder, wanted, task.model, tokenizers, int8, checks_ragged=False, description=description
+        folder,
+        wanted,
+        task.model,
+        tokenizers,
+        products,
+        checks_ragged=False,
+        description=description,
     )
 
 

@@ -17,16 +17,16 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kern
 WITH_ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from([(0,), (3,), (2, 5)]), st.booleans())
-def test_a_product_is_within_its_rounding_whatever_the_other_rows(seed, shape, two_digits):
+@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 1, 10]), st.booleans())
+def test_a_product_is_within_its_rounding_whatever_the_other_rows(seed, rows, two_digits):
     rng = np.random.default_rng(seed)
     matrix = (rng.normal(size=(40, 33)) * np.arange(33)).astype("float32")
-    x = (rng.normal(size=(*shape, 40)) * 10 ** rng.uniform(-6, 6, (*shape, 1))).astype("float32")
+    x = (rng.normal(size=(rows, 40)) * 10 ** rng.uniform(-6, 6, (rows, 1))).astype("float32")
     found = int8.product(matrix, True, two_digits)(tf.constant(x)).numpy()
     by_row = np.abs(x).max(-1, keepdims=True) / 254 ** (1 + two_digits)
     by_column = np.abs(matrix).max(0) / 126
     bound = (np.abs(x) + by_row) @ (np.abs(matrix) + by_column) - np.abs(x) @ np.abs(matrix)
-    assert found.shape == (*shape, 33) and np.all(np.abs(found - x @ matrix) <= bound)
+    assert found.shape == (rows, 33) and np.all(np.abs(found - x @ matrix) <= bound)
 
 
 def test_two_digits_keep_small_features_beside_a_large_one():
@@ -35,6 +35,17 @@ def test_two_digits_keep_small_features_beside_a_large_one():
     coarse, fine = (int8.product(np.eye(32, dtype="float32"), True, two) for two in (False, True))
     assert np.abs(coarse(tf.constant(x)) - x).max() > 1
     np.testing.assert_allclose(fine(tf.constant(x)), x, atol=300 / 254**2 + 1e-4)
+
+
+@pytest.mark.parametrize("reads_context", [False, True])
+def test_a_users_own_decoder_gets_two_digits_if_it_is_a_language_model(reads_context):
+    decoder = ktb.layers.Decoder(1, 2, 32, cross_attention=reads_context)
+    x = np.random.default_rng(0).normal(size=(1, 5, 32)).astype("float32")
+    decoder(x, x) if reads_context else decoder(x)
+    x[..., 0] = 300
+    product = int8.Int8Products(decoder, simulated=True).new_product([keras.Variable(np.eye(32))])
+    found = product(tf.constant(x[0]))
+    assert (np.abs(found - x[0]).max() > 0.01) == reads_context
 
 
 def test_a_language_model_with_a_large_feature_writes_in_a_batch_what_it_writes_alone(tmp_path):
