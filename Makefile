@@ -45,8 +45,11 @@ OLDEST_TESTS ?= tests/release tests/layers/test_contract.py tests/serving/test_e
 	tests/runs/test_checkpoints.py
 
 # On the oldest TensorFlow and Keras that setup.cfg allows. OLDEST_TESTS=tests runs all of `test`.
-test-oldest: .venv-oldest/installed
+# Then the newest TensorFlow writes exports, and the oldest serves them.
+test-oldest: .venv-oldest/installed .venv/installed-test
 	KERAS_BACKEND=tensorflow .venv-oldest/bin/$(PYTEST) -m "not slow" $(OLDEST_TESTS)
+	KERAS_BACKEND=tensorflow SERVER_PYTHON=$(CURDIR)/.venv-oldest/bin/python $(BIN)/$(PYTEST) \
+		tests/serving/test_every_task.py tests/serving/test_int8.py
 
 # Twenty kills of a run, two workers of which one dies, and 5,000 requests from eight threads.
 stress: .venv/installed-test
@@ -59,10 +62,10 @@ compare: .venv/installed-test .venv-reference/installed
 
 DATA ?= ../shared/data
 PARTS ?= tiny base translation start embedding generation
-PEERS := $(foreach peer,keras_hub pytorch ctranslate2 onnxruntime,.venv-$(peer)/installed)
+PEERS := $(foreach peer,keras_hub pytorch ctranslate2 onnxruntime llama_cpp,.venv-$(peer)/installed)
 
-# Speed beside Keras's layers, and beside KerasHub, PyTorch, CTranslate2 and ONNX Runtime, which
-# each have their own environment.
+# Speed beside Keras's layers, and beside KerasHub, PyTorch, CTranslate2, ONNX Runtime and
+# llama.cpp, which each have their own environment.
 benchmark: .venv/installed-pretrained $(PEERS)
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.speed $(DATA) $(PARTS)

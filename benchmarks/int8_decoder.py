@@ -5,7 +5,6 @@ TF_ENABLE_ONEDNN_OPTS=1 python -m benchmarks.int8_decoder ../shared/data
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import keras
@@ -13,10 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 import keras_transformer_blocks as ktb
+from benchmarks.speed.work import GENERATOR
 from keras_transformer_blocks.serving.export import for_export
 from tests.serving.as_server import answer, disable_xla
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PASSAGES, LENGTH = 32, 128
 PROMPTS, BATCH, NEW_TOKENS = 24, 8, 64
 
@@ -38,17 +37,13 @@ def alone_and_together(export: Path, prompts: list[str]) -> None:
             return answer(session, loaded.signature_def["serving_default"], {"text": texts})["text"]
 
         together = [text for own in np.reshape(prompts, (-1, BATCH)) for text in written(list(own))]
-        started = time.perf_counter()
         alone = [written([prompt])[0] for prompt in prompts]
-        rate = len(prompts) * NEW_TOKENS / (time.perf_counter() - started)
     changed = sum(a != b for a, b in zip(alone, together, strict=True))
-    print(
-        f"{changed} of {len(prompts)} outputs change in a batch. Alone, {rate:.1f} tokens a second"
-    )
+    print(f"{changed} of {len(prompts)} outputs change in a batch")
 
 
 def main(data: Path) -> None:
-    task = ktb.pretrained.load(MODEL)
+    task = ktb.pretrained.load(GENERATOR)
     lines = (data / "newstest2014/newstest2014.en").read_text("utf-8").split("\n")
     passages = (" ".join(lines[50 * at : 50 * at + 20]) for at in range(PASSAGES))
     ids = np.array([row[:LENGTH] for row in task.tokenizer.encode(passages)])

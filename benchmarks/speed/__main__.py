@@ -8,6 +8,7 @@ DATA holds the folders multi30k and newstest2014. Run nothing beside it.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,6 @@ from benchmarks.speed.work import ROUND_LINES, ROUNDS
 _SIZES = ("hidden_dim", "num_layers", "num_heads", "intermediate_dim", "pre_norm")
 _SHAPES = {"tiny": (128, 4, 4, 256, True), "base": (512, 6, 8, 2048, False)}
 _ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1"}  # as --tensorflow_intra_op_parallelism=1
-_GENERATOR = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # This package has TensorFlow reuse its memory, so the peers' allocators are set to do the same.
 _SETTINGS = {
     "keras_hub": {"TF_CPU_ALLOCATOR_USE_BFC": "1"},
@@ -138,10 +138,18 @@ def embedding(data: Path, folder: str) -> None:
 
 
 def generation(folder: str) -> None:
-    job = {"part": "generation", "folder": folder, "precision": "float32"}
-    job |= {"model": _GENERATOR, "tokens": 1000}
+    job, has_peer = {"part": "generation", "folder": folder}, shutil.which("llama-bench")
     run(None, "prepare", job)
-    show(f"{_GENERATOR}, greedy, one row", {"ktb": run(None, "serve_ktb", job)})
+    if has_peer:
+        run("llama_cpp", "serve_llama_cpp", job)
+    else:
+        print("llama-bench is not on PATH, so llama.cpp is left out. conda-forge has it.")
+    for precision in ("float32", "int8"):
+        own = {**job, "precision": precision}
+        results = {"ktb": run(None, "serve_ktb", own)}
+        if has_peer:
+            results["llama.cpp"] = run("llama_cpp", "serve_llama_cpp", own)
+        show(f"SmolLM2-135M in {precision}, greedy, one row", results)
 
 
 def main() -> None:

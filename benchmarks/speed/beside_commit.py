@@ -1,4 +1,4 @@
-"""This working tree beside an earlier commit: two exports, training, and first waits.
+"""This working tree beside an earlier commit: exports, training, and first waits.
 
     python -m benchmarks.speed.beside_commit COMMIT DATA [--parts ready translation tiny ...]
 
@@ -22,7 +22,7 @@ from benchmarks.speed import work
 
 ROOT = Path(__file__).parents[2]
 _WORKER = Path(__file__).with_name("take_turns.py")
-_STEPS, _WARMUP_STEPS = 100, 5
+_STEPS, _WARMUP_STEPS, _PROMPTS = 100, 5, 8
 
 
 def start(package: Path, *arguments: object) -> subprocess.Popen:
@@ -60,17 +60,18 @@ def show(title: str, replies: list[list[dict]]) -> None:
     )
 
 
-def exported(packages: list[Path], folder: Path, *quantize: str) -> list[Path]:
-    exports = [folder / "-".join([name, *quantize]) for name in ("then", "now")]
+def exported(packages: list[Path], folder: Path, job: str, *quantize: str) -> list[Path]:
+    exports = [folder / "-".join([name, job, *quantize]) for name in ("then", "now")]
     if not exports[0].exists():
         both = zip(packages, exports, strict=True)
-        for worker in [start(package, "export", export, *quantize) for package, export in both]:
+        for worker in [start(package, job, export, *quantize) for package, export in both]:
             worker.communicate()
     return exports
 
 
 def ready(packages: list[Path], data: Path, folder: Path) -> None:
-    compare(*(start(ROOT, "ready", each).communicate()[0] for each in exported(packages, folder)))
+    exports = exported(packages, folder, "export")
+    compare(*(start(ROOT, "ready", each).communicate()[0] for each in exports))
 
 
 def translation(packages: list[Path], data: Path, folder: Path, *quantize: str) -> None:
@@ -78,7 +79,7 @@ def translation(packages: list[Path], data: Path, folder: Path, *quantize: str) 
         (data / "newstest2014" / f"newstest2014.{language}").read_text("utf-8").split("\n")
         for language in ("en", "de")
     )
-    exports = exported(packages, folder, *quantize)
+    exports = exported(packages, folder, "export", *quantize)
     order = sorted(range(work.ROUNDS * work.ROUND_LINES), key=lambda line: len(sources[line]))
     requests = np.reshape([sources[line] for line in order], (-1, work.REQUEST_ROWS)).tolist()
     with contextlib.ExitStack() as stack:
@@ -99,19 +100,28 @@ def int8(packages: list[Path], data: Path, folder: Path) -> None:
 
 def embedding(packages: list[Path], data: Path, folder: Path) -> None:
     lines = (data / "newstest2014/newstest2014.en").read_text("utf-8").split("\n")
-    exports = [folder / name for name in ("embedder then", "embedder now")]
-    for package, export in zip(packages, exports, strict=True):
-        start(package, "export_embedder", export).communicate()
+    exports = exported(packages, folder, "export_embedder")
     by_length = sorted(lines[: work.ROUNDS * work.ROUND_LINES], key=len)
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(start(ROOT, "serve", each, "embedder")) for each in exports]
         in_turns(workers, [lines[-3:-1]])
         batches = np.reshape(by_length, (-1, work.REQUEST_ROWS)).tolist()
         show(f"{work.REQUEST_ROWS} texts", in_turns(workers, batches))
-        replies = in_turns(workers, [[text] for text in lines[: work.SINGLES]])
-        show("One text", replies)
+        singles = [[text] for text in lines[: work.SINGLES]]
+        show("One text", in_turns(workers, singles))
+        show("One text, of a length that came before", replies := in_turns(workers, singles))
     then, now = (np.array([reply["texts"] for reply in side]) for side in replies)
     print(f"The vectors differ by at most {np.abs(now - then).max():.1e}")
+
+
+def generation(packages: list[Path], data: Path, folder: Path) -> None:
+    lines = (data / "newstest2014/newstest2014.en").read_text("utf-8").split("\n")
+    prompts = [[" ".join(line.split()[:8])] for line in lines[:_PROMPTS]]
+    exports = exported(packages, folder, "export_generator")
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(start(ROOT, "serve", each, "generator")) for each in exports]
+        in_turns(workers, [lines[-2:-1]])
+        show(f"{min(work.NEW_TOKENS)} tokens of SmolLM2 in int8", in_turns(workers, prompts))
 
 
 def tiny(packages: list[Path], data: Path, folder: Path) -> None:
@@ -164,7 +174,7 @@ def feeding(packages: list[Path], data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    chosen = (ready, translation, int8, embedding, tiny, long, waits, feeding)
+    chosen = (ready, translation, int8, embedding, generation, tiny, long, waits, feeding)
     parts = {each.__name__: each for each in chosen}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")

@@ -39,8 +39,10 @@ def embedding(folder: Path, job: dict) -> None:
 
 
 def generation(folder: Path, job: dict) -> None:
-    task = ktb.pretrained.load(job["model"])
-    task.export(folder / "float32", min_new_tokens=job["tokens"])
+    task = ktb.pretrained.load(work.GENERATOR)
+    options = {"min_new_tokens": max(work.NEW_TOKENS), "signatures": ["with_options"]}
+    task.export(folder / "float32", **options)
+    task.export(folder / "int8", quantize="int8", **options)
 
 
 if __name__ == "__main__":

@@ -33,11 +33,11 @@ def generation(session, signatures, job: dict) -> None:
         answer(session, signatures["with_options"], {name: [v] for name, v in row.items()})
 
     generate(2)
-    figures = {}
-    for tokens, rounds in ((job["tokens"] // 10, 3), (job["tokens"], 1)):
-        seconds = work.median_seconds(functools.partial(generate, tokens), rounds)
-        figures[f"ms a token over {tokens:,}"] = 1000 * seconds / tokens
-    work.report(**figures)
+    rates = {
+        work.rate_over(tokens): tokens / work.median_seconds(functools.partial(generate, tokens), 1)
+        for tokens in work.NEW_TOKENS
+    }
+    work.report(**rates)
 
 
 def main() -> None:

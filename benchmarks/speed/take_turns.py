@@ -33,6 +33,19 @@ def export_embedder(folder: Path) -> None:
     ktb.pretrained.load(work.EMBEDDER).export(folder / "embedder")
 
 
+def export_generator(folder: Path) -> None:
+    import keras_transformer_blocks as ktb
+
+    tokens = min(work.NEW_TOKENS)
+    ktb.pretrained.load(work.GENERATOR).export(
+        folder / "generator",
+        quantize="int8",
+        signatures=["serving_default"],
+        min_new_tokens=tokens,
+        max_new_tokens=tokens,
+    )
+
+
 def ready(folder: Path) -> None:
     from benchmarks.speed import start_ktb
 
@@ -158,6 +171,7 @@ if __name__ == "__main__":
     jobs = (
         export,
         export_embedder,
+        export_generator,
         ready,
         serve,
         train,

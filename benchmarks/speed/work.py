@@ -14,6 +14,7 @@ LEARNING_RATE, WEIGHT_DECAY = 1e-3, 0.05
 BEAMS, REQUEST_ROWS, SINGLES = 4, 32, 48
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+GENERATOR, NEW_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", (100, 1000)
 ROUNDS, ROUND_LINES = 3, 128
 _WINDOWS, _WINDOW_SECONDS = 5, 5.0
 
@@ -24,6 +25,10 @@ def job() -> dict:
 
 def report(**figures: object) -> None:
     print(json.dumps(figures))
+
+
+def rate_over(tokens: int) -> str:
+    return f"first {tokens:,} tokens/s"
 
 
 def read_ids(folder: str) -> list[list[list[int]]]:

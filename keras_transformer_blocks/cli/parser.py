@@ -96,7 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_encoder_options(predict)
     _add_encoding(predict)
 
-    about = "talk to a run for generate: each line of standard input is one turn of yours"
+    about = "chat with a text generation model: each line of standard input is one turn of yours"
     chat = _add_command(commands, "chatting.chat", about)
     chat.add_argument("run", metavar="RUN", help=_RUN)
     _add_search(chat)
@@ -184,7 +184,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     )
     _add_reading(parser)
     _add_out(parser, required=True).add_argument(
-        "--resume", action="store_true", help="go on from that folder's checkpoint, if it has one"
+        "--resume", action="store_true", help="resume from the checkpoint in --out, if any"
     )
 
     flag = parser.add_argument_group("for translate").add_argument
@@ -223,11 +223,13 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     training = parser.add_argument_group("training")
     length = training.add_mutually_exclusive_group().add_argument
     length("--minutes", type=float, metavar="M", help="train for this long (default: at most 10)")
-    length("--epochs", type=int, metavar="N", help="or for this many passes over the data")
+    length("--epochs", type=int, metavar="N", help="or for this many epochs")
     flag = training.add_argument
     flag("--optimizer", choices=choices.OPTIMIZERS, help="default: by the task and the model")
     flag("--learning-rate", type=float, metavar="RATE", help="the peak (default: by the model)")
-    flag("--batch-tokens", type=int, metavar="N", help="tokens in a batch (default: by the task)")
+    flag(
+        "--batch-tokens", type=int, metavar="N", help="batch size in tokens (default: by the task)"
+    )
     flag("--accumulate", type=int, metavar="N", help="update once for N batches (default: 1)")
     about = "for classify and tag: `balanced`, or weights such as spam=5 (default: 1 each)"
     flag("--class-weight", nargs="+", metavar="LABEL=W", help=about)
@@ -248,7 +250,7 @@ def _add_run_and_search(parser: argparse.ArgumentParser, with_n_best: bool = Tru
     flag("--split-sentences", choices=choices.SPLIT_SENTENCES, help=about)
     about = "read the N sentences before each; a blank line ends a document (default: the run's)"
     flag("--context", type=int, metavar="N", help=about)
-    about = "keep HTML and XML tags, placeholders, URLs, e-mail addresses and emoji"
+    about = "parse HTML or XML, and preserve its tags"
     flag("--markup", action="store_true", default=None, help=about)
     flag("--glossary", metavar="FILE", help="a table of terms and the translations to use")
 
@@ -289,7 +291,7 @@ def _add_out(parser: argparse.ArgumentParser, required: bool) -> Any:
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("--columns", nargs=2, metavar=("A", "B"), help="a table's two, by name or number from 1")
+    flag("--columns", nargs=2, metavar=("A", "B"), help="the two to read, by name or number from 1")
     flag("--column", metavar="NAME", help="for generate and fill-mask, the one with the text")
     flag("--pair-column", metavar="NAME", help="for classify, the one with a second text")
     about = "for classify: a label is one name (default), several, or a number"

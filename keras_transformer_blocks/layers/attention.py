@@ -71,7 +71,7 @@ class Attention(ProjectingLayer):
 
     @classmethod
     def from_keras(cls: type[Kind], layer: keras.Layer, **options: Any) -> Kind:
-        """A built layer with the settings and a copy of the weights of one of Keras's.
+        """Copy the settings and weights of a built Keras attention layer into a new layer.
 
         Args:
             layer: A built `keras.layers.MultiHeadAttention` or `GroupQueryAttention`.

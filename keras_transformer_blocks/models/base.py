@@ -37,7 +37,7 @@ from keras_transformer_blocks.models import lora
 from keras_transformer_blocks.models.fitting import FittedModel, Pass, is_built, usual_call
 from keras_transformer_blocks.models.inputs import Side
 from keras_transformer_blocks.models.presets import PRESETS
-from keras_transformer_blocks.training.optimizers import Pace, default_optimizer
+from keras_transformer_blocks.training.optimizers import OptimizerDefaults, default_optimizer
 
 Model = TypeVar("Model", bound="BaseModel")
 IdInput = tuple[str, Tensor, int]  # its name, its ids and the size of their vocabulary
@@ -207,7 +207,7 @@ class BaseModel(Composite, FittedModel):
         return self.compute_output_spec(ids).shape
 
     def _default_optimizer(self) -> keras.Optimizer:
-        return default_optimizer(pace_of(self))
+        return default_optimizer(optimizer_defaults_of(self))
 
     def enable_lora(self, rank: int) -> None:
         """Freeze the weights, and give each `Dense` in the stacks an adapter of this rank.
@@ -333,11 +333,15 @@ def position_limit_of(stack: keras.Layer) -> int | None:
     return getattr(getattr(stack, "added_positions", None), "max_length", None)
 
 
-def pace_of(model: BaseModel) -> Pace:
+def optimizer_defaults_of(model: BaseModel) -> OptimizerDefaults:
     if model.fine_tuning_rate is not None:
-        return Pace.for_fine_tuning(model.fine_tuning_rate, with_lora=model.lora_rank is not None)
+        return OptimizerDefaults.for_fine_tuning(
+            model.fine_tuning_rate, with_lora=model.lora_rank is not None
+        )
     placements = {each.norm_placement for each in walk(*model.stacks) if isinstance(each, AddNorm)}
-    return Pace.from_scratch(model.hidden_dim, "pre" if placements == {"pre"} else "post")
+    return OptimizerDefaults.from_scratch(
+        model.hidden_dim, "pre" if placements == {"pre"} else "post"
+    )
 
 
 def dropouts_of(model: BaseModel) -> list[Dropout]:

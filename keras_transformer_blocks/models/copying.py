@@ -11,7 +11,12 @@ from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.layers.base import walk
 from keras_transformer_blocks.layers.dense import Projection
 from keras_transformer_blocks.layers.options import DROPOUTS
-from keras_transformer_blocks.models.base import BaseModel, Model, pace_of, shared_config
+from keras_transformer_blocks.models.base import (
+    BaseModel,
+    Model,
+    optimizer_defaults_of,
+    shared_config,
+)
 
 # Options that trained weights do not depend on.
 _FREE_OPTIONS = (
@@ -32,7 +37,7 @@ def fine_tuning_options(model: BaseModel, changes: dict[str, Any], lora: bool) -
     check_weights_carry_over(model, changes)
     usual = dict.fromkeys(DROPOUTS if lora else (), 0.0)  # adapters are too small to need it
     if model.fine_tuning_rate is None:
-        usual["fine_tuning_rate"] = _FINE_TUNING_SHARE * pace_of(model).peak_rate
+        usual["fine_tuning_rate"] = _FINE_TUNING_SHARE * optimizer_defaults_of(model).peak_rate
     return {**usual, **changes}
 
 

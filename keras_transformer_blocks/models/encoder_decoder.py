@@ -138,7 +138,7 @@ class EncoderDecoder(GeneratingModel):
 
     @takes_search_options
     def generate(self, inputs: Any, **options: Any) -> dict[str, Tensor]:  # type: ignore[override]
-        """Write a target for each row of the encoder's `inputs`, as `Transformer.generate` does.
+        """Generate a target for each row of the encoder's `inputs`, as a `Transformer` does.
 
         `max_new_tokens` is by default 64.
         """

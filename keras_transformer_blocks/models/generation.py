@@ -80,7 +80,7 @@ class GeneratingModel(VocabularyHead):
     @compiling.without_autograph
     @takes_search_options
     def generate(self, ids: Any, *, first_choices: Any = None, **options: Any) -> dict[str, Tensor]:
-        """Write a target for each source, or continue each prompt, with a key-value cache.
+        """Generate a target for each source, or continue each prompt, with a key-value cache.
 
         It runs on every backend, and inside a `tf.function`. `max_new_tokens`, and the arguments
         from `temperature` on, take one value or one for each row. With a part that cannot step, or

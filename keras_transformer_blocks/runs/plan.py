@@ -16,7 +16,7 @@ from keras_transformer_blocks.choices import OPTIMIZERS
 from keras_transformer_blocks.data.batches.batching import LEAST_SAVING, Batching
 from keras_transformer_blocks.errors import invalid, spelled
 from keras_transformer_blocks.layers import checks
-from keras_transformer_blocks.models.base import BaseModel, pace_of
+from keras_transformer_blocks.models.base import BaseModel, optimizer_defaults_of
 from keras_transformer_blocks.training import optimizers
 
 _DEFAULT_MINUTES = 10.0
@@ -97,7 +97,10 @@ class Plan:
         return dataclasses.replace(plan, **choices)
 
     def usual_rate(self, model: BaseModel) -> float:
-        pace, uses_muon = pace_of(model), self.optimizer == "muon" and self.prefers_muon
+        pace, uses_muon = (
+            optimizer_defaults_of(model),
+            self.optimizer == "muon" and self.prefers_muon,
+        )
         return self.rate_factor * (pace.muon_rate if uses_muon else pace.peak_rate)
 
     @property
@@ -124,7 +127,7 @@ class Plan:
         return _ENDLESS, steps * (_RARER_ON_GPU if has_gpu() else 1)
 
     def new_optimizer(self, model: BaseModel, steps_per_pass: int) -> keras.Optimizer:
-        decay, passes = pace_of(model).weight_decay, self.decay_passes
+        decay, passes = optimizer_defaults_of(model).weight_decay, self.decay_passes
         if passes is not None:
             decay = optimizers.weight_decay_over(passes * steps_per_pass, self.learning_rate)
         return optimizers.named_optimizer(

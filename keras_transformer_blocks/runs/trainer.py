@@ -14,7 +14,7 @@ from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.data.batches.batching import Batches
 from keras_transformer_blocks.errors import invalid, warn
-from keras_transformer_blocks.models.base import BaseModel, pace_of
+from keras_transformer_blocks.models.base import BaseModel, optimizer_defaults_of
 from keras_transformer_blocks.models.fitting import can_split_batches, stepping_with
 from keras_transformer_blocks.runs import datasets, divergence
 from keras_transformer_blocks.runs.autosave import Autosave
@@ -53,7 +53,9 @@ class Trainer:
         self.step = StepOptions(plan.accumulate)
         self.callbacks: list[keras.callbacks.Callback] = []
         self.parts: dict[str, Part] = {}
-        self.schedule = BudgetScheduler(plan.time_limit, warmup_steps=pace_of(model).warmup_steps)
+        self.schedule = BudgetScheduler(
+            plan.time_limit, warmup_steps=optimizer_defaults_of(model).warmup_steps
+        )
         self.schedule.compiling_steps = batches.shapes or 1
         self.keeper = StateKeeper(self.state, self.schedule)
         self._optimizer = plan.new_optimizer(model, batches.per_pass)

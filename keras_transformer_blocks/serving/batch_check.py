@@ -58,7 +58,7 @@ def check_safe_in_batches(
 
     open_axes = [name for name, spec in specs.items() if None in spec.shape.as_list()[1:]]
     if open_axes and len(specs) == 1:
-        raise mistake("input_spec", f"`{open_axes[0]}` has an axis of any size. {_FIX_THE_SIZE}")
+        raise mistake("input_spec", f"`{open_axes[0]}` has a variable-length axis. {_FIX_THE_SIZE}")
     rows = example_rows(specs)
     has_text = any(spec.dtype == tf.string for spec in specs.values())
     tables = [

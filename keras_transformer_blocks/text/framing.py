@@ -52,12 +52,12 @@ def tokenize_sentences(
     """At most `max_length` ids for each text, as a model reads them, and whether it was cut."""
     if max_length is None:
         return framed(tokenizer, tokenizer.tokenize(as_sentences(texts, prefix)), tf.int32.max)
-    texts, is_part = enough_of(tokenizer, as_sentences(texts, prefix), max_length)
+    texts, is_part = truncate_text(tokenizer, as_sentences(texts, prefix), max_length)
     ids, was_cut = framed(tokenizer, tokenizer.tokenize(texts), max_length)
     return ids, is_part | was_cut
 
 
-def enough_of(
+def truncate_text(
     tokenizer: Tokenizer, texts: tf.Tensor, tokens: int, from_end: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """As much of each text as so many tokens can hold, and whether that is only a part."""

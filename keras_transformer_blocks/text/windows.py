@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.devices import batch_factor
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.framing import as_sentences, enough_of, with_ids_around
+from keras_transformer_blocks.text.framing import as_sentences, truncate_text, with_ids_around
 from keras_transformer_blocks.text.pairs import kept_of_pair, room_for_pair
 from keras_transformer_blocks.text.ragged import row_of_each
 from keras_transformer_blocks.text.strings import repair_utf8, stripped
@@ -83,7 +83,7 @@ class Reader:
         For a single window, that is what `margin` times its tokens can hold.
         """
         if not self.is_whole:
-            return enough_of(self.tokenizer, texts, margin * self.max_length)
+            return truncate_text(self.tokenizer, texts, margin * self.max_length)
         if self.most_bytes is None:
             return repair_utf8(texts), tf.zeros_like(texts, tf.bool)
         parts = repair_utf8(tf.strings.substr(texts, 0, self.most_bytes))
@@ -184,10 +184,8 @@ def map_places(
 
     def of_slice(start: tf.Tensor, stop: tf.Tensor) -> Sequence[tf.Tensor]:
         own = slice(*tf.unstack(tf.searchsorted(places[:, 0], tf.stack([start, stop]))))
-        within, given = (
-            places[own] - tf.stack([start, 0]),
-            (tf.gather(v, order[own]) for v in values),
-        )
+        within = places[own] - tf.stack([start, 0])
+        given = (tf.gather(each, order[own]) for each in values)
         return function(windows.ids[start:stop], within, *given)
 
     return [tf.gather(each, tf.math.invert_permutation(order)) for each in windows.map(of_slice)]

@@ -57,8 +57,8 @@ class WarmupAdamW(_AdamW):
         return {**super().get_config(), "warmup_steps": self.warmup_steps}
 
 
-class Pace(NamedTuple):
-    """How fast a model may learn."""
+class OptimizerDefaults(NamedTuple):
+    """The learning rates, warm-up and weight decay that suit a model."""
 
     peak_rate: float
     muon_rate: float
@@ -66,25 +66,25 @@ class Pace(NamedTuple):
     weight_decay: float
 
     @classmethod
-    def from_scratch(cls, hidden_dim: int, norm_placement: str) -> "Pace":
+    def from_scratch(cls, hidden_dim: int, norm_placement: str) -> "OptimizerDefaults":
         """Wider models need smaller steps, and post-norm ones diverge sooner."""
         caution = 1 if norm_placement == "pre" else 2
         adamw, muon = (min(scale / hidden_dim, _FASTEST) / caution for scale in (0.5, 0.9))
         return cls(adamw, muon, caution * hidden_dim, _WEIGHT_DECAY)
 
     @classmethod
-    def for_fine_tuning(cls, rate: float, with_lora: bool) -> "Pace":
+    def for_fine_tuning(cls, rate: float, with_lora: bool) -> "OptimizerDefaults":
         """An adapter starts at zero, and takes larger steps. Decay would undo the pretraining."""
         rate = max(min(16 * rate, _FASTEST_LORA), rate) if with_lora else rate
         return cls(rate, rate, 50, 0.0)
 
 
-def default_optimizer(pace: Pace) -> keras.Optimizer:
+def default_optimizer(defaults: OptimizerDefaults) -> keras.Optimizer:
     """For a run of unknown length: no decay follows, so the rate is half the peak."""
     return WarmupAdamW(
-        pace.warmup_steps,
-        learning_rate=pace.peak_rate / 2,
-        weight_decay=pace.weight_decay,
+        defaults.warmup_steps,
+        learning_rate=defaults.peak_rate / 2,
+        weight_decay=defaults.weight_decay,
         **_ADAMW,
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.serving.requests import finite
-from keras_transformer_blocks.text.framing import enough_of
+from keras_transformer_blocks.text.framing import truncate_text
 from keras_transformer_blocks.text.imported import ImportedTokenizer
 from keras_transformer_blocks.text.ragged import as_texts, lengths_of, row_of_each, sums
 from keras_transformer_blocks.text.strings import matches, stripped, without_broken_end
@@ -136,7 +136,7 @@ class Attempts:
             return texts, is_lost[:, 0]
 
         def carry(row: tf.Tensor, column: tf.Tensor) -> Any:
-            read, _ = enough_of(tokenizer, sources[row][None], self._engine.max_length)
+            read, _ = truncate_text(tokenizer, sources[row][None], self._engine.max_length)
             return carried_over(tokenizer, read[0], target_tokenizer, ids[row, column])
 
         has_unknown = sums(found.source_ids.values == tokenizer.unknown_id, found.source_ids) > 0

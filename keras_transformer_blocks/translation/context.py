@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.framing import enough_of, with_ids_around
+from keras_transformer_blocks.text.framing import truncate_text, with_ids_around
 from keras_transformer_blocks.text.ragged import lengths_of
 from keras_transformer_blocks.text.strings import matches, stripped
 from keras_transformer_blocks.text.tokenizer import Tokenizer
@@ -26,7 +26,7 @@ def joined(
     exists = is_used
     for texts, tokenizer, left in zip(sides, tokenizers, rooms, strict=True):
         room = tf.maximum(left, 0)
-        flat, is_part = enough_of(tokenizer, tf.reshape(texts, [-1]), tf.reduce_max(room))
+        flat, is_part = truncate_text(tokenizer, tf.reshape(texts, [-1]), tf.reduce_max(room))
         sizes = lengths_of(tokenizer.tokenize(flat)) + JOINT_TOKENS
         sizes = tf.reshape(tf.where(is_part, tf.reduce_max(room) + 1, sizes), tf.shape(texts))
         is_used &= tf.cumsum(tf.where(exists, sizes, 0), axis=1, reverse=True) <= room[:, None]

@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
+# `make test-oldest` names another, whose TensorFlow is older than the one that exports.
+_PYTHON = os.environ.get("SERVER_PYTHON", sys.executable)
 BAD = {
     "empty": "",
     "blank": " \t\u00a0\n",
@@ -23,7 +25,7 @@ BAD = {
 def serve(requests, **environment):
     """`{export: {name: (signature, inputs)}}` to `{export: {name: outputs}}`."""
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("as_server.py")],
+        [_PYTHON, Path(__file__).with_name("as_server.py")],
         input=json.dumps({str(folder): [*own.values()] for folder, own in requests.items()}),
         capture_output=True,
         text=True,

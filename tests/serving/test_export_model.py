@@ -80,7 +80,7 @@ def test_a_model_that_batching_would_change_is_refused(tokenizer, tmp_path):
     pooled = L.Pooling()(L.TokenEmbedding(9, 2)(ids))
     cases = {
         "Padding `ids` changes a row": keras.Model([ids, numbers], pooled + numbers),
-        "axis of any size.*fixed size": keras.Sequential([keras.Input((None, 3)), L.Pooling()]),
+        "variable-length axis.*fixed size": keras.Sequential([keras.Input((None, 3)), L.Pooling()]),
         "changes with the other rows": keras.Sequential([keras.Input((3,)), centered]),
         "the mask must reach every layer": text_classifier(tokenizer, padding_id=None),
         "a `max_length` of at most 64": text_classifier(tokenizer, max_length=None),

@@ -180,7 +180,7 @@ class TextClassifier(LabelingTask):
             )
         if (self.problem, problem) == ("multi_label", "single_label"):
             warn(
-                "The start gives several labels a text, but these examples have one, so the task "
+                "The original model is multi-label, but each example has one label, so the task "
                 "gets a new head. To keep it, give lists, or `--problem multi_label`."
             )
         fits = problem == self.problem and set(labels) <= set(self.labels)

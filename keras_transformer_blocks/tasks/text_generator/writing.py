@@ -103,7 +103,7 @@ def write(
 
 def _of_texts(task: Any, texts: tf.Tensor, room: tf.Tensor, may_heal: bool) -> _Prompts:
     tokenizer = task.tokenizer
-    ending, is_part = framing.enough_of(tokenizer, texts, task.max_length, from_end=True)
+    ending, is_part = framing.truncate_text(tokenizer, texts, task.max_length, from_end=True)
     # In training, a completion began with a token of its own, whatever its prompt ended with.
     heals = may_heal and task.learned_from != "completions"
     ids, was_cut = _last((ids_to_heal if heals else framing.prompt_ids)(tokenizer, ending), room)
