@@ -44,6 +44,11 @@ def row_shards() -> int:
     return dict(zip(mesh.axis_names, mesh.shape, strict=True)).get(distribution.batch_dim_name, 1)
 
 
+def devices_of(model: keras.Model) -> int:
+    """Those that share each batch, on any backend."""
+    return replicas_of(model) * row_shards()
+
+
 def iterations_of(optimizer: keras.Optimizer) -> Tensor:
     """The updates so far, also inside a compiled step."""
     if keras.backend.backend() == "jax":

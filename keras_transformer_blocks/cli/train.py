@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from keras_transformer_blocks.backend.devices import has_gpu
-from keras_transformer_blocks.backend.strategies import current_strategy, replicas_of, row_shards
+from keras_transformer_blocks.backend.strategies import current_strategy, devices_of
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_in, workers_of
 from keras_transformer_blocks.cli.console import given, say
@@ -176,7 +176,7 @@ def _dtype(arguments: argparse.Namespace, start: Checkpoint | None) -> str:
 
 def _set_up(task: Task) -> str:
     model, optimizer = task.model, inner_optimizer(task.model.optimizer)
-    kind, devices = "GPU" if has_gpu() else "CPU", replicas_of(model) * row_shards()
+    kind, devices = "GPU" if has_gpu() else "CPU", devices_of(model)
     place = f"the {kind}" if devices == 1 else f"{devices} {kind}s"
     if (workers := workers_of(model).count) > 1:
         place += f" of {workers} workers"

@@ -10,11 +10,11 @@ import keras
 
 from keras_transformer_blocks.backend.devices import batch_factor, has_gpu
 from keras_transformer_blocks.backend.loops import has_fixed_shapes
-from keras_transformer_blocks.backend.strategies import row_shards
+from keras_transformer_blocks.backend.strategies import devices_of, row_shards
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.choices import OPTIMIZERS
 from keras_transformer_blocks.data.batches.batching import LEAST_SAVING, Batching
-from keras_transformer_blocks.errors import invalid, spelled
+from keras_transformer_blocks.errors import invalid, spelled, warn
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.models.base import BaseModel, pace_of
 from keras_transformer_blocks.training import optimizers
@@ -81,16 +81,23 @@ class Plan:
     def completed(self, choices: Mapping[str, Any], model: BaseModel, tokens: int) -> "Plan":
         """With the caller's choices, and all else that a new run needs.
 
-        `tokens` are those of one side of a pass. A GPU gets larger batches, as far as a pass keeps
-        enough steps.
+        `tokens` are those of one side of a pass. The batch is larger on a GPU and grows with the
+        devices, as far as a pass keeps enough steps. The rate grows only as on one device, since a
+        rate that is too high ends a run.
         """
-        factor = min(batch_factor(), max(tokens // (self.batch_tokens * _FEWEST_STEPS), 1))
-        factor = 1 if "batch_tokens" in choices else factor
+        devices, most = devices_of(model), max(tokens // (self.batch_tokens * _FEWEST_STEPS), 1)
+        factor = 1 if "batch_tokens" in choices else min(batch_factor() * devices, most)
+        if devices > 1 and most <= batch_factor() and has_gpu() and "batch_tokens" not in choices:
+            warn(
+                f"With so few examples, {devices} GPUs share the batch of one, and one alone may "
+                "be faster. Choose it with CUDA_VISIBLE_DEVICES=0."
+            )
         usual = "muon" if self.prefers_muon and optimizers.has_scaled_muon() else "adamw"
         plan = dataclasses.replace(self, optimizer=choices.get("optimizer", usual))
+        rate = optimizers.rate_for_larger_batch(plan.usual_rate(model), min(factor, batch_factor()))
         plan = dataclasses.replace(
             plan,
-            learning_rate=optimizers.rate_for_larger_batch(plan.usual_rate(model), factor),
+            learning_rate=rate,
             batch_tokens=self.batch_tokens * factor,
             seed=random_seed(model),
         )
