@@ -61,7 +61,7 @@ class Plan:
         if self.compares_rows and choices.get("accumulate", 1) > 1:
             raise invalid(
                 "accumulate",
-                "cannot split a batch whose texts are told apart from each other. Raise "
+                "does not work with a contrastive loss, which compares all texts of a batch. Raise "
                 f"{spelled('batch_tokens')} instead.",
             )
 
@@ -81,9 +81,9 @@ class Plan:
     def completed(self, choices: Mapping[str, Any], model: BaseModel, tokens: int) -> "Plan":
         """With the caller's choices, and all else that a new run needs.
 
-        `tokens` are those of one side of a pass. The batch is larger on a GPU and grows with the
-        devices, as far as a pass keeps enough steps. The rate grows only as on one device, since a
-        rate that is too high ends a run.
+        `tokens` are those of one side of an epoch. The batch is larger on a GPU and grows with the
+        devices, as far as an epoch keeps enough steps. The rate grows only as on one device, since
+        a rate that is too high ends a run.
         """
         devices, most = devices_of(model), max(tokens // (self.batch_tokens * _FEWEST_STEPS), 1)
         factor = 1 if "batch_tokens" in choices else min(batch_factor() * devices, most)
@@ -104,11 +104,11 @@ class Plan:
         return dataclasses.replace(plan, **choices)
 
     def usual_rate(self, model: BaseModel) -> float:
-        pace, uses_muon = (
+        own, uses_muon = (
             optimizer_defaults_of(model),
             self.optimizer == "muon" and self.prefers_muon,
         )
-        return self.rate_factor * (pace.muon_rate if uses_muon else pace.peak_rate)
+        return self.rate_factor * (own.muon_rate if uses_muon else own.peak_rate)
 
     @property
     def batching(self) -> Batching:
@@ -167,7 +167,9 @@ def checked_choices(**given: Any) -> dict[str, Any]:
         if value is not None
     }
     if {"minutes", "epochs"} <= choices.keys():
-        raise invalid("minutes", f"and {spelled('epochs')} are two lengths. Give one, not both.")
+        raise invalid(
+            "minutes", f"and {spelled('epochs')} both set the length. Give one, not both."
+        )
     return choices
 
 
