@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import keras_transformer_blocks as ktb
 from benchmarks.speed.work import GENERATOR
-from keras_transformer_blocks.serving.export import for_export
+from keras_transformer_blocks.serving.served_model import for_export
 from tests.serving.as_server import answer, disable_xla
 
 PASSAGES, LENGTH = 32, 128
@@ -47,7 +47,8 @@ def main(data: Path) -> None:
     lines = (data / "newstest2014/newstest2014.en").read_text("utf-8").split("\n")
     passages = (" ".join(lines[50 * at : 50 * at + 20]) for at in range(PASSAGES))
     ids = np.array([row[:LENGTH] for row in task.tokenizer.encode(passages)])
-    exact, rounded = (perplexity(m, ids) for m in (task.model, for_export(task.model, "int8")[0]))
+    in_int8, _ = for_export(task.model, "int8", run=None)
+    exact, rounded = perplexity(task.model, ids), perplexity(in_int8, ids)
     print(f"Perplexity: {exact:.2f} in float32, {rounded:.2f} in int8, {rounded / exact - 1:+.1%}")
     options = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS, "quantize": "int8"}
     with tempfile.TemporaryDirectory() as folder:

@@ -73,7 +73,8 @@ def map_blocks(
 
     if not infers:
         step = tf.autograph.experimental.do_not_convert(of_tensors)
-        return tf.map_fn(step, tensors, fn_output_signature=dtype, parallel_iterations=2)
+        at_once = 1 if tf.executing_eagerly() else 2  # or TensorFlow would warn
+        return tf.map_fn(step, tensors, fn_output_signature=dtype, parallel_iterations=at_once)
 
     def fill(index: Tensor, done: Tensor) -> tuple[Tensor, Tensor]:  # LiteRT lacks `map_fn`'s lists
         new = tf.reshape(of_tensors(gather(tensors, index)), [1, -1])

@@ -66,6 +66,7 @@ class BeamCache(Cache):
         mask = ops.reshape(past.visible, (rows, beams, size))
         mask = mask if positions.shape[1] == 1 else ops.repeat(mask, length, axis=1)
         write = storage.slot_writer(start, count, size, may_use_xla=False)
+        # The new positions of all of a row's beams are that row's queries.
         layout = (GatheringLayout if may_use_onednn() else HeadLayout)(rows, count, length)
         keys = Places(slots.index, slots.positions)
         step = CacheStep(

@@ -38,7 +38,7 @@ def blockwise(attend: Attend, queries: Tensor, keys: Tensor, values: Tensor, rul
 
     if window is None:
         return with_all_keys(rules)
-    # A window that spans much of the keys saves nothing. There are more than the threshold.
+    # A window that spans much of the keys saves nothing. The keys outnumber the threshold.
     if 3 * window <= rules.blockwise_threshold:
         return in_bands(rules)
     if ops.is_tensor(count):

@@ -51,12 +51,14 @@ class Past(NamedTuple):
 class HeadLayout:
     """Between (batch, length, features) and the heads, (batch, heads, length, head_dim).
 
-    In a search, a row holds the new positions of all of its beams, and each has `beam_length`.
+    With an `output_length`, the way back leads to more rows, of that length.
     """
 
-    def __init__(self, batch: Tensor | int, length: Tensor | int, beam_length: Any = None) -> None:
+    def __init__(
+        self, batch: Tensor | int, length: Tensor | int, output_length: Any = None
+    ) -> None:
         self.batch, self.length = batch, length
-        self._outer = (batch, length) if beam_length is None else (-1, beam_length)
+        self._outer = (batch, length) if output_length is None else (-1, output_length)
 
     def split(self, x: Tensor, head_dim: int) -> Tensor:
         """To (batch, length, heads, head_dim)."""

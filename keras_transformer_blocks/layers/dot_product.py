@@ -67,6 +67,7 @@ class Rules:
     blockwise_threshold: int | None = None
     is_band: bool = False  # the keys are only those within a window of the queries
     is_plain: bool = False  # only the formula will do: for its scores, or for one new position
+    is_step: bool = False  # each sequence has one query
     biases: dict[Any, Tensor] | None = None  # that all layers with these places have computed
 
     def visible(self) -> Tensor:
@@ -166,7 +167,7 @@ def _matmul(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
 
 def _softmax(logits: Tensor, rules: Rules) -> Tensor:
     """Written out for a search's few logits, and for one, of which Keras's own would warn."""
-    if logits.shape[-1] != 1 and not (rules.is_plain and may_use_onednn()):
+    if logits.shape[-1] != 1 and not (rules.is_step and may_use_onednn()):
         return ops.softmax(logits)
     powers = ops.exp(logits - ops.max(logits, axis=-1, keepdims=True))
     return powers / ops.sum(powers, axis=-1, keepdims=True)

@@ -47,14 +47,14 @@ def check_safe_in_batches(
     model: keras.Model, function: Callable[..., Any], specs: Mapping[str, tf.TensorSpec]
 ) -> None:
     """`function` runs `model` on inputs of these `specs`, and returns a dict of outputs."""
-    is_coarse = any(layer.compute_dtype.endswith("16") for layer in walk(model))
+    is_coarse = has_16_bits(model)
 
     def run(rows: Rows, count: int = 1) -> Rows:
         outputs = function(**{name: tf.constant(each[:count]) for name, each in rows.items()})
         return {name: each.numpy() for name, each in outputs.items()}
 
     def changes(outputs: Rows) -> bool:
-        return not all(_is_same(alone[name][:1], outputs[name][:1], is_coarse) for name in alone)
+        return not all(is_same(alone[name][:1], outputs[name][:1], is_coarse) for name in alone)
 
     open_axes = [name for name, spec in specs.items() if None in spec.shape.as_list()[1:]]
     if open_axes and len(specs) == 1:
@@ -107,7 +107,12 @@ def _padded(rows: np.ndarray, spec: tf.TensorSpec, filler: int) -> np.ndarray:
     return np.pad(rows, more, constant_values=rows.flat[0] if rows.dtype == object else filler)
 
 
-def _is_same(first: np.ndarray, second: np.ndarray, is_coarse: bool) -> bool:
+def has_16_bits(model: keras.Layer) -> bool:
+    return any(layer.compute_dtype.endswith("16") for layer in walk(model))
+
+
+def is_same(first: np.ndarray, second: np.ndarray, is_coarse: bool) -> bool:
+    """Up to float rounding, which `is_coarse` in 16 bits."""
     if first.shape != second.shape:
         return True  # the export refuses that output for its shape
     if first.dtype.kind != "f":

@@ -59,7 +59,7 @@ def signatures_of(meta_graph: Any) -> dict[str, Any]:
 
 def _tensors(infos: Mapping[str, Any]) -> dict[str, str]:
     def shown(info: Any) -> str:
-        sizes = ("batch" if axis.size < 0 else str(axis.size) for axis in info.tensor_shape.dim)
-        return f"{tf.as_dtype(info.dtype).name}[{', '.join(sizes)}]"
+        sizes = ("any" if axis.size < 0 else str(axis.size) for axis in info.tensor_shape.dim[1:])
+        return f"{tf.as_dtype(info.dtype).name}[{', '.join(['batch', *sizes])}]"
 
     return {name: shown(infos[name]) for name in sorted(infos)}

@@ -1,6 +1,5 @@
 """Writing a new numbered version into a folder that TF Serving watches."""
 
-import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -13,10 +12,7 @@ from keras_transformer_blocks.backend.devices import tracing_for_cpu
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.choices import QUANTIZATIONS
 from keras_transformer_blocks.errors import UsageError, invalid
-from keras_transformer_blocks.layers.attention import Attention
-from keras_transformer_blocks.layers.cache import GatheringLayout
 from keras_transformer_blocks.layers.checks import check_choice
-from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.description import (
     GRAPH,
     latest_version,
@@ -24,7 +20,6 @@ from keras_transformer_blocks.serving.description import (
     write_description,
 )
 from keras_transformer_blocks.serving.graph_check import check_servable
-from keras_transformer_blocks.serving.int8 import Int8Products
 from keras_transformer_blocks.serving.limits import Count, within_limits
 from keras_transformer_blocks.serving.products import Products
 from keras_transformer_blocks.serving.requests import in_slices, padded
@@ -51,24 +46,6 @@ def checked_names(wanted: Sequence[str] | None, known: Collection[str]) -> list[
     if not names or any(name not in known for name in names):
         raise invalid("signatures", f"must be some of {', '.join(known)}; got {wanted!r}.")
     return names
-
-
-def for_export(
-    model: Any, quantize: str | None, longest: int | None = None
-) -> tuple[Any, Products]:
-    """The copy to trace, for rows of at most `longest` tokens, and the products in it."""
-    products = Products(model) if quantize is None else Int8Products(model)
-
-    def change(layer: keras.Layer) -> dict[str, Any]:
-        own = products.methods_for(layer)
-        if not isinstance(layer, Attention):
-            return own
-        # Short rows need no blockwise attention, which is a third of a graph.
-        is_short = (longest or math.inf) <= (layer.blockwise_threshold or 0)
-        threshold = None if is_short else layer.blockwise_threshold
-        return own | {"_layout": GatheringLayout, "blockwise_threshold": threshold}
-
-    return changed_copy(model, change), products
 
 
 def check_quantize(quantize: str | None) -> None:
@@ -100,7 +77,7 @@ def export_version(
     root.resources = list(resources)
     if products is not None:
         read = {id(handle) for each in functions.values() for handle in each.captured_inputs}
-        weights = [w for w in weights if not products.replaces(w) or read & _handles(w)]
+        weights = [w for w in weights if id(w) not in products.copied or read & _handles(w)]
         root.resources += products.resources
     # The bare variables: tracking the model would also store its optimizer.
     root.weights = [weight.value for weight in weights]
@@ -151,6 +128,8 @@ def _trace(signature: Signature) -> "tf.types.experimental.ConcreteFunction":
     }
 
     def serve(**inputs: tf.Tensor) -> Mapping[str, tf.Tensor]:
+        # The server itself checks no shape.
+        inputs |= {n: tf.ensure_shape(inputs[n], spec.shape) for n, spec in signature.specs.items()}
         rows = within_limits(inputs, signature.work)
         if signature.at_once is None:
             outputs = signature.function(**rows)

@@ -12,7 +12,8 @@ import numpy as np
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.layers.attention import CrossAttention, MaskedSelfAttention
 from keras_transformer_blocks.layers.base import walk
-from keras_transformer_blocks.serving.products import Product, Products, Table
+from keras_transformer_blocks.layers.embedding import TokenEmbedding
+from keras_transformer_blocks.serving.products import Product, Products, made_once, of_any_rank
 
 # Seven bits. Without VNNI, a CPU adds two products with a uint8 in 16 bits, which 8 would overflow.
 _LARGEST_WEIGHT = 63
@@ -38,12 +39,13 @@ class Int8Products(Products):
         self._product = functools.partial(product, simulated=simulated, two_digits=two_digits)
 
     def new_product(self, kernels: list[keras.Variable]) -> Product:
-        return self._product(self._joined(kernels).astype("float32"))
+        return self._product(self._copy_of(kernels).astype("float32"))
 
-    def new_table(self, table: keras.Variable) -> Table:
+    def _table_methods(self, layer: TokenEmbedding) -> dict[str, Any]:
         """Rows are still looked up in float."""
-        columns = self._joined([table]).T.astype("float32")
-        return Table(self._product(columns), functools.partial(tf.gather, table.value))
+        table = [layer.embeddings]
+        product = made_once(lambda: self._product(self._copy_of(table).T.astype("float32")))
+        return {"projector": lambda: of_any_rank(product())}
 
 
 def _has(model: keras.Layer, kind: type) -> bool:

@@ -18,10 +18,10 @@ from keras_transformer_blocks.serving.export import (
     Signature,
     check_quantize,
     export_version,
-    for_export,
 )
 from keras_transformer_blocks.serving.own_models import resources_of, tensor_spec
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.serving.served_model import for_export
 from keras_transformer_blocks.text.layer import Tokenize
 
 
@@ -72,10 +72,23 @@ def export_model(
         return {name: _as_served(name, each) for name, each in outputs.items()}
 
     check_safe_in_batches(model, functools.partial(serve, model), specs)
-    served, products = for_export(model, quantize)
-    if quantize is not None and not any(map(products.methods_for, walk(model))):
-        raise invalid("quantize", "needs layers of this package that are at least 32 wide.")
-    function, example = functools.partial(serve, served), example_rows(specs)
+    example = example_rows(specs)
+
+    def run(model: keras.Model, count: int) -> dict[str, tf.Tensor]:
+        return serve(model, **{name: tf.constant(rows[:count]) for name, rows in example.items()})
+
+    served, products = for_export(model, quantize, run)
+
+    def function(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = serve(served, **inputs)
+        if quantize is not None and not (products and products.copied):
+            raise invalid(
+                "quantize",
+                "needs layers of this package that are at least 32 wide. It cannot reach those "
+                "in a closure, or in a functional model that overrides `call`.",
+            )
+        return outputs
+
     signature = Signature(function, example, rows_at_once(), specs, work=_work(model, specs))
     return export_version(
         Path(folder), {"serving_default": signature}, model, resources_of(model), products

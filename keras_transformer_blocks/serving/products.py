@@ -6,14 +6,14 @@ share an input become one product, and the output table is stored transposed, as
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.layers.attention import SelfAttention
-from keras_transformer_blocks.layers.base import walk
+from keras_transformer_blocks.layers.base import redefines, walk
 from keras_transformer_blocks.layers.dense import Projection, as_rows
 from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.feed_forward import FeedForward
@@ -28,69 +28,52 @@ _SHARE_AN_INPUT = {
 }
 
 
-class Table(NamedTuple):
-    """An embedding table's two uses."""
-
-    product: Product  # with its transpose
-    look_up: Callable[[tf.Tensor], tf.Tensor]
-
-
 class Products:
     """A model's products in float. Each is made when it is first used."""
 
     def __init__(self, model: keras.Layer) -> None:
         self.resources: list[Any] = []  # what the export must store for them
-        self._copied: set[int] = set()
+        self.copied: set[int] = set()  # the ids of the weights whose values they hold
         self._methods: dict[int, dict[str, Any]] = {}
         layers = list(walk(model))  # a group comes before its members
-        outputs = [each.output_embedding for each in layers if isinstance(each, VocabularyHead)]
+        self._outputs = [e.output_embedding for e in layers if isinstance(e, VocabularyHead)]
         for layer in layers:
             group = _group_in(layer)
-            if all(_is_replaceable(each) and id(each) not in self._methods for each in group):
+            if _can_join(group) and not any(id(each) in self._methods for each in group):
                 self._replace_projections(group)
-            elif isinstance(layer, TokenEmbedding) and layer.built and _is_large(layer.embeddings):
-                self._replace_table(layer, is_output=layer in outputs)
+            elif _is_replaceable_table(layer):
+                self._methods[id(layer)] = self._table_methods(layer)
 
     def methods_for(self, layer: keras.Layer) -> dict[str, Any]:
         """For `changed_copy`: what replaces a projection's or an output table's product."""
         return self._methods.get(id(layer), {})
 
-    def replaces(self, weight: keras.Variable) -> bool:
-        """True if the export needs `weight` only where its graph still reads it."""
-        return id(weight) in self._copied
-
     def new_product(self, kernels: list[keras.Variable]) -> Product:
-        """With these side by side. One alone needs no copy."""
-        matrix = self._stored(self._joined(kernels)) if kernels[1:] else kernels[0].value
+        """The product with these kernels, concatenated. A single one is not copied."""
+        matrix = self._stored(self._copy_of(kernels)) if kernels[1:] else kernels[0].value
         return functools.partial(_times, matrix)
 
-    def new_table(self, table: keras.Variable) -> Table:
-        columns = self._stored(self._joined([table]).T)
-        return Table(functools.partial(_times, columns), functools.partial(_columns, columns))
+    def _table_methods(self, layer: TokenEmbedding) -> dict[str, Any]:
+        """Only for a known output table. Any other is looked up faster as it is."""
+        if layer not in self._outputs:
+            return {}
+        columns = made_once(lambda: self._stored(self._copy_of([layer.embeddings]).T))
+        return {
+            "projector": lambda: of_any_rank(functools.partial(_times, columns())),
+            "_look_up": lambda ids: _columns(columns(), ids),
+        }
 
-    def _joined(self, weights: list[keras.Variable]) -> np.ndarray:
-        self._copied.update(map(id, weights))
+    def _copy_of(self, weights: list[keras.Variable]) -> np.ndarray:
+        """Their values, concatenated. The export then keeps them only if it still reads them."""
+        self.copied.update(map(id, weights))
         return np.concatenate([each.numpy() for each in weights], axis=1)
 
     def _stored(self, matrix: np.ndarray) -> tf.Variable:
         self.resources.append(tf.Variable(matrix, trainable=False))
         return self.resources[-1]
 
-    def _replace_table(self, layer: TokenEmbedding, is_output: bool) -> None:
-        table = _made_once(lambda: self.new_table(layer.embeddings))
-
-        def logits_of(x: tf.Tensor) -> tf.Tensor:
-            logits = table().product(as_rows(x))
-            shape = (*keras.ops.shape(x)[:-1], layer.vocabulary_size)
-            return logits if x.shape.rank == 2 else tf.reshape(logits, shape)
-
-        own: dict[str, Any] = {"projector": lambda: logits_of}
-        if is_output:  # Other tables are looked up faster as they are.
-            own["_look_up"] = lambda ids: table().look_up(ids)
-        self._methods[id(layer)] = own
-
     def _replace_projections(self, group: list[Projection]) -> None:
-        product = _made_once(lambda: self.new_product([each.base_kernel for each in group]))
+        product = made_once(lambda: self.new_product([each.base_kernel for each in group]))
 
         @functools.lru_cache(1)  # The first of them to get an input computes for the others too.
         def parts(x: Any, graph: tf.Graph) -> list[tf.Tensor]:
@@ -106,7 +89,7 @@ class Products:
             self._methods[id(layer)] = own
 
 
-def _made_once(make: Callable[[], Any]) -> Callable[[], Any]:
+def made_once(make: Callable[[], Any]) -> Callable[[], Any]:
     """On first use, outside the graph that is being traced, and not in a GPU's memory."""
 
     @functools.cache
@@ -117,6 +100,14 @@ def _made_once(make: Callable[[], Any]) -> Callable[[], Any]:
     return made
 
 
+def of_any_rank(product: Product) -> Product:
+    def times(x: tf.Tensor) -> tf.Tensor:
+        y = product(as_rows(x))
+        return y if x.shape.rank == 2 else tf.reshape(y, (*keras.ops.shape(x)[:-1], y.shape[1]))
+
+    return times
+
+
 def _group_in(layer: keras.Layer) -> list[Any]:
     """Its parts that share an input, or else itself."""
     for kind, names in _SHARE_AN_INPUT.items():
@@ -125,9 +116,16 @@ def _group_in(layer: keras.Layer) -> list[Any]:
     return [layer]
 
 
-def _is_replaceable(layer: Any) -> bool:
-    is_float = isinstance(layer, Projection) and not layer.quantization_mode
-    return is_float and _is_large(layer.base_kernel)
+def _can_join(group: list[Any]) -> bool:
+    if not all(isinstance(each, Projection) and not each.quantization_mode for each in group):
+        return False
+    kernels = [each.base_kernel for each in group]
+    return all(_is_large(each) and each.shape[0] == kernels[0].shape[0] for each in kernels)
+
+
+def _is_replaceable_table(layer: keras.Layer) -> bool:
+    is_table = isinstance(layer, TokenEmbedding) and layer.built and _is_large(layer.embeddings)
+    return is_table and not redefines(layer, "projector", since="_look_up")
 
 
 def _is_large(matrix: keras.Variable) -> bool:

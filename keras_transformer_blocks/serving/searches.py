@@ -22,11 +22,11 @@ from keras_transformer_blocks.serving.export import (
     Signature,
     check_quantize,
     export_version,
-    for_export,
 )
 from keras_transformer_blocks.serving.limits import NEW_TOKENS, for_each_row
 from keras_transformer_blocks.serving.own_models import resources_of, tensor_spec
 from keras_transformer_blocks.serving.requests import finite, rows_at_once
+from keras_transformer_blocks.serving.served_model import for_export
 
 _EXAMPLE_LENGTH = 32  # of an axis that may have any
 _BY_CANDIDATE = {"ids", "lengths", "ranking_scores", "log_probabilities", "truncated"}
@@ -96,9 +96,16 @@ def export_search(
         specs,
         work=work,
     )
+
+    def first_step(model: Any, count: int) -> tf.Tensor:
+        """Its score, since rounding may choose another token."""
+        rows = {name: tf.repeat(each, count, axis=0) for name, each in example.items()}
+        found = model.generate(rows if is_dict else rows["inputs"], max_new_tokens=1)
+        return found.get("log_probabilities", found["ids"])
+
     if not _runs(signature):
         signature = signature._replace(example={})
-    served, products = for_export(model, quantize)
+    served, products = for_export(model, quantize, first_step if signature.example else None)
     signature = signature._replace(function=functools.partial(serve, served))
     return export_version(
         Path(folder), {"serving_default": signature}, model, resources_of(model), products

@@ -1,6 +1,7 @@
 """A task's export, and what it says of itself."""
 
 import copy
+import functools
 import os
 import pickle
 import subprocess
@@ -12,17 +13,18 @@ from typing import Any
 
 from keras_transformer_blocks.backend.devices import tracing_for_cpu
 from keras_transformer_blocks.backend.tensors import on_tensorflow
-from keras_transformer_blocks.backend.text_ops import check_text_ops
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.errors import warn
+from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.runs.folder import claimed
 from keras_transformer_blocks.serving.export import (
     Signature,
     check_quantize,
     checked_names,
     export_version,
-    for_export,
 )
 from keras_transformer_blocks.serving.limits import MOST, ROWS
+from keras_transformer_blocks.serving.served_model import for_export
 from keras_transformer_blocks.tasks import int8_check, storing
 from keras_transformer_blocks.tasks.base import BaseTask
 
@@ -54,10 +56,11 @@ def export(
     checked = task._checked_options(options)
     check_quantize(quantize)
     task = storing.in_float32(task)
-    served = copy.copy(task)
+    served, products = copy.copy(task), None
     if on_tensorflow():
         longest = 2 * task.max_length if task.max_length <= _SHORT else None
-        served.model, products = for_export(task.model, quantize, longest)
+        run = functools.partial(_outputs, task._ids_read(int8_check.TEXTS[0])[: task.max_length])
+        served.model, products = for_export(task.model, quantize, run, longest)
     with tracing_for_cpu():
         every = served._signatures(checked)
     wanted = {name: every[name] for name in checked_names(names, every)}
@@ -78,6 +81,12 @@ def export(
         checks_ragged=False,
         description=description,
     )
+
+
+def _outputs(ids: list[int], model: Any, count: int) -> Any:
+    rows = tf.constant([ids] * count)
+    inputs = (rows, tf.fill(rows.shape, model.start_id)) if isinstance(model, Transformer) else rows
+    return model(inputs, training=False)
 
 
 def description_of(task: BaseTask) -> dict[str, Any]:

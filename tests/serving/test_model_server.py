@@ -6,11 +6,13 @@ import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
+import keras_transformer_blocks as ktb
 from tests.helpers import ROOT
 from tests.serving.client import BAD, warmup_requests
 from tests.serving.model_server import running
@@ -97,6 +99,15 @@ def assert_same(row, expected):
             np.testing.assert_allclose(row[name], value, atol=1e-3, rtol=1e-4)
         else:
             assert row[name] == value
+
+
+def test_a_request_of_another_size_is_refused_with_the_right_one(tmp_path):
+    model = keras.Sequential([keras.Input((4, 2)), ktb.layers.Pooling()])
+    with running(ktb.serving.export_model(model, tmp_path).parent) as server:
+        assert server.predict([[[1, 2]] * 4]) == [[1, 2]]
+        with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
+            server.predict([[[1, 2]] * 3])
+        assert "expected shape [?,4,2]" in refusal.value.read().decode()
 
 
 def test_int8_serves_with_onednn_and_names_the_variable_without(translator, tmp_path):

@@ -59,6 +59,6 @@ def test_int8_goes_into_a_copy_that_shares_the_weights_and_needs_no_config():
     exact = array(model(inputs))
     copy = changed_copy(model, int8.methods_for)
     assert_close(copy(inputs), exact, 0.1)
-    assert all(int8.replaces(each) for each in model.weights if each.name == "kernel")
+    assert all(id(each) in int8.copied for each in model.weights if each.name == "kernel")
     assert list(map(id, copy.weights)) == list(map(id, model.weights))
     assert_close(model(inputs), exact, 0)
