@@ -44,9 +44,8 @@ class Projection(keras.layers.Dense):
         if self.lora_enabled:
             # `x W + (x A) B`. Keras's `x (W + A B)` needs the gradient of a whole kernel.
             first, second = (ops.cast(factor, self.compute_dtype) for factor in self.adapter)
-            outputs += ops.matmul(
-                ops.matmul(as_rows(inputs), first) * self._adapter_scale(), second
-            )
+            narrow = ops.matmul(as_rows(inputs), first) * self._adapter_scale()
+            outputs += ops.matmul(narrow, second)
         if self.use_bias:
             outputs = ops.add(outputs, self.bias)
         if len(inputs.shape) != 2:

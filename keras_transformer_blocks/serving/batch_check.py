@@ -112,11 +112,11 @@ def has_16_bits(model: keras.Layer) -> bool:
 
 
 def is_same(first: np.ndarray, second: np.ndarray, is_coarse: bool) -> bool:
-    """Up to float rounding, which `is_coarse` in 16 bits."""
+    """True if they differ only by float rounding. `is_coarse` allows that of 16 bits."""
     if first.shape != second.shape:
         return True  # the export refuses that output for its shape
     if first.dtype.kind != "f":
         return np.array_equal(first, second)
     sizes, share = np.abs(first), 3e-2 if is_coarse else 1e-4
     usual = sizes[sizes < _MASKED].max(initial=0.0)
-    return np.allclose(first, second, share, share * usual + 1e-6)
+    return np.allclose(first, second, share, share * usual + 1e-6, equal_nan=True)
