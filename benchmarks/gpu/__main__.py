@@ -64,8 +64,8 @@ def main() -> None:
         run("Multi30k", "ours", "multi30k", arguments.folder, 3, size, seconds=_FOR_MULTI30K)
     if "precision" in arguments.parts:
         run("bfloat16 against float32", "ours", "precision")
-    if "attention" in arguments.parts:
-        run("Causal attention, forward and backward", "ours", "attention", size)
+    for kind in ("causal", "windowed", "padded") if "attention" in arguments.parts else ():
+        run(f"A step of {kind} attention", "ours", "attention", size, kind)
     for preset in ("base", "big") if "speed" in arguments.parts else ():
         ours = run(f"`{preset}`", "ours", "speed", preset, size, peak)
         if importlib.util.find_spec("torch"):

@@ -73,18 +73,21 @@ def speed(preset: str, size: str, peak: str) -> dict:
     return work.figures(preset, size, peak, _seconds_a_step(model, (source, target), labels))
 
 
-def attention(size: str) -> dict:
+def attention(size: str, kind: str) -> dict:
     length, width, heads = (32_768, 512, 8) if size == "full" else (1100, 16, 1)
     dtype = ktb.training.preferred_dtype()
+    layers = {
+        "causal": [ktb.layers.MaskedSelfAttention(heads, dtype=dtype)],
+        "windowed": [ktb.layers.MaskedSelfAttention(heads, sliding_window=128, dtype=dtype)],
+        "padded": [keras.layers.Masking(), ktb.layers.MultiHeadSelfAttention(heads, dtype=dtype)],
+    }[kind]
     model = keras.Sequential(
-        [
-            keras.layers.Dense(width, dtype=dtype),
-            ktb.layers.MaskedSelfAttention(heads, dtype=dtype),
-            keras.layers.Dense(1),
-        ]
+        [keras.layers.Dense(width, use_bias=False, dtype=dtype), *layers, keras.layers.Dense(1)]
     )
     model.compile("sgd", "mse")
     x = np.random.default_rng(0).normal(size=(1, length, 1)).astype("float32")
+    if kind == "padded":
+        x[:, -length // 8 :] = 0
     return {"tokens": length, "seconds": _seconds_a_step(model, x, x)}
 
 

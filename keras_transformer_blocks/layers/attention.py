@@ -232,6 +232,7 @@ class SelfAttention(Attention):
             places = places._replace(index=count_real(padding_mask))
         own = {"attention_mask": attention_mask, "attention_bias": attention_bias}
         own |= {"training": training, "is_plain": return_attention_scores}
+        own |= {"window_skips_padding": checked_.skips_padding}
         keys, values = self._keys_and_values(inputs, inputs, layout, places)
         rules = self._rules(places, places, checked_, **own)
         outputs, scores = self._attend(inputs, keys, values, layout, rules)

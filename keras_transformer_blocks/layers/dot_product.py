@@ -1,4 +1,4 @@
-"""Scaled dot-product attention: the formula, its fused form, and the choice among the forms."""
+"""Scaled dot-product attention: the formula, and the choice between it and its faster forms."""
 
 import dataclasses
 import functools
@@ -11,14 +11,13 @@ from keras import ops
 
 from keras_transformer_blocks.backend import hashing
 from keras_transformer_blocks.backend.devices import has_fused_attention, may_use_onednn
-from keras_transformer_blocks.backend.loops import gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
-from keras_transformer_blocks.layers import checks
+from keras_transformer_blocks.layers import checks, fused
 from keras_transformer_blocks.layers.base import Shape, parameters_of
 from keras_transformer_blocks.layers.blockwise import blockwise
 from keras_transformer_blocks.layers.dropout import drop_out
-from keras_transformer_blocks.layers.masks import Places, by_key, by_query, columns, may_attend
+from keras_transformer_blocks.layers.masks import Places, by_key, by_query, may_attend
 from keras_transformer_blocks.layers.parts import call_part
 from keras_transformer_blocks.layers.position_biases import PositionBias
 from keras_transformer_blocks.layers.trial import is_marked_position_wise, trial_of
@@ -58,6 +57,7 @@ class Rules:
     group_size: int = 1  # query heads for each key head
     causal: bool = False
     window: int | None = None
+    window_skips_padding: bool = False  # it counts real tokens, not columns
     attention_mask: Tensor = None
     attention_bias: Tensor = None
     modifiers: Sequence[keras.Layer] = ()  # a position bias, and a logit modifier
@@ -120,11 +120,10 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple
     # Keras's fused function has no dropout, and would round a bias to 16 bits.
     fuses = not (rules.dropout or rules.modifiers) and rules.attention_bias is None
     fuses = fuses and not rules.is_plain and has_fused_attention(queries, keys)
-    if fuses and _needs_no_mask(rules):  # and so is linear in memory at any length
-        return _fused_kernel(queries, keys, values, rules, is_causal=rules.causal), None
-    if _may_be_long(queries, rules):
-        if fuses and rules.causal and _needs_no_mask(rules, but_padding=True):
-            return _fused_with_padding_last(queries, keys, values, rules), None
+    is_long = _may_be_long(queries, rules)
+    if fuses and fused.needs_no_mask(rules, is_long):  # and so is linear in memory
+        return fused.without_mask(queries, keys, values, rules), None
+    if is_long:
         threshold, length = rules.blockwise_threshold, ops.shape(queries)[2]
         short = dataclasses.replace(rules, blockwise_threshold=None)
         in_blocks = functools.partial(blockwise, _attended, queries, keys, values, rules)
@@ -133,7 +132,7 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> tuple
         whole = functools.partial(_attended, queries, keys, values, short)
         return ops.cond(length > threshold, in_blocks, whole), None
     if fuses:
-        return _fused(queries, keys, values, rules), None
+        return fused.with_mask(queries, keys, values, rules), None
     return scaled_dot_product_attention(queries, keys, values, rules)
 
 
@@ -182,41 +181,6 @@ def _at_least_float32(logits: Tensor) -> Tensor:
 def _only_adds(modifier: keras.Layer) -> bool:
     """True of a position bias. Any other modifier may also give NaN at a hidden key."""
     return isinstance(modifier, PositionBias) and is_marked_position_wise(modifier)
-
-
-def _needs_no_mask(rules: Rules, but_padding: bool = False) -> bool:
-    padding = None if but_padding else rules.keys.padding_mask
-    limits = (padding, rules.keys.segment_ids, rules.window, rules.attention_mask)
-    return all(each is None for each in limits) and (
-        rules.queries is rules.keys or not rules.causal
-    )
-
-
-def _fused(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
-    visible = rules.visible()
-    has_key = ops.any(visible, axis=-1, keepdims=True)
-    shape = (*ops.shape(visible)[:2], ops.shape(queries)[2], ops.shape(keys)[2])
-    mask = ops.broadcast_to(ops.logical_or(visible, ops.logical_not(has_key)), shape)
-    return _fused_kernel(queries, keys, values, rules, mask=mask) * ops.cast(has_key, queries.dtype)
-
-
-def _fused_with_padding_last(queries: Tensor, keys: Tensor, values: Tensor, rules: Rules) -> Tensor:
-    """Causality alone hides padding that comes last, and the kernel then skips the future."""
-    real = ops.broadcast_to(rules.keys.padding_mask, (ops.shape(keys)[0], ops.shape(keys)[2]))
-    order = ops.argsort(ops.where(real, 0, real.shape[1]) + columns(real), axis=1)
-    queries, keys, values = gather_by_row((queries, keys, values), order, axis=2)
-    attended = _fused_kernel(queries, keys, values, rules, is_causal=True)
-    return gather_by_row(attended, ops.argsort(order, axis=1), axis=2)
-
-
-def _fused_kernel(
-    queries: Tensor, keys: Tensor, values: Tensor, rules: Rules, **limits: Tensor
-) -> Tensor:
-    if rules.group_size > 1:  # with a single key head, PyTorch would keep all scores
-        keys, values = (ops.repeat(each, rules.group_size, axis=1) for each in (keys, values))
-    by_token = (ops.transpose(each, (0, 2, 1, 3)) for each in (queries, keys, values))
-    attended = ops.dot_product_attention(*by_token, scale=rules.scale, **limits)
-    return ops.transpose(attended, (0, 2, 1, 3))
 
 
 def _may_be_long(queries: Tensor, rules: Rules) -> bool:

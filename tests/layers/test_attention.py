@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_transformer_blocks as ktb
-from keras_transformer_blocks.layers import dot_product
+from keras_transformer_blocks.layers import dot_product, fused
 from tests.helpers import array, assert_close, floats, pad, randomize
 
 pytestmark = [pytest.mark.any_backend, pytest.mark.only_on("tensorflow", "torch")]
@@ -171,7 +171,7 @@ def test_long_causal_rows_are_fused_without_a_mask_wherever_their_padding_is(mon
     outputs = []
     for fuses in (False, True):
         monkeypatch.setattr(dot_product, "has_fused_attention", lambda *_, fuses=fuses: fuses)
-        monkeypatch.setattr(dot_product, "_fused", None)
+        monkeypatch.setattr(fused, "with_mask", None)
         outputs.append(array(layer(x, padding_mask=real, training=False)))
     assert np.isfinite(outputs).all()
     assert_close(outputs[0][real], outputs[1][real])
