@@ -87,8 +87,8 @@ def for_device(x: Tensor) -> Tensor:
     return keras.ops.cast(x, "int64") if dtype_of(x) == "int32" and keeps_int32_on_host() else x
 
 
-def may_use_onednn() -> bool:
-    """Its transposes and softmax are slow on small tensors, and are built anew for each shape."""
+def transposes_slowly() -> bool:
+    """oneDNN builds a new kernel for each shape that it transposes. A gather needs none."""
     return on_tensorflow() and not has_gpu()
 
 

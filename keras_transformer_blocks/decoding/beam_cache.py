@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer_blocks.backend import storage
-from keras_transformer_blocks.backend.devices import may_use_onednn
+from keras_transformer_blocks.backend.devices import transposes_slowly
 from keras_transformer_blocks.backend.loops import gather, gather_by_row
 from keras_transformer_blocks.backend.tensors import Tensor
 from keras_transformer_blocks.layers.cache import (
@@ -67,7 +67,7 @@ class BeamCache(Cache):
         mask = mask if positions.shape[1] == 1 else ops.repeat(mask, length, axis=1)
         write = storage.slot_writer(start, count, size, may_use_xla=False)
         # The new positions of all of a row's beams are that row's queries.
-        layout = (GatheringLayout if may_use_onednn() else HeadLayout)(rows, count, length)
+        layout = (GatheringLayout if transposes_slowly() else HeadLayout)(rows, count, length)
         keys = Places(slots.index, slots.positions)
         step = CacheStep(
             padding_mask, positions, layout, queries, keys, write, mask, has_own_rows=False

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend import hashing
-from keras_transformer_blocks.backend.devices import has_fused_attention, may_use_onednn
+from keras_transformer_blocks.backend.devices import has_fused_attention
 from keras_transformer_blocks.backend.tensors import Tensor, dtype_of, is_float
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers import checks, fused
@@ -38,7 +38,9 @@ def scaled_dot_product_attention(
     logits = rules.modified(_at_least_float32(logits), visible)
     if visible is not None:
         logits = logits + (1 - ops.cast(visible, logits.dtype)) * _HIDDEN
-    scores = ops.cast(_softmax(logits, rules), queries.dtype)
+    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
+    scores = ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
+    scores = ops.cast(scores, queries.dtype)
     attended = _matmul(rules.dropped_out(scores), values, rules.group_size)
     if visible is None:
         return attended, scores
@@ -67,7 +69,6 @@ class Rules:
     blockwise_threshold: int | None = None
     is_band: bool = False  # the keys are only those within a window of the queries
     is_plain: bool = False  # only the formula will do: for its scores, or for one new position
-    is_step: bool = False  # each sequence has one query
     biases: dict[Any, Tensor] | None = None  # that all layers with these places have computed
 
     def visible(self) -> Tensor:
@@ -162,14 +163,6 @@ def _matmul(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
     product = ops.matmul(groups, shared)
     # Not the shape of `shared`: a server would transpose all keys, only to measure them.
     return ops.reshape(product, (batch, count, length, ops.shape(product)[3]))
-
-
-def _softmax(logits: Tensor, rules: Rules) -> Tensor:
-    """Written out for a search's few logits, and for one, of which Keras's own would warn."""
-    if logits.shape[-1] != 1 and not (rules.is_step and may_use_onednn()):
-        return ops.softmax(logits)
-    powers = ops.exp(logits - ops.max(logits, axis=-1, keepdims=True))
-    return powers / ops.sum(powers, axis=-1, keepdims=True)
 
 
 def _at_least_float32(logits: Tensor) -> Tensor:

@@ -119,7 +119,7 @@ def test_int8_serves_with_onednn_and_names_the_variable_without(translator, tmp_
     with (
         (tmp_path / "log").open("w") as log,
         pytest.raises(RuntimeError, match="did not start"),
-        running(folder, log=log, TF_ENABLE_ONEDNN_OPTS="0"),
+        running(folder, log=log, TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="0"),
     ):
         pass
     assert "needs_TF_ENABLE_ONEDNN_OPTS_set_to_1" in (tmp_path / "log").read_text()
