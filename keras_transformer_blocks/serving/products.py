@@ -68,7 +68,7 @@ class Products:
         self.copied.update(map(id, weights))
         return np.concatenate([each.numpy() for each in weights], axis=1)
 
-    def _stored(self, matrix: np.ndarray) -> tf.Variable:
+    def _stored(self, matrix: np.ndarray) -> "tf.Variable":
         self.resources.append(tf.Variable(matrix, trainable=False))
         return self.resources[-1]
 
@@ -132,11 +132,11 @@ def _is_large(matrix: keras.Variable) -> bool:
     return min(matrix.shape) >= _SMALLEST_SIDE
 
 
-def _times(matrix: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
+def _times(matrix: "tf.Variable", rows: tf.Tensor) -> tf.Tensor:
     return _unfused(rows @ tf.cast(matrix, rows.dtype))
 
 
-def _columns(matrix: tf.Variable, ids: tf.Tensor) -> tf.Tensor:
+def _columns(matrix: "tf.Variable", ids: tf.Tensor) -> tf.Tensor:
     """`matrix.T[ids]`, without a transpose."""
     depth, width = matrix.shape
     places = tf.cast(ids, tf.int64)[..., None] + width * np.arange(depth, dtype="int64")
