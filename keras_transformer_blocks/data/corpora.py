@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from keras_transformer_blocks.data.documents import END
-from keras_transformer_blocks.data.readers.completions import NAMES, completions_in
+from keras_transformer_blocks.data.readers.completions import NAMES, read_completions
 from keras_transformer_blocks.data.readers.conll import read_conll
 from keras_transformer_blocks.data.readers.conversations import KEY, read_conversations
 from keras_transformer_blocks.data.readers.labeled import read_labeled
 from keras_transformer_blocks.data.readers.pairs import read_pairs
-from keras_transformer_blocks.data.readers.texts import texts_in
+from keras_transformer_blocks.data.readers.texts import read_documents
 from keras_transformer_blocks.data.splitting import hold_out, hold_out_passages
 from keras_transformer_blocks.data.spool import Spool, SpooledText, lines_of, parts_of
 
@@ -48,23 +49,20 @@ def _each(read: Callable[..., Iterable[Any]]) -> Callable[..., Examples]:
     return lambda *paths, **options: Spool(row for path in paths for row in read(path, **options))
 
 
-def _documents(*paths: str, stream: bool, **options: Any) -> Examples:
+def _documents(*paths: str, **options: Any) -> Examples:
     """A plain file is one document, which may be too long for memory."""
-    files = [texts_in(path, **options) for path in paths]
-    if all(isinstance(each, SpooledText) for each in files):
-        return files
-    return Spool(
-        text for each in files for text in (each if isinstance(each, Spool) else [str(each)])
-    )
+    files = [read_documents(path, **options) for path in paths]
+    texts, has_table = itertools.chain(*files), any(isinstance(each, Spool) for each in files)
+    return Spool(map(str, texts)) if has_table else list(texts)
 
 
 def _hold_out_documents(texts: Examples) -> tuple[Examples, Examples]:
     return hold_out(texts) if isinstance(texts, Spool) else hold_out_passages(texts)
 
 
-def _lines(path: str, stream: bool, **options: Any) -> Iterable[str]:
-    texts = texts_in(path, **options)
-    return texts if isinstance(texts, Spool) else filter(str.strip, lines_of(texts))
+def _lines(path: str, **options: Any) -> Iterable[str]:
+    texts = read_documents(path, **options)
+    return texts if isinstance(texts, Spool) else filter(str.strip, lines_of(texts[0]))
 
 
 _TABLE, _COLUMN = ("columns", "delimiter"), ("column", "delimiter")
@@ -82,9 +80,7 @@ LABELED = Corpus(
     ("text", "label"),
 )
 TAGGED = Corpus(_each(read_conll), ("columns",), "sentences", ("words", "labels"))
-COMPLETIONS = Corpus(
-    _each(lambda path, stream, **options: completions_in(path, **options)), _TABLE, "pairs", NAMES
-)
+COMPLETIONS = Corpus(_each(read_completions), _TABLE, "pairs", NAMES)
 CONVERSATIONS = Corpus(_each(read_conversations), (), "conversations", (KEY,))
 LINES = Corpus(_each(_lines), _COLUMN, "lines")
 DOCUMENTS = Corpus(

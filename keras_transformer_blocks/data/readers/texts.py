@@ -62,19 +62,10 @@ def read_documents(
         >>> ktb.data.read_documents("posts.jsonl", column="body")
         ['Hello.', 'Bye.']
     """
-    texts = texts_in(path, column, delimiter, encoding)
+    texts = _texts(DataFile(path, encoding), column, delimiter)
     if isinstance(texts, SpooledText):
         return [texts if stream else str(texts)]
     return texts if stream else list(texts)
-
-
-def texts_in(
-    path: str | os.PathLike[str],
-    column: str | None = None,
-    delimiter: str | None = None,
-    encoding: str | None = None,
-) -> SpooledText | Spool[str]:
-    return _texts(DataFile(path, encoding), column, delimiter)
 
 
 def _is_table(file: DataFile) -> bool:
