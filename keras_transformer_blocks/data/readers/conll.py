@@ -77,7 +77,7 @@ def _of_records(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entr
                 f"{place}: `{both[0][0]}` and `{both[1][0]}` must be equally long lists."
             )
         words, labels = ([as_text(place, name, v) for v in each or ()] for name, each in both)
-        yield Entry(number, (words, labels if all(labels) else []))
+        yield Entry(number, (words or "", labels if labels and all(labels) else ""))
 
 
 def _of_rows(file: DataFile, columns: Columns, skips: Skips) -> Iterator[Entry]:

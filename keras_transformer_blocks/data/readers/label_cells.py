@@ -35,9 +35,29 @@ def _as_whole(label: str) -> str:
     return number[1].replace("−", "-") if number else label
 
 
-def without_minus_one(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator[Entry]:
-    """Where classes are numbered from 0, -1 stands for none. `rows` are read twice."""
-    numbers = {_as_whole(row.cells[1]) for row in rows} - {""}
+def without_label(rows: Iterable[Entry], missing: str) -> Iterator[Entry]:
+    for line, (text, label, *second) in rows:
+        yield Entry(line, (text, "" if missing in (label, _as_whole(label)) else label, *second))
+
+
+def with_classes(
+    file: DataFile, rows: Iterable[Entry], skips: Skips, may_skip_minus_one: bool
+) -> Iterator[Entry]:
+    """If `1` and `1.0` both occur, they are one class. `rows` are read twice."""
+    labels = {row.cells[1] for row in rows}
+    unlabeled = _minus_ones(file, labels) if may_skip_minus_one else set()
+    classes = labels - unlabeled
+    is_mixed = len(set(map(_as_whole, classes))) < len(classes)
+    for line, (text, label, *second) in rows:
+        if label in unlabeled:
+            skips.add("without a label, but for a -1 that `--missing-label ''` would keep", line)
+        else:
+            yield Entry(line, (text, _as_whole(label) if is_mixed else str(label), *second))
+
+
+def _minus_ones(file: DataFile, labels: set[str]) -> set[str]:
+    """Where classes are numbered from 0, each spelling of -1, which stands for none."""
+    numbers = set(map(_as_whole, labels)) - {""}
     are_classes = all(map(str.isdecimal, numbers - {"-1"})) and (
         "0" in numbers or len(numbers) == 1
     )
@@ -48,26 +68,7 @@ def without_minus_one(file: DataFile, rows: Iterable[Entry], skips: Skips) -> It
             f"{file.name}: the label -1 may be a class of its own, or stand for none. Give "
             "`--missing-label ''` to keep its rows, or `--missing-label -1` to skip them.",
         )
-    for row in rows:
-        if are_classes and _as_whole(row.cells[1]) == "-1":
-            skips.add(
-                "without a label, but for a -1 that `--missing-label ''` would keep", row.line
-            )
-        else:
-            yield row
-
-
-def without_label(rows: Iterable[Entry], missing: str) -> Iterator[Entry]:
-    for line, (text, label, *second) in rows:
-        yield Entry(line, (text, "" if missing in (label, _as_whole(label)) else label, *second))
-
-
-def in_one_spelling(rows: Iterable[Entry]) -> Iterator[Entry]:
-    """If `1` and `1.0` both occur, they are one class. `rows` are read twice."""
-    labels = {row.cells[1] for row in rows}
-    is_mixed = len(set(map(_as_whole, labels))) < len(labels)
-    for line, (text, label, *second) in rows:
-        yield Entry(line, (text, _as_whole(label) if is_mixed else str(label), *second))
+    return {label for label in labels if are_classes and _as_whole(label) == "-1"}
 
 
 def with_values(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator[Entry]:
@@ -78,7 +79,8 @@ def with_values(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator
     marks: set[str] = set()
     phrases = 0  # beyond the single words, among which "total" may be an example
     for _, (text, cell, *_) in rows:
-        marks.update(() if isinstance(cell, Number) else _sure_mark(_readings(cell)))
+        if not isinstance(cell, Number) and len(readings := _readings(cell)) == 1:
+            marks.update(readings)
         phrases += 1 if " " in text else -1
     total, count = 0.0, 0
     for line, (text, cell, *second) in rows:
@@ -91,7 +93,7 @@ def with_values(file: DataFile, rows: Iterable[Entry], skips: Skips) -> Iterator
             skips.add("that sum up the rows", line)
             continue
         total, count = total + (value or 0), count + (value is not None)
-        yield Entry(line, (text, [] if value is None else [value], *second))
+        yield Entry(line, (text, "" if value is None else value, *second))
 
 
 def _value_of(cell: str, marks: set[str], place: str) -> float:
@@ -108,10 +110,6 @@ def _value_of(cell: str, marks: set[str], place: str) -> float:
             f"decimals. Write it as {max(values, key=abs):.0f}, or as {min(values, key=abs):.4f}."
         )
     return values.pop()
-
-
-def _sure_mark(readings: dict[str, float]) -> list[str]:
-    return list(readings) if len(readings) == 1 else []
 
 
 def _readings(cell: str) -> dict[str, float]:

@@ -10,11 +10,10 @@ from keras_transformer_blocks.data.readers.columns import Columns
 from keras_transformer_blocks.data.readers.formats import DataFile
 from keras_transformer_blocks.data.readers.headers import NUMBER
 from keras_transformer_blocks.data.readers.label_cells import (
-    in_one_spelling,
     names_in,
+    with_classes,
     with_values,
     without_label,
-    without_minus_one,
 )
 from keras_transformer_blocks.data.readers.skips import Entry, Skips
 from keras_transformer_blocks.data.readers.table import table_entries
@@ -68,18 +67,15 @@ def read_labeled(
         _check_read_as_meant(file, rows, is_guessed=columns is None, has_lists=has_lists)
     if problem == "regression":
         rows = with_values(file, rows, skips)
-    elif has_lists and not file.has_records:  # An empty cell is a text that has none of the labels.
+    elif problem == "single_label":
+        rows = with_classes(file, rows, skips, may_skip_minus_one=missing_label is None)
+    elif not file.has_records:  # An empty cell is a text that has none of the labels.
         rows = (Entry(line, (text, label or "[]", *rest)) for line, (text, label, *rest) in rows)
-    elif not has_lists and missing_label is None:
-        rows = without_minus_one(file, rows, skips)
-
-    if problem == "single_label":
-        rows = in_one_spelling(collected(rows, stream))
 
     def example(row: Entry) -> tuple[Any, Any]:
         text, label, *second = row.cells
         label = names_in(label, file.at(row.line)) if has_lists else label
-        return (text, *second) if second else text, label[0] if problem == "regression" else label
+        return (text, *second) if second else text, label
 
     return collected(map(example, skips.complete(rows, _NAMES)), stream)
 

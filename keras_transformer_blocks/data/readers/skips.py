@@ -9,7 +9,7 @@ from keras_transformer_blocks.errors import UsageError, warn
 
 class Entry(NamedTuple):
     line: int
-    cells: tuple[Any, ...]
+    cells: tuple[Any, ...]  # "" stands for one that is missing
 
 
 class Skips:
@@ -27,13 +27,11 @@ class Skips:
         """The entries that have all their cells. At their end comes a warning of the others."""
         kept = 0
         for entry in entries:
-            if all(entry.cells):
+            if "" in entry.cells:
+                self.add(f"without a {names[entry.cells.index('')]}", entry.line)
+            else:
                 kept += 1
                 yield entry
-            else:
-                self.add(
-                    f"without a {names[list(map(bool, entry.cells)).index(False)]}", entry.line
-                )
         reasons = ", ".join(
             f"{count:,} {reason} (first at {self.unit} {self._first_lines[reason]})"
             for reason, count in self._counts.items()
