@@ -1,7 +1,5 @@
 """Hiding tokens for a masked language model to find, at the rates of Devlin et al. 2019."""
 
-from typing import Any
-
 import numpy as np
 
 from keras_transformer_blocks.data.batches.batching import Batch, Batches
@@ -17,8 +15,8 @@ def with_hidden_tokens(
     """Only the chosen tokens keep their label. `is_text` says for each id whether it may be one."""
     text_ids = np.flatnonzero(is_text).astype("int32")
 
-    def build(item: Any, rng: np.random.Generator) -> Batch:
-        inputs, ids = packed.build(item, rng)
+    def hidden(batch: Batch, _step: int, rng: np.random.Generator) -> Batch:
+        inputs, ids = batch
         choice, fate = rng.random((2, *ids.shape))
         choice = np.where(is_text[ids], choice, 2.0)
         chosen = (choice < 1) & (choice <= max(_CHOSEN, choice.min()))  # never none
@@ -26,4 +24,4 @@ def with_hidden_tokens(
         shown = np.where(fate < _MASKED, mask_id, np.where(fate < _MASKED + _REPLACED, others, ids))
         return {**inputs, "ids": np.where(chosen, shown, ids)}, np.where(chosen, ids, padding_id)
 
-    return packed._replace(build=build)
+    return packed._replace(change=hidden)
