@@ -22,9 +22,9 @@ def neighbours(rows: tf.RaggedTensor, step: int) -> tf.Tensor:
     return tf.where(exists, tf.gather(rows.values, nearest), "")
 
 
-def counted_in_rows(rows: tf.RaggedTensor, wanted: tf.Tensor) -> tf.Tensor:
-    """For each value, how many before it in its row are `wanted`."""
-    before = tf.concat([[0], tf.cumsum(tf.cast(wanted, tf.int32))], axis=0)
+def counted_in_rows(rows: tf.RaggedTensor, counts: tf.Tensor) -> tf.Tensor:
+    """For each value, the sum of the `counts` before it in its row. A bool counts as a number."""
+    before = tf.concat([[0], tf.cumsum(tf.cast(counts, tf.int32))], axis=0)
     return before[:-1] - tf.gather(before, tf.gather(rows.row_splits, row_of_each(rows)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from keras_transformer_blocks.backend.text_ops import tf
-from keras_transformer_blocks.text.ragged import row_of_each
+from keras_transformer_blocks.text.ragged import counted_in_rows, row_of_each
 from keras_transformer_blocks.text.strings import SPACE, as_strings, isolate, matches, repair_utf8
 from keras_transformer_blocks.text.tags import OUTSIDE, are_untyped, meaning_of
 
@@ -27,10 +27,7 @@ def words_in(texts: tf.Tensor) -> Words:
 
 def starts_of(parts: tf.RaggedTensor) -> tf.RaggedTensor:
     """For each part of a text, the characters before it."""
-    ends = tf.concat([[0], tf.cumsum(_characters(parts.values))], axis=0)
-    return parts.with_values(
-        ends[:-1] - tf.gather(ends, tf.gather(parts.row_splits, row_of_each(parts)))
-    )
+    return parts.with_values(counted_in_rows(parts, _characters(parts.values)))
 
 
 def _characters(texts: tf.Tensor) -> tf.Tensor:

@@ -19,9 +19,6 @@ class _Pieces:
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self.all = tuple(pieces)
 
-    def joined(self, ids: Iterable[int]) -> bytes:
-        return b"".join(self.all[int(each)] for each in ids)
-
 
 class Tokenizer(tf.Module):
     """Text to ids and back, as TensorFlow ops.
@@ -105,7 +102,9 @@ class Tokenizer(tf.Module):
         for row in map(np.asarray, [None] if rows is None else rows):
             if row.ndim != 1 or not all(each in valid for each in row.tolist()):
                 raise invalid("ids", f"must be rows of ids from 0 to {self.vocabulary_size - 1}.")
-            text = self.piece_bytes.joined(row).decode(errors="replace")
+            text = b"".join(self.piece_bytes.all[int(each)] for each in row).decode(
+                errors="replace"
+            )
             for character, escaped in self.escapes.items():
                 text = text.replace(escaped, character)
             texts.append(text.removeprefix(" ") if self.puts_space_in_front else text)
