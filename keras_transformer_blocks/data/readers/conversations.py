@@ -7,6 +7,7 @@ from typing import Any
 
 from keras_transformer_blocks.choices import ROLES
 from keras_transformer_blocks.data.readers.formats import DataFile
+from keras_transformer_blocks.data.readers.records import as_text
 from keras_transformer_blocks.data.spool import collected
 from keras_transformer_blocks.errors import UsageError
 
@@ -31,10 +32,15 @@ def read_conversations(
     file = DataFile(path, encoding)
     if not file.has_records:
         raise UsageError(f"{file.name} must be JSON Lines, JSON or Parquet, to hold `{KEY}`.")
-    rows = (to_learn(record.get(KEY), file.at(number)) for number, record in file.records())
+    rows = (_of_record(record, file.at(number)) for number, record in file.records())
     if not (conversations := collected(rows, stream)):
         raise UsageError(f"There is no conversation in {file.name}.")
     return conversations
+
+
+def _of_record(record: Mapping[str, Any], place: str) -> Conversation:
+    messages = to_learn(record.get(KEY), place)
+    return [each | {"content": as_text(place, "content", each["content"])} for each in messages]
 
 
 def has_conversations(path: str | os.PathLike[str], encoding: str | None) -> bool:
@@ -51,7 +57,7 @@ def checked_messages(messages: Any, place: str) -> Conversation:
             problem = f"must have a `role`, and text as its `content`; got {message!r:.80}"
         elif message.get("role") not in ROLES:
             problem = f"has the role {message.get('role')!r:.40}, not one of {', '.join(ROLES)}"
-        elif message.get("tool_calls") or message.get("weight") in (0, "0"):
+        elif message.get("tool_calls") or message.get("weight") in (0, "0", "0.0"):
             problem = "has `tool_calls` or a `weight` of 0, which are not supported"
         else:
             continue

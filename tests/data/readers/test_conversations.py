@@ -23,6 +23,8 @@ def test_contents_stay_as_they_are_and_other_keys_are_left_out(tmp_path):
         ({"messages": [USER, REPLY | {"role": "bot"}]}, "message 2 has the role 'bot'"),
         ({"messages": [USER, {"role": "assistant"}]}, "message 2 must have a `role`, and text"),
         ({"messages": [USER, REPLY | {"weight": 0}]}, "a `weight` of 0"),
+        ({"messages": [USER, REPLY | {"weight": 0.0}]}, "a `weight` of 0"),
+        ({"messages": [USER, REPLY | {"content": "\ud83d"}]}, "half of a character"),
         ({"messages": [REPLY, USER]}, "no assistant's turn follows a user's"),
         ({"messages": "Hello"}, "must be a list of messages"),
         ({"text": "Hello"}, "must be a list of messages"),
