@@ -12,7 +12,8 @@ def import_(arguments: argparse.Namespace) -> None:
     with claimed(Path(arguments.out), arguments.overwrite):
         task = pretrained.load(arguments.name, **given(arguments, "prefix", "revision"))
         task.save(arguments.out, overwrite=arguments.overwrite)
-    say(f"Saved a run for {task.kind} in {arguments.out}: {task.model.count_params():,} weights.")
+    parameters = task.model.count_params()
+    say(f"Saved a run for {task.kind} in {arguments.out}: {parameters:,} parameters.")
     if isinstance(chat_format := getattr(task, "chat_format", None), str):
         say(f"It takes plain prompts only, because {chat_format}")
     elif chat_format:

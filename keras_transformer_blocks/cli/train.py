@@ -184,16 +184,16 @@ def _set_up(task: Task) -> str:
         place += f", with {keras.backend.backend()}"
     name = type(optimizer).__name__.removeprefix("Stacked")
     return (
-        f"{task.tokenizer.vocabulary_size:,} pieces, {_weights(model)}; "
-        f"{model.dtype_policy.name} on {place}; {name} at a rate of up to "
+        f"a vocabulary of {task.tokenizer.vocabulary_size:,} tokens, {_parameters(model)}; "
+        f"{model.dtype_policy.name} on {place}; {name} with a peak learning rate of "
         f"{optimizer.learning_rate.numpy():.2g}"
     )
 
 
-def _weights(model: keras.Model) -> str:
+def _parameters(model: keras.Model) -> str:
     trained = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     of_all = "" if model.lora_rank is None else f"{trained:,} of "
-    return f"{of_all}{model.count_params():,} weights"
+    return f"{of_all}{model.count_params():,} parameters"
 
 
 def _new_task(examples: Any, arguments: argparse.Namespace, dtype: str) -> Task:

@@ -45,7 +45,12 @@ def _per_row(
 OPTIONS = {
     "beams": _shared(1, 1, 256, "K", "1 is greedy (default: 4 to translate, else 1)"),
     "max_new_tokens": _per_row(
-        0, 1, _MOST_NEW_TOKENS, "N", "default: 2 x source + 10; generate 2048 or 64"
+        0,
+        1,
+        _MOST_NEW_TOKENS,
+        "N",
+        "the most tokens to generate (default: for translate, twice the source's tokens plus 10; "
+        "for generate, 2048 if the model has learned to end its text, else 64)",
     ),
     "min_new_tokens": _shared(0, 0, _MOST_NEW_TOKENS, "N", "no output ends sooner (default: 0)"),
     "first_id": Option(-1, 0, _LARGEST_INT),

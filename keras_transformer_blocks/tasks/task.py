@@ -128,8 +128,9 @@ class Task(BaseTask):
             model = cls._model_class.from_encoder(old, **options)
         else:
             raise UsageError(
-                f"A run for {start.kind} cannot start one for {cls.kind}. Start from the same "
-                "task, or carry an encoder among fill-mask, classify, tag and embed."
+                f"A model for the task `{start.kind}` cannot be fine-tuned for `{cls.kind}`. Start "
+                f"from a model for `{cls.kind}`. Only `fill-mask`, `classify`, `tag` and `embed` "
+                "can reuse each other's encoder."
             )
         task = cls(
             model, **{"max_length": length, **settings, **own, **storing.tokenizers_of(start)}

@@ -60,7 +60,8 @@ def test_a_seed_and_epochs_repeat_a_run_and_flags_shape_the_model(capsys):
     assert call(f"{command} --dropout 0.2 --max-length 99 --vocabulary-size 300 --out b") == 0
     output = capsys.readouterr()
     assert not output.out and "190 pairs and validating on 10" in output.err
-    assert "Muon at a rate of up to 0.008" in output.err
+    assert re.search(r"a vocabulary of 300 tokens, [\d,]+ parameters; ", output.err)
+    assert "Muon with a peak learning rate of 0.008" in output.err
     first, second = ktb.load("a"), ktb.load("b")
     weights = zip(first.model.get_weights(), second.model.get_weights(), strict=True)
     assert all((one == other).all() for one, other in weights)

@@ -100,7 +100,7 @@ def test_a_pretrained_encoder_is_carried_into_a_labeling_task(output_of, kind, f
     [
         (
             "train generate --train plain.txt --from encoder --out a",
-            "cannot start one for generate",
+            "cannot be fine-tuned for `generate`",
         ),
         ("train tag --train tags.conll --from encoder --num-heads 2 --out a", "`--num-heads`"),
         ("train tag --train tags.conll --from encoder --out encoder --overwrite", "never changed"),
