@@ -23,8 +23,7 @@ from keras_transformer_blocks.runs import resuming
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
 from keras_transformer_blocks.runs.folder import naming_damage
 from keras_transformer_blocks.runs.plan import CHOICES, checked_choices
-from keras_transformer_blocks.runs.stored import FinishedRun
-from keras_transformer_blocks.tasks.loading import load, task_in
+from keras_transformer_blocks.tasks.loading import load, stored_in, task_in
 from keras_transformer_blocks.tasks.registry import TASKS
 from keras_transformer_blocks.tasks.storing import inputs_seen_by
 from keras_transformer_blocks.tasks.task import Task
@@ -159,9 +158,10 @@ def _context(arguments: argparse.Namespace, start: Checkpoint | None) -> int:
     """A run remembers it, also for those that go on from it."""
     if arguments.context is not None or arguments.task != "translate":
         return arguments.context or 0
-    if start is None and arguments.start is None:
-        return 0
-    return (start or FinishedRun(Path(arguments.start))).record["settings"].get("context", 0)
+    if start is None and arguments.start is not None:
+        with stored_in(Path(arguments.start)) as parent:
+            return parent.record["settings"].get("context", 0)
+    return start.record["settings"].get("context", 0) if start else 0
 
 
 def _dtype(arguments: argparse.Namespace, start: Checkpoint | None) -> str:

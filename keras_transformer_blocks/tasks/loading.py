@@ -2,17 +2,13 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from keras_transformer_blocks.errors import UsageError, warn
 from keras_transformer_blocks.runs.checkpoint import Checkpoint
-from keras_transformer_blocks.runs.folder import (
-    CHECKPOINT,
-    DAMAGE,
-    MANIFEST,
-    current,
-)
+from keras_transformer_blocks.runs.folder import CHECKPOINT, DAMAGE, MANIFEST, current
 from keras_transformer_blocks.runs.stored import FinishedRun
 from keras_transformer_blocks.tasks.registry import TASKS
 from keras_transformer_blocks.tasks.storing import restored
@@ -28,15 +24,11 @@ def load(folder: str | os.PathLike[str]) -> Any:
         >>> ktb.load("runs/en-de").predict(["A dog runs."])  # doctest: +SKIP
         ['Ein Hund rennt.']
     """
-    path = Path(folder)
-    if not current(path, MANIFEST).exists() and (path / CHECKPOINT).is_file():
+    with stored_in(path := Path(folder)) as stored:
+        task = task_in(stored, "float32")
+    if stored.path != path:
         warn(f"The run in {path} is unfinished. Its checkpoint is read.")
-        path /= CHECKPOINT
-    if path.suffix == ".zip" and path.is_file():
-        with path.open("rb") as file:
-            return task_in(Checkpoint(file, path), "float32")
-    task = task_in(FinishedRun(path), "float32")
-    if _history_in(current(path, CHECKPOINT)) not in (None, task.history):
+    elif _history_in(current(path, CHECKPOINT)) not in (None, task.history):
         warn(
             f"{path} gives the model of its last finished training. A later one is unfinished; "
             f"for its weights, give the path {path / CHECKPOINT}."
@@ -44,11 +36,22 @@ def load(folder: str | os.PathLike[str]) -> Any:
     return task
 
 
+@contextlib.contextmanager
+def stored_in(path: Path) -> Iterator[FinishedRun | Checkpoint]:
+    """The finished run at `path`, or else the checkpoint that it is or holds."""
+    if not current(path, MANIFEST).exists() and (path / CHECKPOINT).is_file():
+        path /= CHECKPOINT
+    if path.suffix == ".zip" and path.is_file():
+        with path.open("rb") as file:
+            yield Checkpoint(file, path)
+    else:
+        yield FinishedRun(path)
+
+
 def _history_in(path: Path) -> list[Any] | None:
-    with contextlib.suppress(*DAMAGE):  # a finished run does not need its checkpoint
-        if path.is_file():
-            with path.open("rb") as file:
-                return Checkpoint(file, path).history()
+    # A finished run does not need its checkpoint, which may be missing or damaged.
+    with contextlib.suppress(*DAMAGE), stored_in(path) as checkpoint:
+        return checkpoint.history()
     return None
 
 

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from keras_transformer_blocks.data.splitting import SeenInputs, hold_out_passage
 from keras_transformer_blocks.runs.state import StateKeeper
 from keras_transformer_blocks.tasks import storing
 from keras_transformer_blocks.tasks.prediction import Cause, warn_by_reason
+from tests.release.store import STORED
 
 KTB = Path(sys.executable).with_name("ktb")
 SMALL = "--hidden-dim 16 --num-layers 1 --num-heads 2 --intermediate-dim 16 --batch-tokens 256"
@@ -219,6 +221,14 @@ def test_nothing_is_held_out_that_was_trained_on(saved, divided, pairs, capsys):
     assert fewer and fewer < held and not fewer & used
     used, held = divided(f"--train twice.tsv --context 1 --out g {SMALL}")
     assert not held & used
+
+
+@pytest.mark.filterwarnings("ignore:The run in .* is unfinished")
+@pytest.mark.parametrize("name", ["unfinished", "unfinished/checkpoint.zip"])
+def test_a_translator_is_fine_tuned_from_a_checkpoint(divided, name):
+    shutil.copytree(STORED / "format-2" / "unfinished", "unfinished")
+    used, held = divided(f"--train test.tsv --from {name} --out a")
+    assert used and not held and ktb.load("a").origin["parent"] == "unfinished/checkpoint.zip"
 
 
 def test_passages_that_were_trained_on_stay_in_training(pairs):
