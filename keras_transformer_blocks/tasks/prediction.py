@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_transformer_blocks.backend.devices import batch_factor
-from keras_transformer_blocks.backend.text_ops import tf
+from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
 from keras_transformer_blocks.errors import warn
 from keras_transformer_blocks.serving.requests import rows_at_once
 from keras_transformer_blocks.text.strings import as_strings
@@ -25,6 +25,7 @@ def map_rows(
     function: Callable[..., Mapping[str, tf.Tensor]], *columns: Sequence[str], beams: int = 1
 ) -> list[dict[str, Any]]:
     """Apply `function` to batches of rows of like length. Results keep the rows' order."""
+    check_text_ops()
     lengths = [max(map(len, row)) for row in zip(*columns, strict=True)]
     results: list[dict[str, Any]] = [{} for _ in lengths]
     for batch in _batches_by_length(lengths, rows_at_once(beams)):

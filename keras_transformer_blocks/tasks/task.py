@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import keras
 
 from keras_transformer_blocks.backend.strategies import scope_of
-from keras_transformer_blocks.backend.text_ops import check_text_ops
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.errors import UsageError, invalid, mistake, warn
 from keras_transformer_blocks.layers import checks
@@ -257,7 +256,6 @@ class Task(BaseTask):
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
         """As `predict`, but each row is a dict of all that an export returns, without padding."""
-        check_text_ops()
         options = self._checked_options(options)
         run = functools.partial(self._run, **options)
         return prediction.map_rows(run, inputs.as_list(texts), beams=options.get("beams", 1))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_sequences
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
@@ -186,7 +186,6 @@ class TextTagger(LabelingTask):
         score is the mean probability of the tags of the entity's words. The `options` are those of
         `predict`.
         """
-        check_text_ops()
         texts = inputs.as_list(texts)
         # Half of a character would become three, and shift all that follows.
         whole = [re.sub("[\ud800-\udfff]", "\ufffd", t) if isinstance(t, str) else t for t in texts]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batch, Batches, Batching
 from keras_transformer_blocks.data.batches.bucketing import bucketed
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
@@ -296,7 +296,6 @@ class TextClassifier(LabelingTask):
         return {**super()._checked_options(options), "blend": self.naive_bayes}
 
     def predict_details(self, texts: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
-        check_text_ops()
         texts = list(problems.checked_texts(inputs.several(texts)))
         columns = inputs.unzip(texts) if self._are_pairs(texts) else [texts]
         run = functools.partial(self._run, **self._checked_options(options))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import numpy as np
 
-from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_sequences
 from keras_transformer_blocks.data.batches.sequences import IdColumns, Sequences
@@ -249,7 +249,6 @@ class TextGenerator(GeneratingTask):
 
     def _as_rows(self, texts: Iterable[Any], options: dict[str, Any]) -> tuple[list[str], Any]:
         """The strings for the graph, and the function that runs it on them."""
-        check_text_ops()
         rows = list(inputs.several(texts))
         if rows and isinstance(rows[0], Mapping):
             raise UsageError("Give a list of conversations, even for one: `[messages]`.")
@@ -301,10 +300,11 @@ class TextGenerator(GeneratingTask):
         if isinstance(prompt, list | tuple) and not is_conversation(prompt):
             raise UsageError("`stream` takes one prompt or one conversation, and no list of them.")
         rows, run = self._as_rows([prompt], self._checked_options(options))
+        text = as_strings(rows)
         found: list[dict[str, Any]] = []
 
         def whole(listener: streaming.Listener) -> str:
-            found.extend(prediction.as_dicts(run(as_strings(rows), listener=listener)))
+            found.extend(prediction.as_dicts(run(text, listener=listener)))
             return found[0]["text"]
 
         def pieces() -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
+from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.choices import SPLIT_SENTENCES
 from keras_transformer_blocks.data.batches.batching import Batches, Batching
 from keras_transformer_blocks.data.batches.packing import packed_pairs
@@ -279,7 +279,6 @@ class Translator(GeneratingTask):
         return lines.grouped(self._details(lines, options))
 
     def _details(self, lines: documents.Lines, options: Mapping[str, Any]) -> list[dict[str, Any]]:
-        check_text_ops()
         checked = self._checked_options(options)
         return lines.translated(
             lambda *rows: self._run(rows[0], documents=rows[1], **checked),
