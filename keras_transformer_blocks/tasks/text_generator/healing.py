@@ -4,8 +4,6 @@ In training, a space belongs to the word after it, and "shirt" is never "sh" and
 prompt gives up such an ending, and the output's first token must spell that ending and more.
 """
 
-from typing import NamedTuple
-
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.models import CausalLM
 from keras_transformer_blocks.tasks import bridge
@@ -15,12 +13,6 @@ from keras_transformer_blocks.text.strings import matches, without
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 _READ = 24  # tokens at a prompt's end, from which the model judges where its last token begins
-
-
-class Healed(NamedTuple):
-    prompts: tf.RaggedTensor
-    first_choices: tf.Tensor  # (rows, vocabulary)
-    repeated: tf.Tensor  # how many bytes of each output the whole prompt already has
 
 
 def ids_to_heal(tokenizer: Tokenizer, texts: tf.Tensor) -> tf.RaggedTensor:
@@ -35,11 +27,15 @@ def ids_to_heal(tokenizer: Tokenizer, texts: tf.Tensor) -> tf.RaggedTensor:
     return tf.concat([ids, spaces], axis=1)
 
 
-def heal(model: CausalLM, tokenizer: Tokenizer, prompts: tf.RaggedTensor, in_words: bool) -> Healed:
+def heal(
+    model: CausalLM, tokenizer: Tokenizer, prompts: tf.RaggedTensor, in_words: bool
+) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
     """Each prompt without the ending that the model finds likeliest to begin a longer token.
 
     That may be no ending at all. Without `in_words` it can only be a space, as for an import, whose
     other prompts are read as in transformers. Column `k` below is for the last `k` tokens.
+
+    It also returns the tokens that may come first, `(rows, vocabulary)`, and each ending's bytes.
     """
     most, pattern = (6, r" ?\S+| ") if in_words else (1, " ")
     read, counts = prompts[:, -_READ:], tf.range(most + 1)
@@ -65,7 +61,7 @@ def heal(model: CausalLM, tokenizer: Tokenizer, prompts: tf.RaggedTensor, in_wor
         return tf.argmax(tf.where(is_possible & (gains > 0), gains, 0.0), 1, tf.int32)
 
     count = tf.cond(tf.reduce_any(is_possible), likeliest, lambda: 0 * places[:, 0])
-    return Healed(
+    return (
         tf.gather(prompts, tf.ragged.range(lengths_of(prompts) - count), batch_dims=1),
         tf.gather(choices, count, batch_dims=1) | (count == 0)[:, None],
         tf.strings.length(tf.gather(endings, count, batch_dims=1)),

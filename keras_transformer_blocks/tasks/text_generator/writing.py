@@ -111,12 +111,9 @@ def _of_texts(task: Any, texts: tf.Tensor, room: tf.Tensor, may_heal: bool) -> _
     if not heals:
         return prompts
     # A model that does not say what it learned from may have learned from completions.
-    healed = heal(
-        task.model, tokenizer, ids, tokenizer.is_trained_here and task.learned_from is not None
-    )
-    return prompts._replace(
-        ids=healed.prompts, first_choices=healed.first_choices, repeated=healed.repeated
-    )
+    in_words = tokenizer.is_trained_here and task.learned_from is not None
+    ids, first_choices, repeated = heal(task.model, tokenizer, ids, in_words)
+    return prompts._replace(ids=ids, first_choices=first_choices, repeated=repeated)
 
 
 def _of_conversations(
