@@ -2,32 +2,22 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
-from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.data.batches.sequences import IdColumns
 from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.errors import UsageError, spelled, warn
 from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.text import framing
 from keras_transformer_blocks.text.pairs import framed_pair, in_step, kept_of_pair, room_for_pair
-from keras_transformer_blocks.text.strings import SPACES, as_strings, as_valid_text
+from keras_transformer_blocks.text.strings import SPACES, as_valid_text
 from keras_transformer_blocks.text.tokenizer import Tokenizer
 
 ANY_LENGTH = 2**30
 _EXAMINED = 1000  # texts, for the characters that a tokenizer lacks
-
-
-def tokenize_all(
-    tokenize: Callable[[tf.Tensor], tf.RaggedTensor], texts: Sequence[str]
-) -> list[np.ndarray]:
-    if not texts:
-        return []
-    ids = tokenize(as_strings(texts))
-    return np.split(ids.flat_values.numpy(), ids.row_splits.numpy()[1:-1])
 
 
 def in_parts(sequence: np.ndarray, max_length: int) -> list[np.ndarray]:

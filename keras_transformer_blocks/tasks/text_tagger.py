@@ -24,7 +24,7 @@ from keras_transformer_blocks.serving.requests import finite
 from keras_transformer_blocks.tasks import bridge, inputs, prediction, scores
 from keras_transformer_blocks.tasks.base import Outputs
 from keras_transformer_blocks.tasks.encoder_task import LIST_OPTIONS, with_lists
-from keras_transformer_blocks.tasks.encoding import in_parts, tokenize_all
+from keras_transformer_blocks.tasks.encoding import in_parts
 from keras_transformer_blocks.tasks.labeling_task import LabelingTask, label_names
 from keras_transformer_blocks.text import spans
 from keras_transformer_blocks.text.ragged import row_of_each, rows_joined
@@ -88,9 +88,9 @@ class TextTagger(LabelingTask):
 
     def _ids_and_classes(self, examples: list[Sentence]) -> IdColumns:
         sentences, labels = inputs.unzip(examples)
-        words = [word for sentence in sentences for word in sentence]
-        pieces = iter(tokenize_all(self._tokenize_words, words))
-        offsets = iter(self._label_offsets(as_strings(words)).numpy())
+        words = as_strings([word for sentence in sentences for word in sentence])
+        pieces = iter(self._tokenize_words(words).numpy())
+        offsets = iter(self._label_offsets(words).numpy())
         before, after = self.tokenizer.ids_before, self.tokenizer.ids_after
         all_ids, all_labels = [], []
         for names in labels:
