@@ -5,9 +5,9 @@ import sys
 import warnings
 from pathlib import Path
 
-from keras_transformer_blocks.cli.console import say
+from keras_transformer_blocks.cli.console import say, write
 from keras_transformer_blocks.cli.use import task_options
-from keras_transformer_blocks.errors import UsageError, printable
+from keras_transformer_blocks.errors import UsageError
 from keras_transformer_blocks.tasks.exported import export_in
 from keras_transformer_blocks.tasks.loading import load
 from keras_transformer_blocks.tasks.prediction import RowsWarning
@@ -34,17 +34,9 @@ def chat(arguments: argparse.Namespace) -> None:
             warnings.simplefilter("always", RowsWarning)
             for text in task.stream(messages, **options):
                 reply += text
-                _show(text)
-        _show("\n")
-        for each in (
-            record.message for record in caught if isinstance(record.message, RowsWarning)
-        ):
-            say(f"ktb: warning: {each.cause.why}")
+                write([text], end="")
+        write([""])
+        for record in caught:
+            if isinstance(record.message, RowsWarning):
+                say(f"ktb: warning: {record.message.cause.why}")
         messages.append({"role": "assistant", "content": reply})
-
-
-def _show(text: str) -> None:
-    """A terminal gets no control characters but line breaks."""
-    shown = "\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text
-    sys.stdout.buffer.write(shown.encode())
-    sys.stdout.buffer.flush()

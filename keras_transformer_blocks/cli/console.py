@@ -18,10 +18,10 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
-def write_lines(lines: Iterable[str]) -> None:
+def write(texts: Iterable[str], end: str = "\n") -> None:
     """In UTF-8, whatever the locale. A terminal gets no control characters."""
-    lines = map(printable, lines) if sys.stdout.isatty() else lines
-    sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
+    texts = map(printable, texts) if sys.stdout.isatty() else texts
+    sys.stdout.buffer.writelines(f"{text}{end}".encode() for text in texts)
     sys.stdout.buffer.flush()
 
 

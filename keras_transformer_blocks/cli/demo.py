@@ -7,14 +7,13 @@ from pathlib import Path
 import keras
 import sacrebleu
 
-from keras_transformer_blocks.backend.text_ops import check_text_ops, tf
+from keras_transformer_blocks.backend.text_ops import check_text_ops
 from keras_transformer_blocks.cli.console import say
 from keras_transformer_blocks.data.readers.pairs import Pair
 from keras_transformer_blocks.data.synthetic import synthetic_pairs
-from keras_transformer_blocks.models import Transformer
 from keras_transformer_blocks.runs.folder import claimed
 from keras_transformer_blocks.tasks import Translator
-from keras_transformer_blocks.text import SentencePieceTokenizer
+from keras_transformer_blocks.tasks.exported import ExportedTask
 from keras_transformer_blocks.training import preferred_dtype
 
 _TRAINING, _HELD_OUT, _SHOWN = 12_000, 200, 6
@@ -39,28 +38,20 @@ def demo(arguments: argparse.Namespace) -> None:
 
 def _train(pairs: list[Pair], validation_pairs: list[Pair]) -> Translator:
     keras.utils.set_random_seed(0)
-    tokenizer = SentencePieceTokenizer.train(text for pair in pairs for text in pair)
-    model = Transformer.from_preset(
-        "tiny",
-        vocabulary_size=tokenizer.vocabulary_size,
-        hidden_dim=64,
-        num_layers=2,
-        dropout=0.0,
-        dtype=preferred_dtype(),
+    task = Translator.from_examples(
+        pairs, hidden_dim=64, num_layers=2, dropout=0.0, dtype=preferred_dtype()
     )
-    task = Translator(model, tokenizer)
     task.fit(pairs, validation_pairs, epochs=3, batch_tokens=1024, seed=0)
     return task
 
 
 def _show_translations(exported: Path, unseen: list[Pair]) -> None:
     sources, references = map(list, zip(*unseen, strict=True))
-    reloaded = tf.saved_model.load(str(exported))
-    outputs = reloaded.signatures["serving_default"](text=tf.constant(sources))
-    translations = [text.decode() for text in outputs["text"].numpy()]
+    rows = ExportedTask(exported).predict_details("serving_default", sources)
+    translations = [row["text"] for row in rows]
     print("Unseen synthetic sentences, translated by the SavedModel (score: log-probability)\n")
-    for index in range(_SHOWN):
-        print(f"{sources[index]}\n  {translations[index]}  (score {outputs['score'][index]:.2f})")
+    for source, row in zip(sources[:_SHOWN], rows, strict=False):
+        print(f"{source}\n  {row['text']}  (score {row['score']:.2f})")
     exact = sum(ours == right for ours, right in zip(translations, references, strict=True))
     bleu = sacrebleu.corpus_bleu(translations, [references]).score
     print(f"\nOn {len(unseen)} unseen synthetic sentences: BLEU {bleu:.1f}, {exact} exactly right.")

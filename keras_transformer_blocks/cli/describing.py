@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_transformer_blocks.cli.console import as_json_line, write_lines
+from keras_transformer_blocks.cli.console import as_json_line, write
 from keras_transformer_blocks.serving.description import read_description
 from keras_transformer_blocks.tasks.exported import export_in
 from keras_transformer_blocks.tasks.exporting import description_of
@@ -15,7 +15,7 @@ from keras_transformer_blocks.tasks.loading import load
 def info(arguments: argparse.Namespace) -> None:
     version = export_in(Path(arguments.run))
     found = read_description(version) if version else description_of(load(arguments.run))
-    write_lines([as_json_line(found)] if arguments.json else _lines(found))
+    write([as_json_line(found)] if arguments.json else _lines(found))
 
 
 def _lines(found: Mapping[str, Any], indent: str = "") -> Iterator[str]:

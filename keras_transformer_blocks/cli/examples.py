@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_transformer_blocks.cli.console import as_json_line, given, say, write_lines
+from keras_transformer_blocks.cli.console import as_json_line, given, say, write
 from keras_transformer_blocks.data.corpora import (
     COMPLETIONS,
     CONVERSATIONS,
@@ -61,7 +61,7 @@ def examples_for(task: Any, arguments: argparse.Namespace, context: int = 0) -> 
 def preview(arguments: argparse.Namespace) -> None:
     corpus = corpus_for(arguments.task, arguments)
     examples = read_examples(arguments.task, arguments.files, arguments)
-    write_lines(as_json_line(corpus.by_key(example)) for example in examples)
+    write(as_json_line(corpus.by_key(example)) for example in examples)
     say(f"{corpus.unit.capitalize()} read: {corpus.count(examples):,}")
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
-from keras_transformer_blocks.cli.console import write_lines
+from keras_transformer_blocks.cli.console import write
 from keras_transformer_blocks.data.readers.sources import Source
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.errors import warn
@@ -55,7 +55,7 @@ def write_results(
                 with warned.collecting(offset=done):
                     results = list(results_for(lines))
                 with tqdm.external_write_mode():
-                    write_lines(results)
+                    write(results)
                 done += len(lines)
                 bar.update(len(lines))
     finally:

@@ -16,7 +16,6 @@ from keras_transformer_blocks.data.readers.json_file import record_in
 from keras_transformer_blocks.data.readers.text_file import TextFile
 from keras_transformer_blocks.decoding.options import OPTIONS
 from keras_transformer_blocks.errors import UsageError, invalid
-from keras_transformer_blocks.tasks.base import options_of
 from keras_transformer_blocks.tasks.exported import ExportedTask, export_in, main_output
 from keras_transformer_blocks.tasks.inputs import unzip
 from keras_transformer_blocks.tasks.loading import load
@@ -47,7 +46,7 @@ def predict(arguments: argparse.Namespace) -> None:
 
     def results_for(lines: list[str]) -> Iterator[str]:
         rows: Any = [tuple(line.split("\t")) for line in lines] if are_pairs else lines
-        rows = _conversations(lines) if are_chats else rows
+        rows = [(record_in(line) or {})[KEY] for line in lines] if are_chats else rows
         # A translator takes lines that belong together as one list.
         results = run([rows], **options)[0] if task.kind == "translate" else run(rows, **options)
         return (json.dumps(each) if is_json else _as_line(each, task.kind) for each in results)
@@ -101,10 +100,6 @@ def _are_conversations(text: TextFile) -> bool:
     return True
 
 
-def _conversations(lines: list[str]) -> list[Any]:
-    return [(record_in(line) or {})[KEY] for line in lines]
-
-
 def _context(task: Any, options: dict[str, Any]) -> int:
     options = {**getattr(task, "default_options", {}), **options}
     return getattr(task, "context", 0) if options.get("context") is None else options["context"]
@@ -152,8 +147,7 @@ def _as_line(result: str | float | list[Any], kind: str) -> str:
 def evaluate(arguments: argparse.Namespace) -> None:
     task = load(arguments.run)
     options = task_options(arguments, task, applies=task.kind == "translate")
-    context = options.get("context", getattr(task, "context", 0))
-    results = task.evaluate(examples_for(task, arguments, context), **options)
+    results = task.evaluate(examples_for(task, arguments, _context(task, options)), **options)
     if arguments.json:
         print(json.dumps(results))
         return
@@ -180,7 +174,7 @@ def export(arguments: argparse.Namespace) -> None:
 def task_options(arguments: argparse.Namespace, task: Task, applies: bool = True) -> dict[str, Any]:
     options = given(arguments, *_OF_TASKS)
     for name in options:
-        if not applies or name not in (*options_of(task), "bleu_tokenizer"):
+        if not applies or name not in (*task._known_options, "bleu_tokenizer"):
             raise invalid(name, f"does not apply here: this is a run for {task.kind}.")
     if "glossary" in options:
         options["glossary"] = terms_in(options["glossary"], getattr(arguments, "encoding", None))

@@ -138,7 +138,3 @@ class BaseTask(abc.ABC):
 
 def model_class_of(kind: type[BaseTask]) -> type[Any]:
     return kind._model_class
-
-
-def options_of(task: BaseTask) -> Mapping[str, Any]:
-    return task._known_options
