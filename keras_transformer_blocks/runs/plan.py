@@ -104,10 +104,8 @@ class Plan:
         return dataclasses.replace(plan, **choices)
 
     def usual_rate(self, model: BaseModel) -> float:
-        own, uses_muon = (
-            optimizer_defaults_of(model),
-            self.optimizer == "muon" and self.prefers_muon,
-        )
+        own = optimizer_defaults_of(model)
+        uses_muon = self.optimizer == "muon" and self.prefers_muon
         return self.rate_factor * (own.muon_rate if uses_muon else own.peak_rate)
 
     @property

@@ -41,11 +41,8 @@ class StateKeeper(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         schedule, state = self._schedule, self._state
-        state.steps, state.seconds, state.loss = (
-            schedule.steps,
-            schedule.seconds,
-            float(logs["loss"]),
-        )
+        state.steps, state.seconds = schedule.steps, schedule.seconds
+        state.loss = float(logs["loss"])
         if not math.isfinite(state.loss):
             self._stop()
 

@@ -48,10 +48,8 @@ def cached_in(folder: Path, tokenizing: str, digest: str) -> Tokenized | None:
     """What `tokenized` left for examples with this digest, if it is whole."""
     for cache in folders.working_folders(folder, _CACHE):
         with contextlib.suppress(*DAMAGE), np.load(cache / _INDEX) as index:
-            lengths, is_ours = (
-                index["lengths"],
-                index["key"].tolist() == [_LAYOUT, tokenizing, digest],
-            )
+            lengths = index["lengths"]
+            is_ours = index["key"].tolist() == [_LAYOUT, tokenizing, digest]
             if is_ours and (cache / _IDS).stat().st_size == sequences.stored_bytes(lengths):
                 storage = Storage((cache / _IDS).open("rb"))
                 return Tokenized(sequences.read_sequences(storage, lengths), digest)

@@ -104,25 +104,19 @@ class Trainer:
 
     def fit(self, users: Sequence[keras.callbacks.Callback]) -> keras.callbacks.History:
         """Train to the plan's end, with the user's callbacks too. It leaves the best weights."""
-        model, state, schedule, per_pass = (
-            self.model,
-            self.state,
-            self.schedule,
-            self.batches.per_pass,
-        )
+        model, state, schedule = self.model, self.state, self.schedule
+        per_pass = self.batches.per_pass
         model.compile(self._optimizer)
         model.optimizer.build(model.trainable_variables)
         if self.plan.accumulate > 1 and not can_split_batches(model):
             raise invalid("accumulate", "cannot split the loss that this model computes itself.")
         history = keras.callbacks.History()
         callbacks = [schedule, *self.callbacks, *users, history, Recorder(schedule, state.history)]
-        callbacks += [
-            self.keeper,
-            *[ProgressBar(self.status, schedule, per_pass)] * self.status.verbose,
-        ]
-        callbacks.append(
-            self._autosave
-        )  # last, when all the state of a step or a round is in place
+        callbacks.append(self.keeper)
+        if self.status.verbose:
+            callbacks.append(ProgressBar(self.status, schedule, per_pass))
+        # Last, when all the state of a step or a round is in place
+        callbacks.append(self._autosave)
         every = RunCallbacks(callbacks, schedule, users, model, *self.plan.rounds(per_pass))
 
         with stepping_with(model, self.step):
@@ -149,21 +143,16 @@ class Trainer:
             )
         else:
             self.status.say(f"Resuming after step {steps:,}, at {progress:.0%} of the run.")
-            if (
-                on_tensorflow()
-            ):  # XLA compiles only the first shape, which must be what it was before
+            # XLA compiles only the first shape, which must be what it was before.
+            if on_tensorflow():
                 first = datasets.by_pass(self.batches).take(self.schedule.compiling_steps)
                 self.model.fit(first, shuffle=False, verbose=0)
         self.keeper.best_weights = start.restore_training(self.model)
         start.close()
 
     def _fit_the_rest(self, every: RunCallbacks) -> None:
-        model, state, rounds, round_steps = (
-            self.model,
-            self.state,
-            every.params["epochs"],
-            every.params["steps"],
-        )
+        model, state = self.model, self.state
+        rounds, round_steps = every.params["epochs"], every.params["steps"]
         validation = None if self.validation is None else datasets.by_pass(self.validation)
 
         def fit(last_round: int, steps: int) -> None:

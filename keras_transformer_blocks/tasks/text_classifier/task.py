@@ -241,9 +241,8 @@ class TextClassifier(LabelingTask):
         batches = bucketed(texts, labels, batching, padding_id, next(iter(types), None), has_floats)
 
         def scaled(batch: Batch, step: int, rng: np.random.Generator) -> Batch:
-            return batch[0], self.value_scale.outputs_for(batch[1].view("float64")).astype(
-                "float32"
-            )
+            outputs = self.value_scale.outputs_for(batch[1].view("float64"))
+            return batch[0], outputs.astype("float32")
 
         return batches._replace(change=scaled) if self._learns_values else batches
 

@@ -41,10 +41,7 @@ from keras_transformer_blocks.translation.glossaries import terms_in
 from keras_transformer_blocks.translation.likelihood import likelihood
 from keras_transformer_blocks.translation.new_characters import can_grow, with_characters
 from keras_transformer_blocks.translation.pipeline import translate
-from keras_transformer_blocks.translation.results import (
-    LONG_SENTENCE,
-    flagged,
-)
+from keras_transformer_blocks.translation.results import LONG_SENTENCE, flagged
 from keras_transformer_blocks.translation.terms import Glossary
 
 _PAIRS_FOR_BLEU = 200  # at most, in each validation
