@@ -247,6 +247,17 @@ def test_evaluate_prints_scores_with_signatures(saved, translator, pairs, capsys
     assert f"BLEU {expected['bleu']:.2f}  nrefs:1|case:mixed" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:This model was trained without")
+def test_evaluate_keeps_documents_apart_for_a_default_context(saved, monkeypatch):
+    (task := ktb.load("run")).default_options = {"context": 1}
+    task.save("run", overwrite=True)
+    Path("two.tsv").write_text("a\tb\n\nc\td\n")
+    read = []
+    monkeypatch.setattr(ktb.tasks.Translator, "evaluate", lambda _, pairs: read.extend(pairs) or {})
+    assert call("evaluate run --test two.tsv") == 0
+    assert read[:3] == [("a", "b"), ("", ""), ("c", "d")]
+
+
 def test_export_prints_the_new_version_which_says_what_it_is(
     saved, translator, capsys, monkeypatch
 ):
