@@ -13,7 +13,7 @@ from keras_transformer_blocks.pretrained.chat_template import read_chat_format
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
-from keras_transformer_blocks.pretrained.transfer import Transfer
+from keras_transformer_blocks.pretrained.transfer import Table, Transfer
 from keras_transformer_blocks.tasks import TextGenerator
 
 _NEVER_READ = r".*rotary_emb\.inv_freq|.*\.(attn|attention)\.(masked_)?bias"  # the last are masks
@@ -25,13 +25,12 @@ class Family:
 
     architectures: tuple[str, ...]  # transformers' classes
     options: Callable[[Settings], dict[str, Any]]  # of the model, from config.json
-    block: dict[str, str]
+    block: Table
     base: str = "model."  # begins the tensors' names, but for the output table's
     blocks: str = "layers"
     embedding: str = "embed_tokens.weight"
     output: str = assembly.OUTPUT_TABLE
     others: dict[str, str] = dataclasses.field(default_factory=lambda: {"final_norm": "norm"})
-    fused: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # in each block
     fuses_by_head: bool = False
     has_linear_kernels: bool = True
     gain_offset: float = 0.0
@@ -60,9 +59,9 @@ class Family:
 
     def transfer(self, model: Any, weights: Transfer) -> None:
         weights.has_linear_kernels, weights.gain_offset = self.has_linear_kernels, self.gain_offset
+        weights.fused_groups = model.options.num_heads if self.fuses_by_head else 1
         assembly.transfer_tables(model, weights, [self.embedding], self.output)
-        groups = model.options.num_heads if self.fuses_by_head else 1
-        weights.blocks(model.decoder, self.block, self.blocks, self.fused, groups)
+        weights.blocks(model.decoder, self.block, self.blocks)
         weights.layers(model.decoder, self.others)
 
 

@@ -15,7 +15,7 @@ from keras_transformer_blocks.pretrained import assembly, sentence_encoders
 from keras_transformer_blocks.pretrained.checkpoint import Checkpoint
 from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.tokenizer_import import read_tokenizer
-from keras_transformer_blocks.pretrained.transfer import Layout, Transfer
+from keras_transformer_blocks.pretrained.transfer import Layout, Table, Transfer
 from keras_transformer_blocks.tasks.base import model_class_of
 from keras_transformer_blocks.tasks.task import Task
 
@@ -64,14 +64,13 @@ class Family:
     # By transformers' class, from config.json and the options. The first is the bare encoder's.
     heads: Callable[[Settings, dict[str, Any]], dict[str, Head]]
     blocks: str
-    block: dict[str, str]
+    block: Table
     output: str  # the masked-language head's last layer, which shares the embedding
     output_bias: tuple[str, ...] = ()  # other names of its bias
     embedding: str = "embeddings.word_embeddings"
     others: dict[str, str] = dataclasses.field(
         default_factory=lambda: {"encoder.input_norm": "embeddings.LayerNorm"}
     )
-    fused: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)  # in each block
     relative_bias: str | None = None  # which all blocks share
     first_position: int = 0  # the row of the table that the first token gets
     without_bias: str = "(?!)"  # a pattern of the biases that a checkpoint may lack
@@ -113,7 +112,7 @@ class Family:
             weights.move([model.encoder.added_positions.embeddings], _POSITIONS, layout)
         if self.relative_bias is not None:
             weights.layers(model.encoder.blocks[0], {"self_attention.position": self.relative_bias})
-        weights.blocks(model.encoder, self.block, self.blocks, self.fused)
+        weights.blocks(model.encoder, self.block, self.blocks)
         weights.layers(model, {**self.others, **head.names})
         if getattr(model, "head_bias", None) is not None:
             weights.move_table(model.head_bias.bias, *self.output_bias, f"{self.output}.bias")

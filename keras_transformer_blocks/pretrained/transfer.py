@@ -3,11 +3,14 @@
 import abc
 import operator
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+# From a layer's attribute path to its name in the checkpoint, less `.weight`. Several paths are
+# those of layers that it stores as one, in that order.
+Table = Mapping[Any, str]
 QUERY_KEY_VALUE = tuple(f"self_attention.{each}_dense" for each in ("query", "key", "value"))
 
 
@@ -38,10 +41,11 @@ class Layout(NamedTuple):
 
 
 class Transfer(abc.ABC):
-    """A table maps a layer's attribute path to its name in the checkpoint, less `.weight`."""
+    """Between a model and a checkpoint. Its subclass decides in which direction."""
 
     has_linear_kernels = True  # (outputs, inputs), as PyTorch's `Linear` stores them
     gain_offset = 0.0  # Gemma stores a norm's gain less 1
+    fused_groups = 1  # GPT-NeoX stores queries, keys and values head by head
 
     @abc.abstractmethod
     def move(self, variables: Sequence[keras.Variable], name: str, layout: Layout) -> None:
@@ -51,30 +55,17 @@ class Transfer(abc.ABC):
     def move_table(self, variable: keras.Variable, *names: str) -> None:
         """For a large one, which may be stored under any of several names."""
 
-    def layers(self, owner: keras.Layer, table: Mapping[str, str], start: str = "") -> None:
-        for path, ending in table.items():
-            self.fused(owner, [path], start + ending)
+    def layers(self, owner: keras.Layer, table: Table, start: str = "") -> None:
+        for key, name in table.items():
+            paths, groups = ([key], 1) if isinstance(key, str) else (key, self.fused_groups)
+            weights = (operator.attrgetter(path)(owner).weights for path in paths)
+            for variables in zip(*weights, strict=True):
+                kind = variables[0].name
+                transposed = kind == "kernel" and self.has_linear_kernels
+                layout = Layout(transposed, groups, offset=self.gain_offset * (kind == "gamma"))
+                ending = "bias" if kind in ("bias", "beta") else "weight"
+                self.move(variables, f"{start}{name}.{ending}", layout)
 
-    def fused(self, owner: keras.Layer, paths: Sequence[str], name: str, groups: int = 1) -> None:
-        """Layers that the checkpoint stores as one, in this order."""
-        weights = (operator.attrgetter(path)(owner).weights for path in paths)
-        for variables in zip(*weights, strict=True):
-            kind = variables[0].name
-            transposed = kind == "kernel" and self.has_linear_kernels
-            layout = Layout(transposed, groups, offset=self.gain_offset * (kind == "gamma"))
-            self.move(
-                variables, f"{name}.{'bias' if kind in ('bias', 'beta') else 'weight'}", layout
-            )
-
-    def blocks(
-        self,
-        stack: keras.Layer,
-        table: Mapping[str, str],
-        start: str,
-        fused: Mapping[str, Sequence[str]] | None = None,
-        groups: int = 1,
-    ) -> None:
+    def blocks(self, stack: keras.Layer, table: Table, start: str) -> None:
         for index, block in enumerate(stack.blocks):
             self.layers(block, table, f"{start}.{index}.")
-            for name, paths in (fused or {}).items():
-                self.fused(block, paths, f"{start}.{index}.{name}", groups)

@@ -8,6 +8,7 @@ from keras_transformer_blocks.pretrained.transfer import QUERY_KEY_VALUE
 
 _BLOCK = {
     "self_attention_norm": "ln_1",
+    QUERY_KEY_VALUE: "attn.c_attn",
     "self_attention.output_dense": "attn.c_proj",
     "feed_forward_norm": "ln_2",
     "feed_forward.intermediate_dense": "mlp.c_fc",
@@ -42,6 +43,5 @@ FAMILY = Family(
     blocks="h",
     embedding="wte.weight",
     others={"added_positions": "wpe", "final_norm": "ln_f"},
-    fused={"attn.c_attn": QUERY_KEY_VALUE},
     has_linear_kernels=False,
 )

@@ -8,6 +8,7 @@ from keras_transformer_blocks.pretrained.transfer import QUERY_KEY_VALUE
 
 _BLOCK = {
     "self_attention_norm": "input_layernorm",
+    QUERY_KEY_VALUE: "attention.query_key_value",
     "self_attention.output_dense": "attention.dense",
     "feed_forward_norm": "post_attention_layernorm",
     "feed_forward.intermediate_dense": "mlp.dense_h_to_4h",
@@ -43,6 +44,5 @@ FAMILY = Family(
     embedding="embed_in.weight",
     output="embed_out.weight",
     others={"final_norm": "final_layer_norm"},
-    fused={"attention.query_key_value": QUERY_KEY_VALUE},
     fuses_by_head=True,
 )

@@ -8,14 +8,12 @@ from keras_transformer_blocks.pretrained.settings import Settings
 from keras_transformer_blocks.pretrained.transfer import QUERY_KEY_VALUE
 
 _BLOCK = {
+    QUERY_KEY_VALUE: "attn.Wqkv",
     "self_attention.output_dense": "attn.Wo",
     "self_attention_norm": "attn_norm",
+    ("feed_forward.intermediate_dense", "feed_forward.linear_dense"): "mlp.Wi",
     "feed_forward.output_dense": "mlp.Wo",
     "feed_forward_norm": "mlp_norm",
-}
-_FUSED = {
-    "attn.Wqkv": QUERY_KEY_VALUE,
-    "mlp.Wi": ("feed_forward.intermediate_dense", "feed_forward.linear_dense"),
 }
 _GATED = {"gelu": "geglu", "gelu_pytorch_tanh": "geglu_approximate", "silu": "swiglu"}
 _POOLINGS = {"cls": "first", "mean": "mean"}
@@ -88,7 +86,6 @@ FAMILY = Family(
     output="decoder",
     embedding="embeddings.tok_embeddings",
     others={"encoder.input_norm": "embeddings.norm", "encoder.final_norm": "final_norm"},
-    fused=_FUSED,
     without_bias=r"(.*norm|head\.dense)\.bias",
     with_biases={"norm_bias": True, "classifier_bias": True},
 )
