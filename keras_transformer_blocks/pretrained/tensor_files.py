@@ -2,9 +2,10 @@
 
 import contextlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,73 +15,63 @@ _FLOATS = ("F16", "BF16", "F32", "F64")
 _SAFE_TORCH = "2.6"  # Before it, a file could run code despite `weights_only` (CVE-2025-32434).
 
 
-class TensorFile(Protocol):
-    names: list[str]
+class Stored(NamedTuple):
+    """A tensor that is still in its file."""
 
-    def shape(self, name: str) -> tuple[int, ...]: ...
-
-    def read(self, name: str, rows: slice) -> np.ndarray:
-        """In float32."""
-
-
-def open_tensors(path: Path, owner: str) -> TensorFile:
-    return (_Safetensors if path.suffix == ".safetensors" else _Pickled)(path, owner)
+    name: str
+    shape: Sequence[int]
+    read: Callable[[slice], np.ndarray]  # those rows, in float32
 
 
-class _Safetensors:
-    def __init__(self, path: Path, owner: str) -> None:
-        self._path, self._owner = path, owner
-        with self._open() as tensors:
-            self.names = tensors.keys()
+def tensors_in(path: Path, owner: str) -> list[Stored]:
+    return (_safetensors if path.suffix == ".safetensors" else _pickled)(path, owner)
+
+
+def _safetensors(path: Path, owner: str) -> list[Stored]:
+    import safetensors
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[Any]:
+    def opened() -> Iterator[Any]:
         """For each read, because the pages of an open file count as the process's memory."""
-        import safetensors
-
         try:
-            with safetensors.safe_open(self._path, "numpy") as tensors:
+            with safetensors.safe_open(path, "numpy") as tensors:
                 yield tensors
         except (safetensors.SafetensorError, FileNotFoundError) as error:
-            raise _damaged(self._path, self._owner, error) from None
+            raise _damaged(path, owner, error) from None
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        with self._open() as tensors:
-            return tuple(tensors.get_slice(name).get_shape())
-
-    def read(self, name: str, rows: slice) -> np.ndarray:
-        with self._open() as tensors:
+    def read(name: str, rows: slice) -> np.ndarray:
+        with opened() as tensors:
             tensor = tensors.get_slice(name)
             if tensor.get_dtype() not in _FLOATS:
-                raise _not_float(name, self._owner, tensor.get_dtype())
+                raise _not_float(name, owner, tensor.get_dtype())
             return tensor[rows].astype("float32", copy=False)
 
+    with opened() as tensors:
+        names = tensors.keys()
+        return [Stored(n, tensors.get_slice(n).get_shape(), partial(read, n)) for n in names]
 
-class _Pickled:
-    def __init__(self, path: Path, owner: str) -> None:
-        torch, self._owner = torch_for(owner), owner
-        try:
-            self._tensors = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            raise UsageError(
-                f"{path.name} of {owner} is damaged, or holds more than tensors. Code from a "
-                "checkpoint is never run."
-            ) from None
-        except Exception as error:  # a broken pickle can raise any kind
-            raise _damaged(path, owner, error) from None
-        tensors = self._tensors.values() if isinstance(self._tensors, dict) else [None]
-        if not all(map(torch.is_tensor, tensors)):
-            raise UsageError(f"{path.name} of {owner} does not hold a model's tensors by name.")
-        self.names = list(self._tensors)
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(self._tensors[name].shape)
+def _pickled(path: Path, owner: str) -> list[Stored]:
+    torch = torch_for(owner)
+    try:
+        tensors = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise UsageError(
+            f"{path.name} of {owner} is damaged, or holds more than tensors. Code from a "
+            "checkpoint is never run."
+        ) from None
+    except Exception as error:  # a broken pickle can raise any kind
+        raise _damaged(path, owner, error) from None
+    if not isinstance(tensors, dict) or not all(map(torch.is_tensor, tensors.values())):
+        raise UsageError(f"{path.name} of {owner} does not hold a model's tensors by name.")
 
-    def read(self, name: str, rows: slice) -> np.ndarray:
-        tensor = self._tensors[name]
+    def read(name: str, rows: slice) -> np.ndarray:
+        tensor = tensors[name]
         if not tensor.is_floating_point() or tensor.element_size() < 2:
-            raise _not_float(name, self._owner, tensor.dtype)
+            raise _not_float(name, owner, tensor.dtype)
         return tensor[rows].detach().float().numpy()
+
+    return [Stored(name, tensor.shape, partial(read, name)) for name, tensor in tensors.items()]
 
 
 def torch_for(owner: str) -> Any:

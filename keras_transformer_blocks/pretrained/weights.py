@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.errors import UsageError
-from keras_transformer_blocks.pretrained.tensor_files import TensorFile, open_tensors
+from keras_transformer_blocks.pretrained.tensor_files import tensors_in
 from keras_transformer_blocks.pretrained.transfer import Layout, Transfer
 
 _ROWS_AT_ONCE = 2048
@@ -20,22 +20,23 @@ class Weights(Transfer):
 
     def __init__(self, files: Sequence[Path], base: str, owner: str) -> None:
         self._owner = owner
-        self._places: dict[str, tuple[TensorFile, str]] = {}
-        for file in (open_tensors(path, owner) for path in files):
-            self._places |= {_usual_name(stored, base): (file, stored) for stored in file.names}
-        self._unread = set(self._places)
+        self._stored = {
+            _usual_name(each.name, base): each for path in files for each in tensors_in(path, owner)
+        }
+        self._unread = set(self._stored)
         self._assigned: set[int] = set()
         self.without_bias = "(?!)"  # a pattern of the biases that stay 0, as the model has none
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return name in self._stored
 
     def take(self, *names: str, rows: slice = slice(None)) -> np.ndarray:
         """In float32. Several names are those under which one shared tensor may be stored."""
         first, *others = self._present(names)
-        values = self._read(first, rows)
+        self._unread.difference_update(names)
+        values = self._stored[first].read(rows)
         for other in others:
-            if not np.array_equal(values, self._read(other, rows)):
+            if not np.array_equal(values, self._stored[other].read(rows)):
                 raise UsageError(
                     f"`{first}` and `{other}` of {self._owner} differ, which is not supported: "
                     "these layers share one tensor for both."
@@ -47,19 +48,13 @@ class Weights(Transfer):
             return found
         raise UsageError(f"{self._owner} lacks the tensor `{names[0]}`.")
 
-    def _read(self, name: str, rows: slice) -> np.ndarray:
-        file, stored = self._places[name]
-        self._unread.discard(name)
-        return file.read(stored, rows)
-
     def ties(self, output: str, embeddings: Sequence[str], by_config: bool) -> bool:
         """Whether the output table is the embedding. As in transformers, the tensors decide."""
         if output not in self or not any(name in self for name in embeddings):
             return by_config
-        file, stored = self._places[output]
         return by_config and all(
             np.array_equal(self.take(output, rows=rows), self.take(*embeddings, rows=rows))
-            for rows in _in_parts(file.shape(stored)[0])
+            for rows in _in_parts(self._stored[output].shape[0])
         )
 
     def _claim(self, variable: keras.Variable, shape: Sequence[int], name: str) -> None:
@@ -70,15 +65,10 @@ class Weights(Transfer):
             )
         self._assigned.add(id(variable))
 
-    def assign(self, variable: keras.Variable, values: np.ndarray, name: str) -> None:
-        self._claim(variable, values.shape, name)
-        variable.assign(values)
-
     def move_table(self, variable: keras.Variable, *names: str) -> None:
         """In parts, because a vocabulary's table may be half of a model."""
         for name in self._present(names):
-            file, stored = self._places[name]
-            self._claim(variable, file.shape(stored), name)
+            self._claim(variable, self._stored[name].shape, name)
         if not on_tensorflow():  # whose variables alone can be assigned in parts
             return variable.assign(self.take(*names))
         for rows in _in_parts(variable.shape[0]):
@@ -90,7 +80,8 @@ class Weights(Transfer):
             return
         parts = layout.unpacked(self.take(name), len(variables))
         for variable, values in zip(variables, parts, strict=True):
-            self.assign(variable, values, name)
+            self._claim(variable, values.shape, name)
+            variable.assign(values)
 
     def finish(self, model: keras.Model, unused: Sequence[str] = ()) -> None:
         """`unused` has a pattern for each kind of tensor that transformers ignores too."""
@@ -98,7 +89,7 @@ class Weights(Transfer):
         if left:
             raise UsageError(
                 f"{self._owner} has {len(left)} tensors that no layer here would use, so its "
-                f"outputs could differ: {', '.join(self._places[name][1] for name in left[:5])}."
+                f"outputs could differ: {', '.join(self._stored[name].name for name in left[:5])}."
             )
         if empty := [weight.path for weight in model.weights if id(weight) not in self._assigned]:
             raise UsageError(f"{self._owner} has no tensor for {', '.join(empty[:5])}.")
