@@ -1,27 +1,22 @@
 """Putting a term into a compound: "Bodenlampe" with "Leuchte" becomes "Boden-Leuchte"."""
 
-from typing import NamedTuple
-
 from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text.strings import matches, without
+from keras_transformer_blocks.translation.draft import Draft
 
 _SHORTEST = 3  # bytes, of each half
 _LEAST_CHANGE = 0.25  # in the share that stands for the term, from one piece to the next
 
 
-class Pieces(NamedTuple):
-    """A translation's tokens."""
-
-    texts: tf.Tensor
-    shares: tf.Tensor  # (pieces, source parts)
-
-
 def with_term(
-    compound: tf.Tensor, term: tf.Tensor, pieces: Pieces, is_own: tf.Tensor
+    compound: tf.Tensor, term: tf.Tensor, pieces: Draft, is_own: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """`term` in place of the half that translates its own parts, and whether there is one."""
-    texts = tf.concat([[""], pieces.texts], axis=0)
-    own = tf.concat([[0.0], tf.linalg.matvec(pieces.shares, tf.cast(is_own, tf.float32))], axis=0)
+    """`term` in place of the half that translates its own parts, and whether there is one.
+
+    `pieces` is the translation with its tokens for words.
+    """
+    texts = tf.concat([[""], pieces.words], axis=0)
+    own = tf.concat([[0.0], pieces.share_of(is_own)], axis=0)
     changes = own - tf.roll(own, 1, axis=0)
     starts = tf.cumsum(tf.strings.length(texts), exclusive=True)
     before = tf.strings.substr(tf.strings.reduce_join(texts), 0 * starts, starts)

@@ -6,7 +6,7 @@ from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text.ragged import as_texts
 from keras_transformer_blocks.text.strings import isolate, matches
 from keras_transformer_blocks.translation.characters import PLACEHOLDER, STAND_IN
-from keras_transformer_blocks.translation.compounds import Pieces, with_term
+from keras_transformer_blocks.translation.compounds import with_term
 from keras_transformer_blocks.translation.draft import (
     NEVER,
     Draft,
@@ -26,7 +26,7 @@ _OF_OTHER = 0.2  # the share that shows a word to translate another one too
 _LEAST_GAIN = -0.3  # of the words that a term replaces. Below that, it is added to them.
 
 
-def with_words(draft: Draft, source: Parts, pieces: Pieces, is_markup: bool) -> tuple[Any, ...]:
+def with_words(draft: Draft, source: Parts, pieces: Draft, is_markup: bool) -> tuple[Any, ...]:
     """Also whether the model had left out a term, and whether one replaced more than its words."""
     places = tf.range(tf.size(source.kinds))
 

@@ -8,7 +8,6 @@ from keras_transformer_blocks.backend.text_ops import tf
 from keras_transformer_blocks.text.strings import isolate
 from keras_transformer_blocks.translation import alignment, entities
 from keras_transformer_blocks.translation.characters import BETWEEN_WORDS
-from keras_transformer_blocks.translation.compounds import Pieces
 from keras_transformer_blocks.translation.draft import Draft
 from keras_transformer_blocks.translation.marked import Parts
 from keras_transformer_blocks.translation.placing_tags import with_tags
@@ -53,13 +52,11 @@ def _restored(
     attention: alignment.Attention,
     marked: tf.Tensor,
 ) -> Restored:
-    words = isolate(translation[None], BETWEEN_WORDS).values
-    shares = alignment.shares(attention, read, words)
-    draft = Draft(words, shares, tf.zeros_like(words, tf.bool))
-    pieces = Pieces(
-        attention.target_pieces, alignment.shares(attention, read, attention.target_pieces)
-    )
-    draft, *flags = with_words(draft, source, pieces, is_markup)
+    def aligned(words: tf.Tensor) -> Draft:
+        return Draft(words, alignment.shares(attention, read, words), tf.zeros_like(words, tf.bool))
+
+    draft = aligned(isolate(translation[None], BETWEEN_WORDS).values)
+    draft, *flags = with_words(draft, source, aligned(attention.target_pieces), is_markup)
     plain = tf.strings.reduce_join(draft.words)
     if not is_markup:
         return Restored(plain, plain, *flags)
