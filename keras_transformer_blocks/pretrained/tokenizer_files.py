@@ -77,9 +77,13 @@ def read_description(checkpoint: Checkpoint) -> Settings:
     readers = {"vocab.txt": _wordpiece, "merges.txt": _byte_pairs, "spiece.model": _unigram}
     for file, read in readers.items():
         if checkpoint.has(file):
-            values, ids = read(checkpoint, config, special_tokens(checkpoint))
+            place = f"{file} of {checkpoint.name}"
+            try:
+                values, ids = read(checkpoint, config, special_tokens(checkpoint))
+            except KeyError as error:
+                raise UsageError(f"{place} lacks the special token {error}.") from None
             values["added_tokens"] = added_tokens(checkpoint, ids)
-            return Settings(values, f"{file} of {checkpoint.name}")
+            return Settings(values, place)
     raise FileNotFoundError(
         f"{checkpoint.name} has no tokenizer.json, nor any of {', '.join(readers)}. Save the "
         "tokenizer beside the model, with its `save_pretrained`."

@@ -111,6 +111,14 @@ def test_missing_and_damaged_files_are_named(copy_of, monkeypatch):
         ktb.pretrained.load(CHECKPOINTS / "bert-tag", prefix="a")
 
 
+def test_an_older_vocabulary_without_a_special_token_is_named(copy_of):
+    folder = copy_of("bert-tag")
+    (folder / TOKENIZER).unlink()
+    (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[SEP]\ndog\n")
+    with pytest.raises(ValueError, match=r"vocab.txt of .* lacks the special token '\[CLS\]'"):
+        ktb.pretrained.load(folder)
+
+
 @pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt, 130), (ConnectionError, 2)])
 def test_an_interrupted_download_leaves_no_run(copy_of, tmp_path, monkeypatch, failure, status):
     folder = copy_of("gpt2")
