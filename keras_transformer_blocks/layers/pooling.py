@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_transformer_blocks.layers import checks
 from keras_transformer_blocks.layers.base import Shape, Tensor, serializable
-from keras_transformer_blocks.layers.masks import zero_padding
+from keras_transformer_blocks.layers.masks import as_bool, zero_padding
 
 POOLINGS = ("mean", "max", "first", "last", "attention")
 _LOWEST = -1e30
@@ -44,7 +44,8 @@ class Pooling(keras.layers.Layer):
         mask = mask if padding_mask is None else padding_mask
         checks.check_sequence(self, inputs.shape, self._width)
         checks.check_per_token("mask", mask, inputs)
-        real = ops.ones(ops.shape(inputs)[:2], "bool") if mask is None else ops.cast(mask, "bool")
+        mask = ops.ones(ops.shape(inputs)[:2], "bool") if mask is None else mask
+        real, inputs = as_bool("padding_mask", mask, inputs)
         x = zero_padding(ops.cast(inputs, "float32"), real)
         if self.mode == "max":
             return ops.cast(_largest(x, real), self.compute_dtype)

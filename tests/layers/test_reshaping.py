@@ -68,3 +68,10 @@ def test_attention_pooling_is_a_softmax_over_the_real_positions(real):
     expected = np.exp(log_softmax(kept @ kernel)) @ kept if any(real) else np.zeros(3)
     x[0, np.logical_not(real)] = np.nan
     assert_close(layer(x, padding_mask=np.array([real]))[0], expected)
+
+
+def test_pooling_refuses_an_additive_mask():
+    layer, x, ones = L.Pooling(), floats(1, 3, 2), np.array([[1, 1, 0]], "float32")
+    assert_close(layer(x, padding_mask=ones), x[:, :2].mean(1))
+    with pytest.raises(ValueError, match="`padding_mask` must hold True"):
+        layer(x, padding_mask=(1 - ones) * -1e9)
