@@ -10,20 +10,12 @@ from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 
 
 def current_strategy() -> Any:
-    """None on JAX and PyTorch."""
+    """The one whose scope this code is in, or None."""
     if not on_tensorflow():
         return None
     import tensorflow as tf
 
-    return tf.distribute.get_strategy()
-
-
-def has_strategy() -> bool:
-    if not on_tensorflow():
-        return False
-    import tensorflow as tf
-
-    return tf.distribute.has_strategy()
+    return tf.distribute.get_strategy() if tf.distribute.has_strategy() else None
 
 
 def scope_of(model: keras.Model) -> contextlib.AbstractContextManager:

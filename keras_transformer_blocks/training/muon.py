@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer_blocks.backend.strategies import has_strategy
+from keras_transformer_blocks.backend.strategies import current_strategy
 from keras_transformer_blocks.backend.tensors import on_tensorflow
 from keras_transformer_blocks.layers.base import Tensor, serializable
 
@@ -29,7 +29,7 @@ class StackedMuon(keras.optimizers.Muon):
 
     def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
         index = self._waiting.places.get(id(variable))
-        is_plain = not (self.gradient_accumulation_steps or self.use_ema or has_strategy())
+        is_plain = not (self.gradient_accumulation_steps or self.use_ema or current_strategy())
         is_plain = is_plain and not self._waiting.has_constraints
         if index is None or not is_plain or self.adam_velocities[index] is not None:
             return super().update_step(gradient, variable, learning_rate)
