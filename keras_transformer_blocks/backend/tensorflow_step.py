@@ -13,7 +13,7 @@ from keras_transformer_blocks.backend.tensors import LossSums
 def minimize(model: keras.Model, loss_sums: LossSums, data: Any, parts: int) -> None:
     """Take the step that the whole batch gives, however it is split into replicas and `parts`."""
     if parts == 1:
-        loss, gradients = _gradients(model, lambda: strategies.share_of_mean(*loss_sums(data)))
+        loss, _, gradients = _gradients(model, loss_sums, data, strategies.share_of_mean)
     else:
         loss, gradients = _gradients_in_parts(model, loss_sums, data, parts)
     # Weight decay needs no gradient, and would otherwise run even if the batch is refused.
@@ -21,12 +21,16 @@ def minimize(model: keras.Model, loss_sums: LossSums, data: Any, parts: int) -> 
         model.optimizer.apply(_ready_to_clip(model.optimizer, gradients), model.trainable_weights)
 
 
-def _gradients(model: keras.Model, compute_loss: Callable[[], tf.Tensor]) -> tuple[Any, list[Any]]:
+def _gradients(
+    model: keras.Model, loss_sums: LossSums, data: Any, mean: Callable[..., tf.Tensor]
+) -> tuple[Any, Any, list[Any]]:
+    """The loss `mean(total, count)`, that count, and the gradients."""
     with tf.GradientTape() as tape:
-        loss = model.optimizer.scale_loss(compute_loss())
+        total, count = loss_sums(data)
+        loss = model.optimizer.scale_loss(mean(total, count))
     gradients = tape.gradient(loss, model.trainable_weights)
     # An embedding's gradient is sparse, which is slower here and has no fixed shape for XLA.
-    return loss, [None if each is None else tf.convert_to_tensor(each) for each in gradients]
+    return loss, count, [None if g is None else tf.convert_to_tensor(g) for g in gradients]
 
 
 def _gradients_in_parts(
@@ -34,17 +38,11 @@ def _gradients_in_parts(
 ) -> tuple[Any, list[Any]]:
     def add_part(index: tf.Tensor, count: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
         part = tf.nest.map_structure(lambda t: t if t is None else _part(t, index, parts), data)
-        own_count = None
-
-        def mean_loss() -> tf.Tensor:  # the gradients of a sum could overflow float16
-            nonlocal own_count
-            total, own_count = loss_sums(part)
-            return tf.math.divide_no_nan(total, own_count)
-
-        both = zip(sums, _gradients(model, mean_loss)[1], strict=True)
+        # Of the part's mean, since the gradients of a sum could overflow float16.
+        _, own_count, gradients = _gradients(model, loss_sums, part, tf.math.divide_no_nan)
         sums = [
             old if new is None else old + tf.ensure_shape(new * own_count, old.shape)
-            for old, new in both
+            for old, new in zip(sums, gradients, strict=True)
         ]
         return index + 1, count + own_count, sums
 
