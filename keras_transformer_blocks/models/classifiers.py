@@ -16,7 +16,7 @@ from keras_transformer_blocks.models.encoder_only import EncoderOnly
 from keras_transformer_blocks.models.fitting import USUAL, Pass
 from keras_transformer_blocks.models.presets import CLASSIFIER_CHANGES
 from keras_transformer_blocks.training.objective import Compiled, Objective
-from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
+from keras_transformer_blocks.training.token_objective import TokenObjective
 
 IGNORED_LABEL = -1
 _LOSS_AND_METRIC = {
@@ -152,10 +152,9 @@ class TokenClassifier(Classifier):
     """
 
     def _new_objective(self, compiled: Compiled) -> Objective:
-        labels = TokenLabels(self.num_classes, IGNORED_LABEL, self._counted_labels)
-        return TokenObjective(compiled, labels, 0.0, ("accuracy",))
+        return TokenObjective(compiled, self.num_classes, IGNORED_LABEL, counted=self._real_labels)
 
-    def _counted_labels(self, inputs: Any, labels: Tensor) -> Tensor:
+    def _real_labels(self, inputs: Any, labels: Tensor) -> Tensor:
         real = self._side(inputs).real
         if not checks.shapes_match(labels.shape, real.shape):
             raise invalid(

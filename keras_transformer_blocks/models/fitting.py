@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_transformer_blocks.backend.compiling import keras_allows_xla, without_collecting
 from keras_transformer_blocks.backend.devices import has_gpu
-from keras_transformer_blocks.backend.strategies import replica_context, replicas_of
+from keras_transformer_blocks.backend.strategies import replica_context, replicas_of, share_of_mean
 from keras_transformer_blocks.backend.tensors import Tensor, on_tensorflow
 from keras_transformer_blocks.backend.workers import workers_of
 from keras_transformer_blocks.errors import UsageError
@@ -19,6 +19,7 @@ from keras_transformer_blocks.layers.base import declared, parameters_of
 from keras_transformer_blocks.models import batches
 from keras_transformer_blocks.training.loss import check_labels
 from keras_transformer_blocks.training.objective import Compiled, Objective, StepOptions
+from keras_transformer_blocks.training.token_objective import TokenObjective
 
 # About 20 blocks. A deeper model's step takes many minutes to compile.
 _MOST_WEIGHTS_FOR_CPU_XLA = 300
@@ -66,10 +67,10 @@ class FittedModel(keras.Model):
                 varying lengths never recompile.
         """
         objective = self._new_objective(Compiled(loss, loss_weights, metrics, weighted_metrics))
-        if self.compiled and objective.is_per_token and objective.for_keras.metrics is None:
+        self._objective, self._jit_compile_argument = objective, jit_compile
+        if self.compiled and self._per_token and objective.for_keras.metrics is None:
             # Keras would keep the last metrics, which nothing updates any more.
             objective.for_keras = Compiled(metrics=[])
-        self._objective, self._jit_compile_argument = objective, jit_compile
         super().compile(
             optimizer=self._default_optimizer() if optimizer is None else optimizer,
             **objective.for_keras._asdict(),
@@ -78,7 +79,8 @@ class FittedModel(keras.Model):
             jit_compile=False if on_tensorflow() and jit_compile == "auto" else jit_compile,
             auto_scale_loss=auto_scale_loss,
         )
-        objective.attach(self, super().metrics)
+        if self._per_token:
+            self._per_token.attach(self, super().metrics)
 
     def get_compile_config(self) -> dict[str, Any]:
         if self._objective is None:
@@ -105,11 +107,16 @@ class FittedModel(keras.Model):
         return self._objective
 
     @property
+    def _per_token(self) -> TokenObjective | None:
+        """The objective, if it takes the place of Keras's handling of the loss and the metrics."""
+        return self._objective if isinstance(self._objective, TokenObjective) else None
+
+    @property
     def metrics(self) -> list[keras.Metric]:
         # A subclass's own loss is one that only Keras's tracker would see.
-        if self._objective is None or overrides(self, "compute_loss", "train_step", "test_step"):
+        if not self._per_token or overrides(self, "compute_loss", "train_step", "test_step"):
             return super().metrics
-        return self._objective.shown(super().metrics)
+        return [self._per_token.mean_loss, *super().metrics[1:]]
 
     def compute_loss(
         self,
@@ -120,7 +127,10 @@ class FittedModel(keras.Model):
         training: bool = True,
     ) -> Tensor:
         self._check_labels(x, y)
-        return self._compiled.compute_loss(self, x, y, y_pred, sample_weight, training)
+        if not isinstance(objective := self._compiled, TokenObjective):
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        total, count = objective.loss_sums(x, y, y_pred, sample_weight, self.losses)
+        return share_of_mean(total, count) if objective.is_mean else total
 
     def _check_labels(self, x: Any, y: Tensor) -> None:
         """TensorFlow checks in its step, and JAX gives NaN. A task has checked its own."""
@@ -131,7 +141,10 @@ class FittedModel(keras.Model):
     def compute_metrics(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> dict[str, Tensor]:
-        return self._compiled.compute_metrics(self, x, y, y_pred, sample_weight)
+        if not isinstance(objective := self._compiled, TokenObjective):
+            return super().compute_metrics(x, y, y_pred, sample_weight)
+        objective.update_metrics(x, y, y_pred, sample_weight)
+        return self.get_metrics_result()
 
     @functools.wraps(keras.Model.fit)
     def fit(self, *args: Any, **kwargs: Any) -> Any:
@@ -198,7 +211,7 @@ class FittedModel(keras.Model):
 
     def _gains_by_xla(self) -> bool:
         # A model that pools gets batches of many lengths.
-        is_wanted = self._jit_compile_argument == "auto" and self._compiled.is_per_token
+        is_wanted = self._jit_compile_argument == "auto" and self._per_token
         if not (is_wanted and self._suits_xla() and keras_allows_xla(self)):
             return False
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
@@ -209,7 +222,8 @@ class FittedModel(keras.Model):
     def _fuses(self) -> bool:
         own = ("compute_loss", "compute_metrics", "train_step", "test_step")
         is_plain = not (has_own_call(self) or self.activity_regularizer or overrides(self, *own))
-        return is_plain and hasattr(self, "_factors") and self._compiled.can_fuse
+        can_fuse = self._per_token is not None and self._per_token.can_fuse
+        return is_plain and can_fuse and hasattr(self, "_factors")
 
     def _sums(self, data: Any, training: bool) -> tuple[Tensor, Tensor]:
         """The summed loss, and the count of what was summed. It also updates the metrics."""
@@ -219,10 +233,11 @@ class FittedModel(keras.Model):
             outputs = objective.step.forward(inputs, labels, how)
         else:
             outputs = self(inputs, training=training, **declared(self.call, pass_=how))
-        if how.features_only:
-            hidden, table = self._factors(outputs)
-            return objective.fused_sums(labels, hidden, table, weights, self.losses)
-        return objective.sums(self, inputs, labels, outputs, weights)
+        if not how.features_only:
+            return objective.sums(self, inputs, labels, outputs, weights)
+        assert isinstance(objective, TokenObjective)
+        hidden, table = self._factors(outputs)
+        return objective.fused_sums(labels, hidden, table, weights, self.losses)
 
     def _with_checked_ids(self, data: Any) -> Any:
         """A batch, available once its ids are known to be in their vocabularies."""
@@ -241,9 +256,10 @@ class FittedModel(keras.Model):
         return after_checking_ids(data, ids)
 
     def _preparation(self, class_weight: Any = None) -> batches.Preparation:
-        ignored = 0 if self._objective is None else self._objective.ignored_label
-        table = None if class_weight is None else self._compiled.class_weights(class_weight)
-        return batches.Preparation(self._padded, ignored, table)
+        if (objective := self._per_token) is None:  # then Keras itself applies `class_weight`
+            return batches.Preparation(self._padded, 0, None)
+        table = None if class_weight is None else objective.class_weights(class_weight)
+        return batches.Preparation(self._padded, objective.ignored_label, table)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """The one private method of Keras that is overridden here (keras#20585).
@@ -300,6 +316,5 @@ def overrides(model: FittedModel, *methods: str) -> bool:
 
 def can_split_batches(model: FittedModel) -> bool:
     """Whether the loss is a mean that this package can weigh, part by part."""
-    objective = model._compiled
-    own = ["compute_loss", "train_step", *(["test_step"] if objective.is_per_token else [])]
-    return objective.is_mean and not overrides(model, *own)
+    own = ["compute_loss", "train_step", *(["test_step"] if model._per_token else [])]
+    return model._compiled.is_mean and not overrides(model, *own)

@@ -18,7 +18,7 @@ from keras_transformer_blocks.layers.embedding import TokenEmbedding
 from keras_transformer_blocks.layers.normalization import new_norm
 from keras_transformer_blocks.models.base import BaseModel
 from keras_transformer_blocks.training.objective import Compiled, Objective
-from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
+from keras_transformer_blocks.training.token_objective import TokenObjective
 
 
 class VocabularyHead(BaseModel):
@@ -53,8 +53,8 @@ class VocabularyHead(BaseModel):
     def _new_objective(self, compiled: Compiled) -> Objective:
         # A model that was trained without smoothing would spend a short run on learning it.
         smoothing = self._label_smoothing if self.fine_tuning_rate is None else 0.0
-        labels = TokenLabels(self.output_vocabulary_size, self.padding_id)
-        return TokenObjective(compiled, labels, smoothing, ("accuracy", "perplexity"))
+        size, metrics = self.output_vocabulary_size, ("accuracy", "perplexity")
+        return TokenObjective(compiled, size, self.padding_id, smoothing, metrics)
 
 
 def projector_of(model: VocabularyHead) -> Callable[[Tensor], Tensor]:

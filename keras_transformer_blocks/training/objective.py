@@ -1,11 +1,10 @@
 """What `compile()` was given as loss and metrics, and how a training step applies them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_transformer_blocks.backend.strategies import replicas_of
@@ -43,9 +42,6 @@ class StepOptions(NamedTuple):
 class Objective:
     """For one output a row. Pooling has removed the padding, so Keras's own handling serves."""
 
-    is_per_token = False
-    can_fuse = False
-    ignored_label = 0  # pads ragged labels
     step = StepOptions()
 
     def __init__(
@@ -68,23 +64,6 @@ class Objective:
             getattr(loss, "reduction", None) != "sum" for loss in keras.tree.flatten(self.loss)
         )
 
-    def attach(self, model: keras.Model, keras_metrics: list[keras.Metric]) -> None:
-        """After Keras has compiled the model with `for_keras`."""
-
-    def shown(self, keras_metrics: list[keras.Metric]) -> list[keras.Metric]:
-        """The model's metrics, the loss first."""
-        return keras_metrics
-
-    def compute_loss(
-        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor, training: bool
-    ) -> Tensor:
-        return keras.Model.compute_loss(model, x, y, logits, weights, training)
-
-    def compute_metrics(
-        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
-    ) -> dict[str, Tensor]:
-        return keras.Model.compute_metrics(model, x, y, logits, weights)
-
     def sums(
         self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -96,26 +75,11 @@ class Objective:
         model.compute_metrics(x, y, ops.stop_gradient(logits), weights)
         return loss * rows, rows
 
-    def fused_sums(
-        self,
-        labels: Tensor,
-        hidden: Tensor,
-        table: Tensor,
-        sample_weight: Tensor,
-        penalties: Sequence[Tensor],
-    ) -> tuple[Tensor, Tensor]:
-        """`sums` for the logits `hidden @ tableᵀ`, if it `can_fuse`."""
-        raise NotImplementedError
-
     def id_labels(self, x: Any, y: Tensor) -> list[tuple[str, Tensor, int]]:
         """The labels with their name and their number of classes, if they are class numbers."""
         sparse = isinstance(self.loss, keras.losses.SparseCategoricalCrossentropy)
         checked = sparse and y is not None and self.loss.get_config()["ignore_class"] is None
         return [("labels", y, self._num_classes)] if checked and self._num_classes else []
-
-    def class_weights(self, class_weight: Any) -> np.ndarray | None:
-        """The weight of each class, or None where Keras itself applies `class_weight`."""
-        return None
 
 
 def get_loss(identifier: Any) -> Any:

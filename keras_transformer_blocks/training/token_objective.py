@@ -1,7 +1,7 @@
 """The objective of a model with an output for each token: only real tokens count."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -23,39 +23,33 @@ from keras_transformer_blocks.training.metrics import (
 from keras_transformer_blocks.training.objective import Compiled, Objective, get_loss
 
 
-class TokenLabels(NamedTuple):
-    classes: int
-    ignored: int
-    # From inputs and labels, to the labels with `ignored` wherever the inputs say so
-    counted: Callable[[Any, Tensor], Tensor] | None = None
-
-
 class TokenObjective(Objective):
     """Keras's own handling divides by the padded length and weights batches by their rows, so its
     figures depend on how the same tokens were batched. These do not."""
 
-    is_per_token = True
-
     def __init__(
         self,
         compiled: Compiled,
-        labels: TokenLabels,
-        label_smoothing: float,
-        default_metrics: Sequence[str],
+        classes: int,
+        ignored_label: int,
+        label_smoothing: float = 0.0,
+        default_metrics: Sequence[str] = ("accuracy",),
+        counted: Callable[[Any, Tensor], Tensor] | None = None,
     ) -> None:
+        """`counted(inputs, labels)` puts `ignored_label` wherever the inputs say so."""
         loss, loss_weights, metrics, weighted_metrics = compiled
-        self._labels, self.ignored_label = labels, labels.ignored
+        self._classes, self.ignored_label, self._counted_labels = classes, ignored_label, counted
         if loss is None:
-            loss = TokenCrossEntropy(label_smoothing, padding_id=labels.ignored)
+            loss = TokenCrossEntropy(label_smoothing, padding_id=ignored_label)
         self.to_store = compiled._replace(loss=loss)
         self.loss = get_loss(_only(loss, "loss"))
         config = self.loss.get_config() if isinstance(self.loss, keras.Loss) else {}
         self._ignore_class = config.get("ignore_class")
         self.loss_weight = 1.0 if loss_weights is None else _only(loss_weights, "loss_weights")
         self.mean_loss = TokenMean("loss")
-        self.metrics = [get_metric(metric, labels.ignored) for metric in _as_list(metrics)]
+        self.metrics = [get_metric(each, ignored_label) for each in _as_list(metrics)]
         self.weighted_metrics = [
-            get_metric(metric, labels.ignored) for metric in _as_list(weighted_metrics)
+            get_metric(each, ignored_label) for each in _as_list(weighted_metrics)
         ]
         for metric in self.weighted_metrics:
             if any(metric.name == other.name for other in self.metrics):
@@ -65,46 +59,33 @@ class TokenObjective(Objective):
             type(self.loss) is TokenCrossEntropy and metrics is None and weighted_metrics is None
         )
         if self.can_fuse:
-            self.weighted_metrics = [get_metric(name, labels.ignored) for name in default_metrics]
+            self.weighted_metrics = [get_metric(name, ignored_label) for name in default_metrics]
         # This objective updates the metrics. Keras holds them too, because its callbacks look only
         # there for whether `val_accuracy` should rise or fall.
         self.for_keras = Compiled(metrics=[*self.metrics, *self.weighted_metrics] or None)
 
     def attach(self, model: keras.Model, keras_metrics: list[keras.Metric]) -> None:
+        """After Keras has compiled the model with `for_keras`."""
         model.loss = self.loss
         if self.for_keras.metrics is not None:
             shapes = ((None, None), (None, None, None))
             keras_metrics[1].build(*map(keras.KerasTensor, shapes))
 
-    def shown(self, keras_metrics: list[keras.Metric]) -> list[keras.Metric]:
-        return [self.mean_loss, *keras_metrics[1:]]
-
-    def compute_loss(
-        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor, training: bool
-    ) -> Tensor:
-        return self.loss_from_logits(self._counted(x, y), logits, weights, model.losses)
-
-    def compute_metrics(
-        self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
-    ) -> dict[str, Tensor]:
-        self.update_metrics(self._counted(x, y), logits, weights)
-        return model.get_metrics_result()
-
     def sums(
         self, model: keras.Model, x: Any, y: Tensor, logits: Tensor, weights: Tensor
     ) -> tuple[Tensor, Tensor]:
         model.compute_metrics(x, y, ops.stop_gradient(logits), weights)
-        return self.sums_from_logits(self._counted(x, y), logits, weights, model.losses)
+        return self.loss_sums(x, y, logits, weights, model.losses)
 
     def id_labels(self, x: Any, y: Tensor) -> list[tuple[str, Tensor, int]]:
         if y is None:
             return []
         y = self._without_ignore_class(self._counted(x, y))
-        return [("labels", ops.where(ops.equal(y, self.ignored_label), 0, y), self._labels.classes)]
+        return [("labels", ops.where(ops.equal(y, self.ignored_label), 0, y), self._classes)]
 
     def class_weights(self, class_weight: Any) -> np.ndarray:
         """Keras would take a row of labels for one one-hot label."""
-        table, count = np.ones(self._labels.classes, "float32"), self._labels.classes
+        table, count = np.ones(self._classes, "float32"), self._classes
         if not isinstance(class_weight, Mapping):
             raise invalid(
                 "class_weight", f"must map each class to its weight; got {class_weight!r}."
@@ -118,33 +99,25 @@ class TokenObjective(Objective):
         return table
 
     def _counted(self, x: Any, y: Tensor) -> Tensor:
-        counted = self._labels.counted
+        counted = self._counted_labels
         return y if counted is None or x is None or y is None else counted(x, y)
 
-    def loss_from_logits(
-        self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
-    ) -> Tensor:
-        """This replica's share."""
-        total, count = self.sums_from_logits(labels, logits, sample_weight, penalties)
-        return strategies.share_of_mean(total, count) if self.is_mean else total
-
-    def sums_from_logits(
-        self, labels: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
+    def loss_sums(
+        self, x: Any, y: Tensor, logits: Tensor, sample_weight: Tensor, penalties: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The summed loss, and the count of what was summed."""
+        labels = self._counted(x, y)
         weights = self._weights(labels, logits, sample_weight)
         function = self.loss.call if _reduces_in_keras(self.loss) else self.loss
         values = function(ops.cast(_valid(labels), "float32"), logits)  # floats, as Keras passes
         warn_unless_per_token("loss", values)
         return self._sums(values, weights, penalties)
 
-    def update_metrics(self, labels: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
-        for metric in self.metrics:
-            update_metric(metric, _valid(labels), logits, self._weights(labels, logits, None))
-        for metric in self.weighted_metrics:
-            update_metric(
-                metric, _valid(labels), logits, self._weights(labels, logits, sample_weight)
-            )
+    def update_metrics(self, x: Any, y: Tensor, logits: Tensor, sample_weight: Tensor) -> None:
+        labels = self._counted(x, y)
+        for metrics, given in ((self.metrics, None), (self.weighted_metrics, sample_weight)):
+            for metric in metrics:
+                update_metric(metric, _valid(labels), logits, self._weights(labels, logits, given))
 
     def fused_sums(
         self,
@@ -154,7 +127,7 @@ class TokenObjective(Objective):
         sample_weight: Tensor,
         penalties: Sequence[Tensor],
     ) -> tuple[Tensor, Tensor]:
-        """`sums_from_logits` and `update_metrics` for the logits `hidden @ tableᵀ`."""
+        """`loss_sums` and `update_metrics` for the logits `hidden @ tableᵀ`."""
         weights = ops.reshape(self._weights(labels, hidden, sample_weight), (1, -1))
         fused = fused_cross_entropy(
             ops.reshape(hidden, (-1, hidden.shape[-1])),

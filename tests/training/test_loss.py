@@ -4,7 +4,7 @@ import pytest
 
 import keras_transformer_blocks as ktb
 from keras_transformer_blocks.training.objective import Compiled
-from keras_transformer_blocks.training.token_objective import TokenLabels, TokenObjective
+from keras_transformer_blocks.training.token_objective import TokenObjective
 from tests.helpers import array, floats
 
 pytestmark = pytest.mark.any_backend
@@ -20,9 +20,7 @@ def test_equals_keras_on_the_real_tokens():
 
 
 def test_one_token_at_loss_four_and_nine_at_loss_one_report_one_point_three():
-    objective = TokenObjective(
-        Compiled(lambda labels, logits: logits[..., 0]), TokenLabels(6, 0), 0.0, ()
-    )
-    objective.loss_from_logits(np.array([[5, 0]]), np.full((1, 2, 1), 4.0), None, [])
-    objective.loss_from_logits(np.full((1, 9), 5), np.ones((1, 9, 1)), None, [])
+    objective = TokenObjective(Compiled(lambda labels, logits: logits[..., 0]), 6, 0)
+    objective.loss_sums(None, np.array([[5, 0]]), np.full((1, 2, 1), 4.0), None, [])
+    objective.loss_sums(None, np.full((1, 9), 5), np.ones((1, 9, 1)), None, [])
     assert array(objective.mean_loss.result()) == pytest.approx(1.3)
