@@ -238,7 +238,8 @@ class RotaryPositionalEncoding(PositionalEncoding):
         cos, sin = ops.cast(ops.cos(theta), inputs.dtype), ops.cast(ops.sin(theta), inputs.dtype)
         if self.pairing == "halves":
             x, y = ops.split(inputs, 2, axis=-1)
-            return ops.concatenate([x * cos - y * sin, x * sin + y * cos], axis=-1)
+            cos, sin = ops.concatenate([cos, cos], axis=-1), ops.concatenate([-sin, sin], axis=-1)
+            return inputs * cos + ops.concatenate([y, x], axis=-1) * sin
         x, y = inputs[..., 0::2], inputs[..., 1::2]
         pairs = ops.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
         return ops.reshape(pairs, ops.shape(inputs))
