@@ -38,12 +38,11 @@ def outputs(
     return tf.constant(found[:rows] if model.pooling else found[:rows, :length])
 
 
-def outputs_at(model: BaseModel, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
-    """Those at each (row, column) of `places`. The others stay on the device."""
+def outputs_at(model: BaseModel, ids: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    """Those at each (row, column) of `places`, for padded ids. The others stay on the device."""
     if on_tensorflow():
-        return tf.gather_nd(outputs(model, ids), places)
-    rows, columns = places.numpy().T
-    padded = _in_few_shapes(model, ids.to_tensor(model.padding_id))
+        return tf.gather_nd(model(ids, training=False), places)
+    (rows, columns), padded = places.numpy().T, _in_few_shapes(model, ids)
     return tf.constant(_run(model, _outputs, padded, lambda found: found[rows, columns]))
 
 

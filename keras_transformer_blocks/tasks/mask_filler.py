@@ -106,9 +106,9 @@ class MaskFiller(EncoderTask):
         return options
 
     def _logits_at(self, ids: tf.RaggedTensor, places: tf.Tensor) -> tf.Tensor:
-        if has_own_call(self.model) or not on_tensorflow():
-            return bridge.outputs_at(self.model, ids, places)
         dense = ids.to_tensor(self.model.padding_id)
+        if has_own_call(self.model) or not on_tensorflow():
+            return bridge.outputs_at(self.model, dense, places)
         return projector_of(self.model)(tf.gather_nd(features_of(self.model, dense), places))
 
     def _plain(self, text: tf.Tensor) -> tf.Tensor:

@@ -52,7 +52,9 @@ def heal(
     def likeliest() -> tf.Tensor:
         rows = tf.broadcast_to(tf.range(tf.shape(places)[0])[:, None], tf.shape(places))
         before = tf.reshape(tf.stack([rows, tf.maximum(places - 1, 0)], axis=2), [-1, 2])
-        logits = tf.reshape(bridge.outputs_at(model, read, before), tf.shape(choices))
+        # Of a known length, so that an export needs no blockwise attention for it.
+        short = dense[:, : min(_READ, model.position_limit or _READ)]
+        logits = tf.reshape(bridge.outputs_at(model, short, before), tf.shape(choices))
         chances = tf.nn.log_softmax(tf.cast(logits, tf.float32))
         # Each is the log of an ending's chance inside a longer token, over its chance as it stands.
         as_it_stands = tf.where(counts > 0, tf.gather(chances, ids, batch_dims=2), 0.0)
