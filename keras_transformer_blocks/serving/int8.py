@@ -18,7 +18,9 @@ from keras_transformer_blocks.serving.products import Product, Products, made_on
 # Seven bits. Without VNNI, a CPU adds two products with a uint8 in 16 bits, which 8 would overflow.
 _LARGEST_WEIGHT = 63
 _ZERO = 128  # as an input, which is a uint8
-_BASE = 2 * (_ZERO - 1)  # so many steps of an input's second digit make one of its first
+_BASE = 256  # so many steps of an input's second digit make one of its first
+# oneDNN takes up to twice as long over one block of 64 to 256 rows as over several of this size.
+_BLOCK, _MOST_IN_BLOCKS = range(16, 49), 256
 _CHECKED_SIDE = 32
 # A server's error names only the node.
 _NODE = "int8_needs_TF_ENABLE_ONEDNN_OPTS_set_to_1"
@@ -64,26 +66,25 @@ def product(matrix: np.ndarray, simulated: bool = False, two_digits: bool = Fals
     # As a function, so that the file has the constants once for all calls.
     @tf.function(input_signature=[tf.TensorSpec([None, depth], tf.uint8)], autograph=False)
     def times(rows: tf.Tensor) -> tf.Tensor:
-        sums = (_float_sums if simulated else _integer_sums)(rows, whole)
-        return tf.cast(sums, tf.float32) * (column_steps / (_ZERO - 1))
+        return tf.cast((_float_sums if simulated else _integer_sums)(rows, whole), tf.float32)
 
     traced = times.get_concrete_function()
 
-    def rounded(steps: tf.Tensor) -> tf.Tensor:
+    def in_one_digit(steps: tf.Tensor) -> tf.Tensor:
         return traced(tf.cast(steps + (_ZERO + 0.5), tf.uint8))
 
     def in_two_digits(steps: tf.Tensor) -> tf.Tensor:
-        first = tf.floor(steps + 0.5)
-        coarse, fine = tf.split(rounded(tf.concat([first, (steps - first) * _BASE], 0)), 2)
+        steps += _ZERO + (_ZERO + 0.5) / _BASE  # so that both digits of 0 are `_ZERO`
+        digits = tf.cast(tf.concat([steps, steps * _BASE], 0), tf.int32)
+        coarse, fine = tf.split(traced(tf.cast(digits, tf.uint8)), 2)  # which keeps the last byte
         return coarse + fine * (1 / _BASE)
 
     def apply(x: tf.Tensor) -> tf.Tensor:
         rows = tf.cast(x, tf.float32)
         # Two reductions are faster than `abs` and one, and a product than a division.
-        highest, lowest = tf.reduce_max(rows, 1, True), tf.reduce_min(rows, 1, True)
-        largest = tf.maximum(highest, -lowest) + 1e-30
-        y = (in_two_digits if two_digits else rounded)(rows * ((_ZERO - 1) / largest)) * largest
-        return tf.cast(y, x.dtype)
+        largest = tf.maximum(tf.reduce_max(rows, 1, True), 1e-30 - tf.reduce_min(rows, 1, True))
+        sums = (in_two_digits if two_digits else in_one_digit)(rows * ((_ZERO - 1) / largest))
+        return tf.cast(sums * (column_steps / (_ZERO - 1)) * largest, x.dtype)
 
     return apply
 
@@ -94,8 +95,10 @@ def _integer_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
     The quantized matrix products fall to a kernel 100 times as slow.
     """
     depth, width = whole.shape
+    shapes = [(_blocks(count), 1, -1, depth) for count in range(_MOST_IN_BLOCKS + 2)]
+    shape = tf.gather(shapes, tf.minimum(tf.shape(rows)[0], len(shapes) - 1))
     sums, _, _ = tf.raw_ops.QuantizedConv2DWithBias(
-        input=tf.bitcast(tf.reshape(rows, [1, 1, -1, depth]), tf.quint8),
+        input=tf.bitcast(tf.reshape(rows, shape), tf.quint8),
         filter=tf.constant(whole[None, None], tf.qint8),  # the kernel refuses a variable
         bias=-_ZERO * whole.sum(axis=0, dtype="float32"),
         min_input=0.0,  # with these ranges, each step is 1
@@ -107,6 +110,12 @@ def _integer_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:
         name=_NODE,
     )
     return tf.reshape(tf.bitcast(sums, tf.int32), [-1, width])
+
+
+def _blocks(rows: int) -> int:
+    """The fewest equal blocks of a quick size, or 1 if there are none."""
+    counts = (rows // size for size in _BLOCK if rows % size == 0 and 0 < rows <= _MOST_IN_BLOCKS)
+    return min(counts, default=1)
 
 
 def _float_sums(rows: tf.Tensor, whole: np.ndarray) -> tf.Tensor:

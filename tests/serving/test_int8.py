@@ -29,12 +29,20 @@ def test_a_product_is_within_its_rounding_whatever_the_other_rows(seed, rows, tw
     assert found.shape == (rows, 33) and np.all(np.abs(found - x @ matrix) <= bound)
 
 
+@given(st.integers(0, 300))
+def test_rows_are_divided_into_equal_blocks(rows):
+    blocks = int8._blocks(rows)
+    assert rows % blocks == 0 and (blocks == 1 or 16 <= rows // blocks <= 48)
+    assert blocks > 1 or rows not in (64, 128, 256)
+
+
 def test_two_digits_keep_small_features_beside_a_large_one():
     x = np.random.default_rng(0).normal(size=(5, 32)).astype("float32")
     x[:, 0] = 300
     coarse, fine = (int8.product(np.eye(32, dtype="float32"), True, two) for two in (False, True))
     assert np.abs(coarse(tf.constant(x)) - x).max() > 1
     np.testing.assert_allclose(fine(tf.constant(x)), x, atol=300 / 254**2 + 1e-4)
+    assert not np.any(fine(tf.zeros((1, 32))))
 
 
 @pytest.mark.parametrize("reads_context", [False, True])
@@ -58,7 +66,9 @@ def test_a_language_model_with_a_large_feature_writes_in_a_batch_what_it_writes_
             weight.assign(weight.numpy() * np.where(np.arange(32), 1, 0.01)[:, None])
     spec = keras.InputSpec(shape=(None, None), dtype="int32")
     export = ktb.serving.export_search(model, tmp_path, spec, quantize="int8", max_new_tokens=8)
-    rows = np.random.default_rng(0).integers(4, 50, (8, 6)).tolist()
+    rows = (
+        np.random.default_rng(0).integers(4, 50, (8, 6)).tolist()
+    )  # 80 rows of digits, in two blocks
     batches = [rows, *([row] for row in rows)]
     requests = {at: ("serving_default", {"inputs": each}) for at, each in enumerate(batches)}
     together, *alone = serve({export: requests}, **WITH_ONEDNN)[export].values()
