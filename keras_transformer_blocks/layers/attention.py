@@ -30,7 +30,9 @@ class Attention(ProjectingLayer):
     """The projections around the dot product, which every kind of attention shares."""
 
     _causal = False
+    # A copy for an export has others of these two, which a server runs faster.
     _layout: type[HeadLayout] = HeadLayout
+    _rules_class: type[Rules] = Rules
     position: Any
     sliding_window: int | None
 
@@ -152,7 +154,7 @@ class Attention(ProjectingLayer):
         rate, threshold = self.dropout if own["training"] else 0.0, self.blockwise_threshold
         if threshold is not None and checked.longest is not None and checked.longest <= threshold:
             threshold = None
-        return Rules(
+        return self._rules_class(
             queries,
             keys,
             scale=self.attention_scale or self._head_dim**-0.5,

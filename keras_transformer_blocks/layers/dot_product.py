@@ -34,14 +34,12 @@ def scaled_dot_product_attention(
     Queries, keys and values are (batch, heads, length, head_dim).
     """
     visible = rules.visible()
-    logits = _matmul(queries * rules.scale, ops.transpose(keys, (0, 1, 3, 2)), rules.group_size)
+    logits = rules.matmul(queries * rules.scale, keys, transposed=True)
     logits = rules.modified(_at_least_float32(logits), visible)
     if visible is not None:
         logits = logits + (1 - ops.cast(visible, logits.dtype)) * _HIDDEN
-    # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
-    scores = ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
-    scores = ops.cast(scores, queries.dtype)
-    attended = _matmul(rules.dropped_out(scores), values, rules.group_size)
+    scores = ops.cast(rules.softmax(logits), queries.dtype)
+    attended = rules.matmul(rules.dropped_out(scores), values)
     if visible is None:
         return attended, scores
     # A query that may see no key gets zeros, not an even spread.
@@ -69,7 +67,28 @@ class Rules:
     blockwise_threshold: int | None = None
     is_band: bool = False  # the keys are only those within a window of the queries
     is_plain: bool = False  # only the formula will do: for its scores, or for one new position
-    biases: dict[Any, Tensor] | None = None  # that all layers with these places have computed
+    biases: dict[Any, Tensor] | None = None  # in a step, those that other layers have computed
+
+    @property
+    def is_step(self) -> bool:
+        """True for one new position of each sequence."""
+        return self.biases is not None
+
+    def matmul(self, heads: Tensor, shared: Tensor, transposed: bool = False) -> Tensor:
+        """`heads @ shared`. In grouped-query attention, `group_size` heads use one of `shared`."""
+        shared = ops.transpose(shared, (0, 1, 3, 2)) if transposed else shared
+        if (size := self.group_size) == 1:
+            return ops.matmul(heads, shared)
+        # A group's queries stand side by side, so that `shared` is not copied.
+        batch, count, length, width = ops.shape(heads)
+        groups = ops.reshape(heads, (batch, count // size, size * length, width))
+        product = ops.matmul(groups, shared)
+        # Not the shape of `shared`: a server would transpose all keys, only to measure them.
+        return ops.reshape(product, (batch, count, length, ops.shape(product)[3]))
+
+    def softmax(self, logits: Tensor) -> Tensor:
+        # Keras warns of a softmax over one value, but a sequence of one token is no mistake.
+        return ops.exp(logits - logits) if logits.shape[-1] == 1 else ops.softmax(logits)
 
     def visible(self) -> Tensor:
         mask = self.attention_mask
@@ -151,18 +170,6 @@ def _checked_bias(bias: Tensor, shape: Shape) -> Tensor:
             f"{dtype_of(bias)} {tuple(bias.shape)}. Booleans go in `attention_mask`.",
         )
     return ops.cast(ops.expand_dims(bias, missing) if missing else bias, "float32")
-
-
-def _matmul(heads: Tensor, shared: Tensor, group_size: int) -> Tensor:
-    """`heads @ shared`. In grouped-query attention, `group_size` heads use one of `shared`."""
-    if group_size == 1:
-        return ops.matmul(heads, shared)
-    # A group's queries stand side by side, so that `shared` is not copied.
-    batch, count, length, width = ops.shape(heads)
-    groups = ops.reshape(heads, (batch, count // group_size, group_size * length, width))
-    product = ops.matmul(groups, shared)
-    # Not the shape of `shared`: a server would transpose all keys, only to measure them.
-    return ops.reshape(product, (batch, count, length, ops.shape(product)[3]))
 
 
 def _at_least_float32(logits: Tensor) -> Tensor:

@@ -9,10 +9,12 @@ import keras
 from keras_transformer_blocks.errors import invalid
 from keras_transformer_blocks.layers.attention import Attention
 from keras_transformer_blocks.layers.cache import GatheringLayout
+from keras_transformer_blocks.layers.dot_product import Rules
 from keras_transformer_blocks.serving.batch_check import has_16_bits, is_same
 from keras_transformer_blocks.serving.copies import changed_copy
 from keras_transformer_blocks.serving.int8 import Int8Products
 from keras_transformer_blocks.serving.products import Products
+from keras_transformer_blocks.serving.small_attention import ShortRules, StepRules
 
 Run = Callable[[Any, int], Any]  # a model's outputs for so many made-up rows
 
@@ -25,12 +27,13 @@ def for_export(
     A user's code may tell a copy from its original, as with a set of layers. So `run` tries both,
     and such a model is traced as it is. Without `run`, only int8 gets a copy.
     """
-    is_faithful = quantize is not None if run is None else _copy_is_faithful(model, run)
-    if is_faithful:
-        products = Products(model) if quantize is None else Int8Products(model)
-        return _copy(model, products, longest), products
+    products = Products(model)
+    copy = _copy(model, products, longest)
+    is_faithful = quantize is not None if run is None else _gives_the_same(model, copy, run)
     if quantize is None:
-        return model, None
+        return (copy, products) if is_faithful else (model, None)
+    if is_faithful:
+        return _copy(model, products := Int8Products(model), longest), products
     raise invalid(
         "quantize",
         "needs a copy of the model, and a copy of this one gives other outputs. Let its code "
@@ -38,23 +41,24 @@ def for_export(
     )
 
 
-def _copy(model: Any, products: Products, longest: int | None = None) -> Any:
+def _copy(model: Any, products: Products, longest: int | None) -> Any:
     def change(layer: keras.Layer) -> dict[str, Any]:
         if not isinstance(layer, Attention):
             return products.methods_for(layer)
         # Short rows need no blockwise attention, which is a third of a graph.
         is_short = (longest or math.inf) <= (layer.blockwise_threshold or 0)
         threshold = None if is_short else layer.blockwise_threshold
-        return {"_layout": GatheringLayout, "blockwise_threshold": threshold}
+        rules = StepRules if hasattr(model, "generate") else ShortRules if is_short else Rules
+        return {"_layout": GatheringLayout, "_rules_class": rules, "blockwise_threshold": threshold}
 
     return changed_copy(model, change)
 
 
-def _copy_is_faithful(model: Any, run: Run) -> bool:
+def _gives_the_same(model: Any, copy: Any, run: Run) -> bool:
     expected = run(model, 2)
     run(model, 3)  # A copy that reads what a call left in the original then gets the wrong rows.
     try:
-        found = run(_copy(model, Products(model)), 2)
+        found = run(copy, 2)
         pairs = zip(keras.tree.flatten(expected), keras.tree.flatten(found), strict=True)
     except Exception:  # whatever a user's code makes of the copy
         return False
