@@ -5,7 +5,6 @@ that takes several times as long as the attention itself.
 """
 
 import functools
-from collections.abc import Callable
 
 from keras import ops
 
@@ -16,7 +15,7 @@ _FEW_LOGITS = 2**14  # Beyond about so many, oneDNN is worth its threads.
 
 
 class ShortRules(Rules):
-    """For an encoder, whose whole request may be one short text."""
+    """For an encoder. The size of each request decides."""
 
     def matmul(self, heads: tf.Tensor, shared: tf.Tensor, transposed: bool = False) -> tf.Tensor:
         usual = functools.partial(super().matmul, heads, shared, transposed)
@@ -27,11 +26,12 @@ class ShortRules(Rules):
         return tf.cond(count <= _FEW_LOGITS, lambda: _matmul(heads, shared, transposed), usual)
 
     def softmax(self, logits: tf.Tensor) -> tf.Tensor:
-        return _softmax(logits, super().softmax)
+        usual = functools.partial(super().softmax, logits)
+        return tf.cond(tf.size(logits) <= _FEW_LOGITS, lambda: _softmax(logits), usual)
 
 
 class StepRules(Rules):
-    """For a search. Only its steps differ, since each branch makes a server start later."""
+    """For a search. Its steps always take these ops, since a branch would cost in each of them."""
 
     def matmul(self, heads: tf.Tensor, shared: tf.Tensor, transposed: bool = False) -> tf.Tensor:
         """Each query is a matrix of its own, since TensorFlow splits a taller one among threads."""
@@ -46,13 +46,13 @@ class StepRules(Rules):
         return tf.reshape(product, [rows, heads.shape[1], queries, width])
 
     def softmax(self, logits: tf.Tensor) -> tf.Tensor:
-        return _softmax(logits, super().softmax) if self.is_step else super().softmax(logits)
+        return _softmax(logits) if self.is_step else super().softmax(logits)
 
 
 def _matmul(x: tf.Tensor, y: tf.Tensor, transposed: bool) -> tf.Tensor:
     return tf.raw_ops.BatchMatMulV3(x=x, y=y, adj_y=transposed, Tout=x.dtype)
 
 
-def _softmax(logits: tf.Tensor, usual: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-    is_few = tf.size(logits) <= _FEW_LOGITS
-    return tf.cond(is_few, lambda: tf.exp(tf.nn.log_softmax(logits)), lambda: usual(logits))
+def _softmax(logits: tf.Tensor) -> tf.Tensor:
+    weights = tf.exp(logits - tf.reduce_max(logits, -1, keepdims=True))
+    return weights / tf.reduce_sum(weights, -1, keepdims=True)

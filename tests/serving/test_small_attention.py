@@ -48,7 +48,7 @@ def traced(function, model):
 def test_an_encoder_gives_the_same_for_a_short_text_and_a_long_one():
     model = randomize(ktb.models.TextEncoder(40, 32, 1, 2, 32, position="relative"))
     graph, kinds = traced(lambda each, ids: each(ids), model)
-    assert {"BatchMatMulV3", "LogSoftmax", "BatchMatMulV2", "Softmax"} <= kinds
+    assert {"BatchMatMulV3", "Exp", "BatchMatMulV2", "Softmax"} <= kinds
     for ids in (IDS, np.tile(IDS, 30)):
         assert_close(graph(ids), model(ids), 1e-4)
 
