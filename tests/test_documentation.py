@@ -75,11 +75,13 @@ def test_python_blocks(page, pairs, monkeypatch):
     assert names["ktb"] is ktb
 
 
+@pytest.mark.release
 def test_time_series_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "time_series.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
 
 
+@pytest.mark.release
 def test_landscape_example(monkeypatch, capsys):
     monkeypatch.setattr(
         sys, "argv", ["landscape.py", "--blocks", "1", "--epochs", "1", "--points", "3"]
@@ -88,6 +90,7 @@ def test_landscape_example(monkeypatch, capsys):
     assert capsys.readouterr().out.count("accuracy") == 2 and Path("landscape.png").is_file()
 
 
+@pytest.mark.release
 def test_multi30k_example_on_a_stand_in_corpus(pairs, monkeypatch, capsys):
     for split in ("train", "val", "test_2016_flickr"):
         write_corpus(pairs[:10], f"{split}.en.gz", f"{split}.de.gz")
@@ -115,6 +118,7 @@ def test_the_short_examples_run_on_stand_in_corpora(pairs, monkeypatch, capsys, 
     assert f"'{score}': " in capsys.readouterr().out.splitlines()[-1]
 
 
+@pytest.mark.release
 def test_forecast_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "forecast.py"), run_name="__main__")
     naive, own = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-2:])

@@ -34,6 +34,7 @@ def test_replicas_reach_one_devices_losses_and_weights(tmp_path):
 
 
 @pytest.mark.eager
+@pytest.mark.release
 def test_workers_reach_one_devices_losses_and_weights(tmp_path):
     outs = [tmp_path / "chief.npz", tmp_path / "peer.npz"]
     with two_workers(*(runs("workers", out, ON_WORKERS) for out in outs)) as workers:

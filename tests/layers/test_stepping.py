@@ -135,6 +135,7 @@ def test_under_xla_steps_work_and_a_full_cache_gives_nan():
 
 @tensorflow_only
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_graph_for_any_shape_steps_has_gradients_and_refuses_what_does_not_fit():
     import tensorflow as tf
 

@@ -68,6 +68,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     return int(run_python("-c", script, CUDA_VISIBLE_DEVICES="", **environment))
 
 
+@pytest.mark.release
 def test_a_new_program_gets_the_memory_pool_unless_it_declines(monkeypatch):
     monkeypatch.delenv("TF_CPU_ALLOCATOR_USE_BFC", raising=False)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")  # oneDNN has a pool of its own

@@ -65,17 +65,13 @@ def in_onnx(path, inputs):
 RUNTIMES = {"litert": ("m.tflite", in_litert), "onnx": ("m.onnx", in_onnx)}
 
 
-# LiteRT has the fewer ops, so it gets every model. ONNX gets the rest before a release.
+# The other models are converted before a release.
+@pytest.mark.parametrize("form", RUNTIMES)
 @pytest.mark.parametrize(
-    ("form", "case"),
+    "case",
     [
-        *(("litert", case) for case in MODELS),
-        *(
-            pytest.param(
-                "onnx", case, marks=() if case in ("paper", "modern") else pytest.mark.release
-            )
-            for case in MODELS
-        ),
+        pytest.param(case, marks=() if case in ("paper", "modern") else pytest.mark.release)
+        for case in MODELS
     ],
 )
 def test_the_runtime_gives_the_models_outputs(form, case, tmp_path):

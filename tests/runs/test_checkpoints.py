@@ -116,6 +116,7 @@ def test_random_batches_and_adapters_resume_exactly(pairs, tmp_path, case):
 
 @slow
 @pytest.mark.xla
+@pytest.mark.release
 def test_a_translator_with_two_shapes_muon_and_rising_dropout_resumes_exactly(pairs, tmp_path):
     examples = [*pairs[:400], *[("a dog " * 30, "ein Hund " * 30)] * 3]
     run = {**RUN, "epochs": 2, "batch_tokens": 64}

@@ -134,6 +134,7 @@ def test_a_model_that_int8_changes_much_is_warned_of(tokenizer, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:In int8")
+@pytest.mark.release
 def test_every_other_task_and_a_search_stay_close_to_float32(tokenizer, tmp_path):
     keras.utils.set_random_seed(0)
     models, tasks, sizes = ktb.models, ktb.tasks, (tokenizer.vocabulary_size, 32, 1, 2, 64)

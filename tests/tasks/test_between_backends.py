@@ -63,6 +63,7 @@ def test_a_run_goes_from_backend_to_backend_and_is_exported(capsys):
     assert served["score"].numpy()[0] == pytest.approx(row["score"], abs=1e-3)
 
 
+@pytest.mark.release
 def test_jax_shares_a_batch_among_its_devices():
     two = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     ok(f"{TRAIN} --out one --epochs 2", "jax")

@@ -114,6 +114,7 @@ def test_context_that_does_not_fit_is_left_out_whole(task):
     assert task.score(pair, previous=[[long]]) == pytest.approx(task.score(pair), abs=1e-4)
 
 
+@pytest.mark.release
 def test_the_commands_and_the_export_agree(task, folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     Path("terms.tsv").write_text("eats\tspeist\n")

@@ -76,6 +76,7 @@ def test_weights_of_a_small_corpus_decay_faster(pairs, monkeypatch):
     assert small > 4 * large
 
 
+@pytest.mark.release
 def test_dropout_rises_with_the_root_of_the_passes_and_goes_on_in_a_later_fit(pairs):
     task = new_translator(pairs[:100])
     shares, afterwards = dropped_shares(task, pairs[:100], 9)
