@@ -172,7 +172,8 @@ class Attention(ProjectingLayer):
         self, x: Tensor, entry: Any, keys: Places, step: CacheStep, mask: Tensor = None
     ) -> tuple[Tensor, Any]:
         own = {"training": False, "attention_mask": mask}
-        own |= {"is_plain": True, "biases": step.biases} if x.shape[1] == 1 else {}
+        if x.shape[1] == 1:
+            own |= {"is_step": True, "is_plain": True, "biases": step.biases}
         rules = self._rules(step.queries, keys, step.checked, **own)
         return self._attend(x, entry.keys, entry.values, step.layout, rules)[0], entry
 

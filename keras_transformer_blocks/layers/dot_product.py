@@ -49,7 +49,7 @@ def scaled_dot_product_attention(
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    """All that one call's attention follows, apart from its queries, keys and values."""
+    """All that one call's attention follows, and the ops that it computes with."""
 
     queries: Places
     keys: Places
@@ -66,13 +66,9 @@ class Rules:
     seed: Tensor = None
     blockwise_threshold: int | None = None
     is_band: bool = False  # the keys are only those within a window of the queries
-    is_plain: bool = False  # only the formula will do: for its scores, or for one new position
-    biases: dict[Any, Tensor] | None = None  # in a step, those that other layers have computed
-
-    @property
-    def is_step(self) -> bool:
-        """True for one new position of each sequence."""
-        return self.biases is not None
+    is_plain: bool = False  # only the formula will do: for its scores, or in a step
+    is_step: bool = False  # of one new position for each sequence
+    biases: dict[Any, Tensor] | None = None  # that all layers with these places have computed
 
     def matmul(self, heads: Tensor, shared: Tensor, transposed: bool = False) -> Tensor:
         """`heads @ shared`. In grouped-query attention, `group_size` heads use one of `shared`."""

@@ -27,13 +27,13 @@ def for_export(
     A user's code may tell a copy from its original, as with a set of layers. So `run` tries both,
     and such a model is traced as it is. Without `run`, only int8 gets a copy.
     """
-    products = Products(model)
-    copy = _copy(model, products, longest)
-    is_faithful = quantize is not None if run is None else _gives_the_same(model, copy, run)
     if quantize is None:
-        return (copy, products) if is_faithful else (model, None)
-    if is_faithful:
-        return _copy(model, products := Int8Products(model), longest), products
+        products = Products(model)
+        copy = None if run is None else _faithful_copy(model, products, run, longest)
+        return (model, None) if copy is None else (copy, products)
+    if run is None or _faithful_copy(model, Products(model), run, longest) is not None:
+        products = Int8Products(model)
+        return _copy(model, products, longest), products
     raise invalid(
         "quantize",
         "needs a copy of the model, and a copy of this one gives other outputs. Let its code "
@@ -54,13 +54,15 @@ def _copy(model: Any, products: Products, longest: int | None) -> Any:
     return changed_copy(model, change)
 
 
-def _gives_the_same(model: Any, copy: Any, run: Run) -> bool:
+def _faithful_copy(model: Any, products: Products, run: Run, longest: int | None) -> Any:
+    """A copy with these products in float, or None if that gives other outputs."""
     expected = run(model, 2)
     run(model, 3)  # A copy that reads what a call left in the original then gets the wrong rows.
     try:
-        found = run(copy, 2)
+        found = run(copy := _copy(model, products, longest), 2)
         pairs = zip(keras.tree.flatten(expected), keras.tree.flatten(found), strict=True)
     except Exception:  # whatever a user's code makes of the copy
-        return False
+        return None
     is_coarse = has_16_bits(model)
-    return all(a.shape == b.shape and is_same(a.numpy(), b.numpy(), is_coarse) for a, b in pairs)
+    same = (a.shape == b.shape and is_same(a.numpy(), b.numpy(), is_coarse) for a, b in pairs)
+    return copy if all(same) else None

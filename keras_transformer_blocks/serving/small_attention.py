@@ -15,14 +15,13 @@ _FEW_LOGITS = 2**14  # Beyond about so many, oneDNN is worth its threads.
 
 
 class ShortRules(Rules):
-    """For an encoder. The size of each request decides."""
+    """For a model that does not generate. The size of each request decides."""
 
     def matmul(self, heads: tf.Tensor, shared: tf.Tensor, transposed: bool = False) -> tf.Tensor:
         usual = functools.partial(super().matmul, heads, shared, transposed)
         if self.group_size > 1:
             return usual()
-        rows, heads_count, queries, _ = ops.shape(heads)
-        count = rows * heads_count * queries * ops.shape(shared)[2]
+        count = tf.reduce_prod(tf.shape(heads)[:3]) * tf.shape(shared)[2]
         return tf.cond(count <= _FEW_LOGITS, lambda: _matmul(heads, shared, transposed), usual)
 
     def softmax(self, logits: tf.Tensor) -> tf.Tensor:
@@ -31,7 +30,7 @@ class ShortRules(Rules):
 
 
 class StepRules(Rules):
-    """For a search. Its steps always take these ops, since a branch would cost in each of them."""
+    """For a model that generates. Only its steps differ, and without a branch to pay for."""
 
     def matmul(self, heads: tf.Tensor, shared: tf.Tensor, transposed: bool = False) -> tf.Tensor:
         """Each query is a matrix of its own, since TensorFlow splits a taller one among threads."""
@@ -50,6 +49,8 @@ class StepRules(Rules):
 
 
 def _matmul(x: tf.Tensor, y: tf.Tensor, transposed: bool) -> tf.Tensor:
+    if x.dtype == tf.float16:  # for which that op has no CPU kernel
+        return tf.matmul(x, y, transpose_b=transposed)
     return tf.raw_ops.BatchMatMulV3(x=x, y=y, adj_y=transposed, Tout=x.dtype)
 
 

@@ -111,6 +111,21 @@ def test_a_model_that_cannot_be_copied_is_exported_as_it_is_and_refuses_int8(way
         ktb.serving.export_model(model, tmp_path, SPEC, quantize="int8")
 
 
+def test_a_model_whose_copying_fails_is_traced_as_it_is():
+    class ByIdentity(keras.Layer):
+        def build(self, shape):
+            self.inner = ktb.layers.FeedForward(32)
+            self.inner.build(shape)
+            self.gains = {id(self.inner): 2.0}
+
+        def call(self, inputs):
+            return self.inner(inputs) * self.gains[id(self.inner)]
+
+    model, x = keras.Sequential([keras.Input((3, 32)), ByIdentity()]), floats(3, 3, 32)
+    model = keras.Model(model.inputs[0], model.outputs[0])
+    assert for_export(model, None, lambda each, count: each(x[:count])) == (model, None)
+
+
 def test_a_subclass_keeps_its_own_projector():
     class Capped(ktb.layers.TokenEmbedding):
         def projector(self):

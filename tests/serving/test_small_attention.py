@@ -27,13 +27,25 @@ def places(rows, length):
 def test_it_is_the_formula(kind, rows, queries, keys, group_size):
     shared = floats(2, rows, 2, keys, 8)
     heads = [*map(tf.constant, (floats(rows, 2 * group_size, queries, 8), *shared))]
-    own = {"group_size": group_size, "biases": {}, "is_plain": True}
+    own = {"group_size": group_size, "is_step": True, "is_plain": True}
     found, expected = (
         scaled_dot_product_attention(*heads, each(places(rows, queries), places(rows, keys), **own))
         for each in (kind, Rules)
     )
     assert_close(found[0], expected[0], 1e-5)
     assert_close(found[1], expected[1], 1e-5)
+
+
+@pytest.mark.parametrize("kind", [ShortRules, StepRules])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_it_takes_any_float_and_fixed_shapes_in_a_graph(kind, dtype):
+    heads = [tf.cast(each, dtype) for each in floats(3, 2, 2, 4, 8)]
+
+    def attended(kind):
+        rules = kind(places(2, 4), places(2, 4), scale=0.3, is_step=True)
+        return tf.cast(scaled_dot_product_attention(*heads, rules)[0], "float32")
+
+    assert_close(tf.function(attended, autograph=False)(kind), attended(Rules), 0.03)
 
 
 def traced(function, model):
