@@ -51,7 +51,7 @@ def _each(read: Callable[..., Iterable[Any]]) -> Callable[..., Examples]:
 
 def _documents(*paths: str, **options: Any) -> Examples:
     """A plain file is one document, which may be too long for memory."""
-    files = [read_documents(path, **options) for path in paths]
+    files = [read_documents(path, **options | {"stream": True}) for path in paths]
     texts, has_table = itertools.chain(*files), any(isinstance(each, Spool) for each in files)
     return Spool(map(str, texts)) if has_table else list(texts)
 
@@ -61,7 +61,7 @@ def _hold_out_documents(texts: Examples) -> tuple[Examples, Examples]:
 
 
 def _lines(path: str, **options: Any) -> Iterable[str]:
-    texts = read_documents(path, **options)
+    texts = read_documents(path, **options | {"stream": True})
     return texts if isinstance(texts, Spool) else filter(str.strip, lines_of(texts[0]))
 
 

@@ -100,8 +100,8 @@ def as_bool(name: str, mask: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         return mask, x
     is_binary = ops.all(ops.logical_or(ops.equal(mask, 0), ops.equal(mask, 1)))
     message = (
-        f"`{name}` must hold True (or 1) where a query may attend, and False (or 0) elsewhere. "
-        "Numbers to add to the logits, such as negative values, go in `attention_bias`."
+        f"`{name}` must hold True (or 1) for what counts, and False (or 0) for what is hidden. "
+        "Numbers to add to attention's logits, such as negative values, go in `attention_bias`."
     )
     return ops.cast(mask, "bool"), asserted_or_nan(x, is_binary, message)
 

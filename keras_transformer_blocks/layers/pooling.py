@@ -45,7 +45,7 @@ class Pooling(keras.layers.Layer):
         checks.check_sequence(self, inputs.shape, self._width)
         checks.check_per_token("mask", mask, inputs)
         mask = ops.ones(ops.shape(inputs)[:2], "bool") if mask is None else mask
-        real, inputs = as_bool("padding_mask", mask, inputs)
+        real, inputs = as_bool("mask" if padding_mask is None else "padding_mask", mask, inputs)
         x = zero_padding(ops.cast(inputs, "float32"), real)
         if self.mode == "max":
             return ops.cast(_largest(x, real), self.compute_dtype)

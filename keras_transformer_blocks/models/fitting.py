@@ -68,7 +68,7 @@ class FittedModel(keras.Model):
         """
         objective = self._new_objective(Compiled(loss, loss_weights, metrics, weighted_metrics))
         self._objective, self._jit_compile_argument = objective, jit_compile
-        if self.compiled and self._per_token and objective.for_keras.metrics is None:
+        if self.compiled and self._token_objective and objective.for_keras.metrics is None:
             # Keras would keep the last metrics, which nothing updates any more.
             objective.for_keras = Compiled(metrics=[])
         super().compile(
@@ -79,8 +79,8 @@ class FittedModel(keras.Model):
             jit_compile=False if on_tensorflow() and jit_compile == "auto" else jit_compile,
             auto_scale_loss=auto_scale_loss,
         )
-        if self._per_token:
-            self._per_token.attach(self, super().metrics)
+        if self._token_objective:
+            self._token_objective.attach(self, super().metrics)
 
     def get_compile_config(self) -> dict[str, Any]:
         if self._objective is None:
@@ -107,16 +107,16 @@ class FittedModel(keras.Model):
         return self._objective
 
     @property
-    def _per_token(self) -> TokenObjective | None:
+    def _token_objective(self) -> TokenObjective | None:
         """The objective, if it takes the place of Keras's handling of the loss and the metrics."""
         return self._objective if isinstance(self._objective, TokenObjective) else None
 
     @property
     def metrics(self) -> list[keras.Metric]:
         # A subclass's own loss is one that only Keras's tracker would see.
-        if not self._per_token or overrides(self, "compute_loss", "train_step", "test_step"):
+        if not self._token_objective or overrides(self, "compute_loss", "train_step", "test_step"):
             return super().metrics
-        return [self._per_token.mean_loss, *super().metrics[1:]]
+        return [self._token_objective.mean_loss, *super().metrics[1:]]
 
     def compute_loss(
         self,
@@ -127,7 +127,7 @@ class FittedModel(keras.Model):
         training: bool = True,
     ) -> Tensor:
         self._check_labels(x, y)
-        if not isinstance(objective := self._compiled, TokenObjective):
+        if (objective := self._token_objective) is None:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         total, count = objective.loss_sums(x, y, y_pred, sample_weight, self.losses)
         return share_of_mean(total, count) if objective.is_mean else total
@@ -141,7 +141,7 @@ class FittedModel(keras.Model):
     def compute_metrics(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> dict[str, Tensor]:
-        if not isinstance(objective := self._compiled, TokenObjective):
+        if (objective := self._token_objective) is None:
             return super().compute_metrics(x, y, y_pred, sample_weight)
         objective.update_metrics(x, y, y_pred, sample_weight)
         return self.get_metrics_result()
@@ -211,7 +211,7 @@ class FittedModel(keras.Model):
 
     def _gains_by_xla(self) -> bool:
         # A model that pools gets batches of many lengths.
-        is_wanted = self._jit_compile_argument == "auto" and self._per_token
+        is_wanted = self._jit_compile_argument == "auto" and self._token_objective is not None
         if not (is_wanted and self._suits_xla() and keras_allows_xla(self)):
             return False
         # On a CPU, a user's own loss or metric is not expected to run under XLA.
@@ -222,7 +222,7 @@ class FittedModel(keras.Model):
     def _fuses(self) -> bool:
         own = ("compute_loss", "compute_metrics", "train_step", "test_step")
         is_plain = not (has_own_call(self) or self.activity_regularizer or overrides(self, *own))
-        can_fuse = self._per_token is not None and self._per_token.can_fuse
+        can_fuse = self._token_objective is not None and self._token_objective.can_fuse
         return is_plain and can_fuse and hasattr(self, "_factors")
 
     def _sums(self, data: Any, training: bool) -> tuple[Tensor, Tensor]:
@@ -256,7 +256,7 @@ class FittedModel(keras.Model):
         return after_checking_ids(data, ids)
 
     def _preparation(self, class_weight: Any = None) -> batches.Preparation:
-        if (objective := self._per_token) is None:  # then Keras itself applies `class_weight`
+        if (objective := self._token_objective) is None:  # then Keras itself applies `class_weight`
             return batches.Preparation(self._padded, 0, None)
         table = None if class_weight is None else objective.class_weights(class_weight)
         return batches.Preparation(self._padded, objective.ignored_label, table)
@@ -316,5 +316,5 @@ def overrides(model: FittedModel, *methods: str) -> bool:
 
 def can_split_batches(model: FittedModel) -> bool:
     """Whether the loss is a mean that this package can weigh, part by part."""
-    own = ["compute_loss", "train_step", *(["test_step"] if model._per_token else [])]
+    own = ["compute_loss", "train_step", *(["test_step"] if model._token_objective else [])]
     return model._compiled.is_mean and not overrides(model, *own)

@@ -50,8 +50,8 @@ def stored_in(path: Path) -> Iterator[FinishedRun | Checkpoint]:
 
 def _history_in(path: Path) -> list[Any] | None:
     # A finished run does not need its checkpoint, which may be missing or damaged.
-    with contextlib.suppress(*DAMAGE), stored_in(path) as checkpoint:
-        return checkpoint.history()
+    with contextlib.suppress(*DAMAGE), path.open("rb") as file:
+        return Checkpoint(file, path).history()
     return None
 
 

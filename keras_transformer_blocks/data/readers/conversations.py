@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from keras_transformer_blocks.errors import UsageError
 
 KEY = "messages"
 Conversation = list[dict[str, str]]
+_ZERO = r"0+(\.0*)?|False"  # a file's numbers arrive as they were spelled
 
 
 def read_conversations(
@@ -57,7 +59,7 @@ def checked_messages(messages: Any, place: str) -> Conversation:
             problem = f"must have a `role`, and text as its `content`; got {message!r:.80}"
         elif message.get("role") not in ROLES:
             problem = f"has the role {message.get('role')!r:.40}, not one of {', '.join(ROLES)}"
-        elif message.get("tool_calls") or message.get("weight") in (0, "0", "0.0"):
+        elif message.get("tool_calls") or re.fullmatch(_ZERO, str(message.get("weight"))):
             problem = "has `tool_calls` or a `weight` of 0, which are not supported"
         else:
             continue

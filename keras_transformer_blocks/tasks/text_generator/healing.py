@@ -35,7 +35,7 @@ def heal(
     That may be no ending at all. Without `in_words` it can only be a space, as for an import, whose
     other prompts are read as in transformers. Column `k` below is for the last `k` tokens.
 
-    It also returns the tokens that may come first, `(rows, vocabulary)`, and each ending's bytes.
+    It also returns the tokens that may come first, `(rows, vocabulary)`, and each ending's size.
     """
     most, pattern = (6, r" ?\S+| ") if in_words else (1, " ")
     read, counts = prompts[:, -_READ:], tf.range(most + 1)
