@@ -49,9 +49,9 @@ def _each(read: Callable[..., Iterable[Any]]) -> Callable[..., Examples]:
     return lambda *paths, **options: Spool(row for path in paths for row in read(path, **options))
 
 
-def _documents(*paths: str, **options: Any) -> Examples:
+def _documents(*paths: str, stream: bool, **options: Any) -> Examples:
     """A plain file is one document, which may be too long for memory."""
-    files = [read_documents(path, **options | {"stream": True}) for path in paths]
+    files = [read_documents(path, stream=True, **options) for path in paths]
     texts, has_table = itertools.chain(*files), any(isinstance(each, Spool) for each in files)
     return Spool(map(str, texts)) if has_table else list(texts)
 
@@ -60,8 +60,8 @@ def _hold_out_documents(texts: Examples) -> tuple[Examples, Examples]:
     return hold_out(texts) if isinstance(texts, Spool) else hold_out_passages(texts)
 
 
-def _lines(path: str, **options: Any) -> Iterable[str]:
-    texts = read_documents(path, **options | {"stream": True})
+def _lines(path: str, stream: bool, **options: Any) -> Iterable[str]:
+    texts = read_documents(path, stream=True, **options)
     return texts if isinstance(texts, Spool) else filter(str.strip, lines_of(texts[0]))
 
 
