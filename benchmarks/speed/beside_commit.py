@@ -116,12 +116,15 @@ def embedding(packages: list[Path], data: Path, folder: Path) -> None:
 
 def generation(packages: list[Path], data: Path, folder: Path) -> None:
     lines = (data / "newstest2014/newstest2014.en").read_text("utf-8").split("\n")
-    prompts = [[" ".join(line.split()[:8])] for line in lines[:_PROMPTS]]
+    texts = [" ".join(line.split()[:8]) for line in lines[: _PROMPTS + 2 * work.REQUEST_ROWS]]
+    prompts = [[text] for text in texts[:_PROMPTS]]
     exports = exported(packages, folder, "export_generator")
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(start(ROOT, "serve", each, "generator")) for each in exports]
         in_turns(workers, [lines[-2:-1]])
         show(f"{min(work.NEW_TOKENS)} tokens of SmolLM2 in int8", in_turns(workers, prompts))
+        batches = np.reshape(texts[_PROMPTS:], (-1, work.REQUEST_ROWS)).tolist()
+        show(f"The same for {work.REQUEST_ROWS} prompts", in_turns(workers, batches))
 
 
 def tiny(packages: list[Path], data: Path, folder: Path) -> None:
