@@ -66,9 +66,8 @@ def test_a_language_model_with_a_large_feature_writes_in_a_batch_what_it_writes_
             weight.assign(weight.numpy() * np.where(np.arange(32), 1, 0.01)[:, None])
     spec = keras.InputSpec(shape=(None, None), dtype="int32")
     export = ktb.serving.export_search(model, tmp_path, spec, quantize="int8", max_new_tokens=8)
-    rows = (
-        np.random.default_rng(0).integers(4, 50, (8, 6)).tolist()
-    )  # 80 rows of digits, in two blocks
+    # Reading these prompts takes 80 rows of digits, which go in two blocks.
+    rows = np.random.default_rng(0).integers(4, 50, (8, 6)).tolist()
     batches = [rows, *([row] for row in rows)]
     requests = {at: ("serving_default", {"inputs": each}) for at, each in enumerate(batches)}
     together, *alone = serve({export: requests}, **WITH_ONEDNN)[export].values()
